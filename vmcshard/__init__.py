@@ -1,0 +1,60 @@
+"""Distributed variational Monte Carlo for spin Hamiltonians, on JAX.
+
+Names are imported on first use. So importing the package starts no backend, and `initialize()`
+can still join the processes of a job.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vmcshard import models
+    from vmcshard.driver import VMC
+    from vmcshard.errors import InputError, RunError
+    from vmcshard.estimators.statistics import Estimate
+    from vmcshard.loading import load
+    from vmcshard.optimizers.settings import SR
+    from vmcshard.parallel.exchange import gather
+    from vmcshard.parallel.startup import initialize, rank_info
+    from vmcshard.sampling.metropolis import Metropolis
+
+__all__ = [
+    "SR",
+    "VMC",
+    "Estimate",
+    "InputError",
+    "Metropolis",
+    "RunError",
+    "gather",
+    "initialize",
+    "load",
+    "models",
+    "rank_info",
+]
+
+_HOMES = {
+    "SR": "optimizers.settings",
+    "VMC": "driver",
+    "Estimate": "estimators.statistics",
+    "InputError": "errors",
+    "Metropolis": "sampling.metropolis",
+    "RunError": "errors",
+    "gather": "parallel.exchange",
+    "initialize": "parallel.startup",
+    "load": "loading",
+    "rank_info": "parallel.startup",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return importlib.import_module("vmcshard.models")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("vmcshard")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vmcshard' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"vmcshard.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

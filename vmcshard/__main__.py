@@ -1,0 +1,5 @@
+"""`python -m vmcshard`."""
+
+from vmcshard.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `vmcshard` command. Commands import JAX only when they need it, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from vmcshard.cli import doctor, exact, launch, run, shards, submit
+from vmcshard.errors import InputError, RunError
+from vmcshard.parallel import watchdog
+
+app = typer.Typer(
+    help="Distributed variational Monte Carlo for spin Hamiltonians.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command(context_settings=launch.PASS_THROUGH)(launch.launch)
+app.command()(exact.exact)
+app.command()(submit.submit)
+app.command()(doctor.doctor)
+app.command()(shards.shards)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # batch nodes may have an ASCII locale
+    try:
+        typer.main.get_command(app)(prog_name="vmcshard")
+    except (InputError, RunError) as error:
+        watchdog.fail(str(error), error.status)

@@ -1,0 +1,67 @@
+"""Options and start-up that several commands share."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vmcshard.parallel import spawn, startup
+from vmcshard.runs.files import strict
+
+RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", metavar="DIR", help="The run directory. [default: runs/ and the file's stem]"
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a key, such as sampler.samples=4096."
+    ),
+]
+Devices = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=startup.MOST_DEVICES, metavar="N", help="Make N CPU devices in each process."
+    ),
+]
+Processes = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=spawn.MOST_PROCESSES, metavar="N", help="Start N ranks on this machine."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+
+
+def default_output(file: Path) -> Path:
+    return Path("runs") / file.stem
+
+
+def join(devices: int | None, processes: int | None) -> None:
+    """Returns in each rank of the job. With `processes`, this process only supervises them."""
+    if spawn.is_child():
+        spawn.follow_parent()
+    elif processes and processes > 1:
+        raise SystemExit(spawn.run_ranks(processes, sys.argv[1:]))
+    startup.initialize(devices=devices)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(strict(value), indent=2, allow_nan=False))
+
+
+def print_table(columns: list[str], rows: list[list[Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,33 @@
+"""`vmcshard doctor`."""
+
+import os
+
+from vmcshard.cli import common
+from vmcshard.parallel import launchers
+
+
+def doctor(
+    devices: common.Devices = None, processes: common.Processes = None, as_json: common.Json = False
+) -> None:
+    """Under a launcher: check that the ranks meet, and time an all-reduce."""
+    common.join(devices, processes)
+    from vmcshard.parallel import health
+
+    report = {"launcher": launchers.detect(os.environ).launcher, **health.examine()}
+    if launchers.detect(os.environ).rank:
+        return
+    if as_json:
+        common.print_json(report)
+        return
+    print(f"launcher: {report['launcher']}; {len(report['ranks'])} ranks have met")
+    rows = [
+        [r["rank"], r["host"], r["cores"], " ".join(r["devices"]), r["jax"]]
+        for r in report["ranks"]
+    ]
+    common.print_table(["rank", "host", "cores", "devices", "jax"], rows)
+    for entry in report["all_reduce"]:
+        print(
+            f"all-reduce of {entry['bytes']:,} bytes: {1e3 * entry['seconds']:.2f} ms, sum correct"
+        )
+    for warning in report["warnings"]:
+        print(f"warning: {warning}")

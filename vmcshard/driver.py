@@ -1,0 +1,135 @@
+"""`VMC`, the entry point for scripts."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.parallel import activity, startup
+from vmcshard.parallel.mesh import to_host
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.setup import Request, Setup
+from vmcshard.runs import loop, session
+from vmcshard.runs.options import Limits
+from vmcshard.runs.result import Result
+from vmcshard.sampling.metropolis import Metropolis
+from vmcshard.vmc import Info, State
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise InputError(f"{name} must be the path of a directory, not {value!r}.")
+    return Path(value).expanduser().absolute()
+
+
+class VMC:
+    """Variational Monte Carlo for a NetKet spin Hamiltonian, on all the devices of the job.
+
+    Whatever is left out is chosen from the problem.
+
+    Args:
+        hamiltonian: a Hermitian NetKet operator, taken exactly as given.
+        model: a Flax module, linen or NNX, from spins (batch, sites) to log ψ (batch,).
+        graph: the NetKet lattice.
+        sign: the sign rule of the wave function: "auto", "marshall" or "none".
+        sampler: a `Metropolis`.
+        optimizer: an `SR`, or any optax transformation.
+        seed: fixes the starting parameters and every chain's random stream.
+    """
+
+    def __init__(
+        self,
+        hamiltonian: Any,
+        model: Any = None,
+        *,
+        graph: Any = None,
+        sign: str = "auto",
+        sampler: Metropolis | None = None,
+        optimizer: Any = None,
+        seed: int = 0,
+    ) -> None:
+        startup.require_joined()
+        if not isinstance(sampler, Metropolis | None):
+            raise InputError(
+                f"sampler must be vmcshard.Metropolis(...), not {type(sampler).__name__}. "
+                "NetKet's samplers do not run here."
+            )
+        seed = quantities.count("seed", seed, least=0, most=2**32 - 1)
+        with activity.doing("compiling"):
+            problem = Problem.of(hamiltonian, graph, sign)
+        self._request = Request(problem, model, sampler or Metropolis(), optimizer, seed)
+        self._setup = Setup(self._request)
+
+    @classmethod
+    def _of(cls, request: Request) -> "VMC":
+        vmc = cls.__new__(cls)
+        vmc._request, vmc._setup = request, Setup(request)
+        return vmc
+
+    def _build(self, request: Request) -> Setup:
+        """The setup for a run, which is the constructor's unless a stored run changes it."""
+        if request is self._request:
+            return self._setup
+        setup = Setup(request)
+        return self._setup if setup.settings == self._setup.settings else setup
+
+    def run(
+        self,
+        steps: int | None = None,
+        *,
+        max_time: float | str | None = None,
+        output: PathLike | None = None,
+        init_from: PathLike | None = None,
+        checkpoint: Any = None,
+        measure: Any = None,
+        callback: loop.Callback | None = None,
+    ) -> Result:
+        """Optimises until `steps` steps are done in total, or `max_time` is spent.
+
+        Args:
+            output: the run directory. What it holds is resumed; without it nothing is written.
+            init_from: a run directory whose parameters start this run.
+            checkpoint: ``{"every": steps or a duration, "keep": count}``.
+            measure: ``{"samples": count}`` for the final estimate.
+            callback: gets each step's history row on every rank. False, on any rank, stops all.
+        """
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback must be a function of the history row, not {callback!r}.")
+        order = session.Order(
+            Limits.of(steps, max_time),
+            None if output is None else as_path("output", output),
+            None if init_from is None else as_path("init_from", init_from),
+            checkpoint,
+            measure,
+            callback,
+        )
+        return session.run(self._request, order, self._build)
+
+    def init(self) -> State:
+        """The state before the first step, with warmed-up chains."""
+        session.require_same_setup(self._setup)
+        for warning in self._setup.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return self._setup.state(0, self._setup.parameters)
+
+    def step(self, state: State) -> tuple[State, Info]:
+        """One step, as a pure function. It may be called under `jax.jit` or `jax.lax.scan`."""
+        programs = self._setup.programs
+        if isinstance(state.step, jax.core.Tracer):
+            return programs.step.traceable(state, self._setup.move, self._setup.tables)[:2]
+        state, info, _ = programs.whole_step(state)
+        host = jax.tree.map(to_host, info)
+        if not host.applied:
+            text = f"The update was not applied: {loop.failure(host)}. {loop.ADVICE}"
+            warnings.warn(text, stacklevel=2)
+        elif host.fallback_shift > 0:
+            warnings.warn(
+                "The solve failed, and a fallback used a larger diag_shift.", stacklevel=2
+            )
+        return state, info

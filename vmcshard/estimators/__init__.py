@@ -1,0 +1,1 @@
+"""Local values of operators and their statistics."""

@@ -1,0 +1,91 @@
+"""Opening an earlier run."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+from vmcshard.driver import PathLike, as_path
+from vmcshard.errors import InputError
+from vmcshard.estimators.statistics import Estimate
+from vmcshard.operators.signs import SignRule
+from vmcshard.parallel import exchange, startup
+from vmcshard.planning import records
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.setup import Request, Setup
+from vmcshard.runfile import build, reader
+from vmcshard.runs import checkpoint
+from vmcshard.runs.directory import RunDirectory
+from vmcshard.runs.result import Result
+from vmcshard.runs.resume import Stored
+
+
+def _may_run(factory: str, what: str, trust: bool) -> None:
+    if not trust:
+        raise InputError(
+            f"This run's {what} comes from the factory {factory}, and loading it would run that "
+            f"file. If you trust it, pass trust=True (--trust in commands), or pass {what}=."
+        )
+
+
+def _request(stored: Stored, model: Any, hamiltonian: Any, graph: Any, trust: bool) -> Request:
+    settings, run = stored.settings, None
+    if source := settings.get("source"):
+        table = {key: value for key, value in source.items() if key != "bonds"}
+        run = reader.validate(table, stored.directory.settings)
+        lattice = build.lattice_of(run, source.get("bonds"))
+        graph = lattice.graph
+    if hamiltonian is not None:
+        problem = Problem.of(hamiltonian, graph, "none")
+    elif run is None:
+        raise InputError("This run came from a script. Pass its operator as hamiltonian=.")
+    else:
+        if run.hamiltonian.factory:
+            _may_run(run.hamiltonian.factory, "hamiltonian", trust)
+        problem, _ = build.problem_of(run, lattice)
+    if model is None and settings["model"]["kind"] == records.CUSTOM:
+        if run is None or not run.model.factory:
+            raise InputError(
+                f"This run's model, {settings['model']['class']}, came from a script. "
+                "Pass it as model=."
+            )
+        _may_run(run.model.factory, "model", trust)
+        model = build.model_of(run.model, graph)
+    problem = dataclasses.replace(problem, sign=SignRule(tuple(settings["model"]["sign_sites"])))
+    request = Request(problem, model, seed=settings["seed"], source=source).keeping(settings)
+    return dataclasses.replace(request, optimizer=None, optimises=False)
+
+
+def load(
+    directory: PathLike,
+    *,
+    model: Any = None,
+    hamiltonian: Any = None,
+    graph: Any = None,
+    trust: bool = False,
+) -> Result:
+    """The result of an earlier run, at its newest checkpoint. Nothing in it is changed.
+
+    Args:
+        model: the Flax module, if it came from a script and is not built in.
+        hamiltonian: the operator, if it came from a script.
+        graph: the lattice, if the script passed one.
+        trust: allows running a `factory` file that the run names.
+    """
+    startup.require_joined()
+    place = RunDirectory(as_path("directory", directory))
+    stored = Stored.read(place, lambda text: warnings.warn(text, stacklevel=1))
+    saved = stored.required_checkpoint()
+    setup = Setup(_request(stored, model, hamiltonian, graph, trust))
+    stored.check_problem(setup, "Pass the model and Hamiltonian that it was made with.")
+    parameters = checkpoint.restore(saved.parameters, setup.parameters)
+    state = setup.state(saved.step, parameters, spins=saved.spins)
+    summary = exchange.on_first_rank(place.read_result)
+    if not summary or summary["steps"] != saved.step:
+        result = Result(setup, state, stored.history)
+        result.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
+        return result
+    energy = summary["energy"] | ({"error": math.nan} if summary["energy"]["error"] is None else {})
+    result = Result(setup, state, stored.history, Estimate(**energy))
+    result.warnings = summary["warnings"]
+    return result

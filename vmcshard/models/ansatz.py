@@ -1,0 +1,86 @@
+"""What the engine asks of a wave function.
+
+Every ansatz gives `log_psi`. It may also offer two shortcuts, amplitude ratios from a cache and
+a structured Jacobian; `forward.py` and `autodiff.py` supply both for all the others.
+"""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.operators.space import Space
+from vmcshard.operators.tables import Connections
+
+Parameters = Any
+
+
+class Change(Protocol):
+    """A proposed change of each of n configurations. Unused slots have site `sites`, step 0."""
+
+    @property
+    def sites(self) -> jax.Array:
+        """Shape (n, k)."""
+
+    @property
+    def steps(self) -> jax.Array:
+        """What is added to the level of each of these sites, shape (n, k)."""
+
+
+class Ratios(Protocol):
+    """Ratios of amplitudes at fixed parameters.
+
+    A shortcut returns NaN where its numbers leave the range of floats. The engine then repeats
+    that work with the forward pass.
+    """
+
+    def cache(self, levels: jax.Array) -> Any:
+        """Arrays (n, ...) that describe the configurations (n, sites)."""
+
+    def propose(self, cache: Any, change: Change, proposed: jax.Array) -> tuple[jax.Array, Any]:
+        """|ψ(σ')/ψ(σ)|², shape (n,), and the cache of σ'."""
+
+    def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
+        """ψ(σ')/ψ(σ), shape (n, changes) for each bucket; arbitrary where the element is 0."""
+
+
+class Derivatives(Protocol):
+    """J = ∂ log ψ / ∂θ at fixed parameters, shape (n, parts, size) as `Coordinates` has them."""
+
+    def prepare(self, levels: jax.Array) -> Any:
+        """The `rows` of the other methods: arrays (n, ...) that determine J."""
+
+    def apply(self, rows: Any, vector: jax.Array) -> jax.Array:
+        """J v, shape (n, parts)."""
+
+    def adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:
+        """J† u, for u of shape (n, parts)."""
+
+    def dense(self, rows: Any) -> jax.Array:
+        """J itself."""
+
+
+class Ansatz(abc.ABC):
+    space: Space
+    path = "forward pass, automatic differentiation"
+    """How ratios and derivatives are computed, for the log."""
+    hidden_units = 0
+    """The size of one configuration's cache, if the ansatz has shortcuts."""
+
+    @abc.abstractmethod
+    def init(self, seed: int) -> Parameters: ...
+
+    @abc.abstractmethod
+    def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
+        """Shape (n,), for levels (n, sites)."""
+
+    def coordinates(self, parameters: Parameters) -> Coordinates:
+        return Coordinates.examine(self.log_psi, parameters, self.space.probes(5))
+
+    def ratios(self, parameters: Parameters) -> Ratios | None:
+        return None
+
+    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives | None:
+        return None

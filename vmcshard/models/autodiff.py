@@ -1,0 +1,74 @@
+"""Jacobians by automatic differentiation, which works for every ansatz."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.batching import like
+from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.coordinates import Coordinates
+
+
+@dataclass(frozen=True)
+class RecomputedDerivatives:
+    """Keeps only the configurations, and differentiates again for every product."""
+
+    ansatz: Ansatz
+    parameters: Parameters
+    coordinates: Coordinates
+
+    def _pullback(self, levels: jax.Array) -> tuple[jax.Array, Any]:
+        """log ψ by parts, and the map from u to Jᵀu."""
+        values, pullback = jax.vjp(
+            lambda p: self.coordinates.split(self.ansatz.log_psi(p, levels)), self.parameters
+        )
+
+        def transposed(weights: jax.Array) -> jax.Array:
+            (tree,) = pullback(like(weights.astype(values.dtype), values))
+            if not self.coordinates.holomorphic:
+                tree = jax.tree.map(jnp.conj, tree)  # JAX returns ∂/∂x − i ∂/∂y
+            return self.coordinates.flatten(tree)
+
+        return values, transposed
+
+    def prepare(self, levels: jax.Array) -> jax.Array:
+        return levels
+
+    def apply(self, rows: jax.Array, vector: jax.Array) -> jax.Array:
+        # Transposing the pullback also serves models that define only a reverse rule.
+        values, transposed = self._pullback(rows)
+        vector = like(vector.astype(self.coordinates.dtype), values)
+        return jax.vjp(transposed, values)[1](vector)[0]
+
+    def adjoint(self, rows: jax.Array, weights: jax.Array) -> jax.Array:
+        return self._pullback(rows)[1](weights.conj()).conj()
+
+    def dense(self, rows: jax.Array) -> jax.Array:
+        def one(levels: jax.Array) -> jax.Array:
+            transposed = self._pullback(levels[None])[1]
+            return jax.vmap(transposed)(jnp.eye(self.coordinates.parts)[:, None])
+
+        return jax.vmap(one)(rows)
+
+
+@dataclass(frozen=True)
+class StoredDerivatives:
+    """Differentiates once and keeps the whole matrix."""
+
+    source: RecomputedDerivatives
+
+    def prepare(self, levels: jax.Array) -> jax.Array:
+        return self.source.dense(levels)
+
+    def apply(self, rows: jax.Array, vector: jax.Array) -> jax.Array:
+        matrix = rows.reshape(-1, rows.shape[-1])
+        return (matrix @ vector.astype(rows.dtype)).reshape(rows.shape[:2])
+
+    def adjoint(self, rows: jax.Array, weights: jax.Array) -> jax.Array:
+        matrix = rows.reshape(-1, rows.shape[-1])
+        return (weights.ravel().conj().astype(rows.dtype) @ matrix).conj()
+
+    def dense(self, rows: jax.Array) -> jax.Array:
+        return rows

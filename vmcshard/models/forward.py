@@ -1,0 +1,79 @@
+"""Amplitude ratios from the plain forward pass, which works for every ansatz."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.batching import ceil_div, like
+from vmcshard.models.ansatz import Ansatz, Change, Parameters
+from vmcshard.operators.tables import Connections
+
+
+@dataclass(frozen=True)
+class ForwardRatios:
+    ansatz: Ansatz
+    parameters: Parameters
+    batch: int
+    """The most configurations in one pass of `connected`."""
+
+    def cache(self, levels: jax.Array) -> jax.Array:
+        return like(self.ansatz.log_psi(self.parameters, levels).real.astype(float), levels)
+
+    def propose(
+        self, cache: jax.Array, change: Change, proposed: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        new = self.cache(proposed)
+        # A chain that starts where ψ is zero must be free to walk out.
+        return jnp.where(cache == -jnp.inf, jnp.inf, jnp.exp(2 * (new - cache))), new
+
+    def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
+        """Packs the configurations with a non-zero element, and evaluates only those."""
+        count, sites = levels.shape
+        # Column 0 is σ itself, so that the network is compiled once.
+        wanted = jnp.concatenate(
+            [jnp.ones((count, 1), bool), *(c.elements != 0 for c in connections)], axis=1
+        )
+        shifts = jnp.concatenate(
+            [jnp.zeros((1, sites), jnp.int8), *(_full_shifts(c, sites) for c in connections)]
+        )
+        batch = min(self.batch, wanted.size)
+        room = ceil_div(wanted.size, batch) * batch
+        position = jnp.cumsum(wanted.ravel(), dtype=jnp.int32) - 1
+        packed = (
+            jnp.zeros(room, jnp.int32)
+            .at[jnp.where(wanted.ravel(), position, room)]
+            .set(jnp.arange(wanted.size, dtype=jnp.int32), mode="drop")
+        )
+
+        def evaluate(index: jax.Array, results: jax.Array) -> jax.Array:
+            chosen = jax.lax.dynamic_slice_in_dim(packed, index * batch, batch)
+            sample, change = jnp.divmod(chosen, len(shifts))
+            moved = levels[sample] + shifts[change]
+            top = self.ansatz.space.levels
+            values = self.ansatz.log_psi(
+                self.parameters, jnp.where(moved < top, moved, moved - top)
+            )
+            return jax.lax.dynamic_update_slice_in_dim(
+                results, values.astype(results.dtype), index * batch, axis=0
+            )
+
+        output = jax.eval_shape(self.ansatz.log_psi, self.parameters, levels)
+        empty = like(jnp.zeros(room, jnp.result_type(output.dtype, float)), levels)
+        results = jax.lax.fori_loop(0, position[-1] // batch + 1, evaluate, empty)
+        logs = results[position].reshape(wanted.shape)
+        ratios, start = [], 1
+        for connection in connections:
+            columns = slice(start, start := start + connection.elements.shape[1])
+            # exp(−∞ + iφ) must be 0 whatever φ is.
+            difference = logs[:, columns] - logs[:, :1]
+            ratios.append(jnp.where(difference.real == -jnp.inf, 0, jnp.exp(difference)))
+        return ratios
+
+
+def _full_shifts(connections: Connections, sites: int) -> jax.Array:
+    """The shift of every site under each change, shape (changes, sites)."""
+    bucket = connections.bucket
+    hit = bucket.sites[:, :, None] == jnp.arange(sites)
+    return jnp.sum(hit * bucket.shifts[:, :, None], axis=1, dtype=jnp.int8)

@@ -1,0 +1,31 @@
+"""The Jastrow wave function."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.models.layers import parse_dtype, real_dot
+
+
+class Jastrow(nn.Module):
+    """log ψ = Σ_i a_i σ_i + Σ_{i≤j} W_ij σ_i σ_j. The terms i = j matter above spin 1/2."""
+
+    dtype: Any = "float64"
+
+    def __post_init__(self) -> None:
+        parse_dtype(self.dtype)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        sites, dtype = spins.shape[-1], parse_dtype(self.dtype)
+        upper = np.triu_indices(sites)
+        place = np.zeros((sites, sites), int)
+        place[upper] = np.arange(len(upper[0]))
+        small = nn.initializers.normal(0.01)
+        kernel = self.param("kernel", small, (len(upper[0]),), dtype)
+        bias = self.param("visible_bias", small, (sites,), dtype)
+        return jnp.sum((real_dot(spins, jnp.triu(kernel[place])) + bias) * spins, axis=-1)

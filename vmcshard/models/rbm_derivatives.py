@@ -1,0 +1,78 @@
+"""The Jacobian of an RBM, never formed: ∂/∂W = σ ⊗ t, ∂/∂b = t, ∂/∂a = σ, with t = tanh θ."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.batching import like
+from vmcshard.models.ansatz import Parameters
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.layers import real_dot
+from vmcshard.models.rbm_ratios import Weights
+from vmcshard.operators.space import Space
+
+
+class Factors(NamedTuple):
+    spins: jax.Array
+    tanh: jax.Array
+
+
+class RBMDerivatives:
+    """`expand` is the linear map from the parameters to a, b and W."""
+
+    def __init__(
+        self,
+        expand: Callable[[Parameters], Weights],
+        parameters: Parameters,
+        coordinates: Coordinates,
+        space: Space,
+    ) -> None:
+        self.expand = expand
+        self.parameters = parameters
+        self.coordinates = coordinates
+        self.space = space
+
+    def to_weights(self, vector: jax.Array) -> Weights:
+        return self.expand(self.coordinates.unflatten(vector))
+
+    def from_weights(self, weights: Weights) -> jax.Array:
+        """The transpose of `to_weights`."""
+        _, pullback = jax.vjp(lambda p: like(self.expand(p), p), self.parameters)
+        typed = jax.tree.map(lambda w: w.astype(self.coordinates.dtype), weights)
+        return self.coordinates.flatten(pullback(like(typed, self.parameters))[0])
+
+    def prepare(self, levels: jax.Array) -> Factors:
+        weights, spins = self.expand(self.parameters), self.space.to_values(levels)
+        return Factors(spins, jnp.tanh(real_dot(spins, weights.kernel) + weights.hidden))
+
+    def apply(self, rows: Factors, vector: jax.Array) -> jax.Array:
+        v = self.to_weights(vector)
+        hidden = jnp.sum((real_dot(rows.spins, v.kernel) + v.hidden) * rows.tanh, axis=1)
+        return (hidden + jnp.sum(rows.spins * v.visible, axis=1))[:, None]
+
+    def adjoint(self, rows: Factors, weights: jax.Array) -> jax.Array:
+        weights = weights.astype(rows.tanh.dtype)
+        scaled = weights * rows.tanh.conj()
+        return self.from_weights(
+            Weights(
+                visible=jnp.sum(weights * rows.spins, axis=0),
+                hidden=scaled.sum(axis=0),
+                kernel=real_dot(rows.spins.T, scaled),
+            )
+        )
+
+    def dense(self, rows: Factors) -> jax.Array:
+        def one(spins: jax.Array, tanh: jax.Array) -> jax.Array:
+            return self.from_weights(Weights(spins, tanh, spins[:, None] * tanh))
+
+        return jax.vmap(one)(*rows)[:, None]
+
+    def kernel(self, left: Factors, right: Factors, dtype: Any) -> jax.Array:
+        """J_left J_right† = (σσᵀ + 1) ∘ (t t†) + σσᵀ, computed in `dtype`."""
+        real = jnp.finfo(dtype).dtype
+        overlap = left.spins.astype(real) @ right.spins.astype(real).T
+        hidden = left.tanh.astype(dtype) @ right.tanh.astype(dtype).conj().T
+        has_hidden, has_visible = "bias" in self.parameters["Dense"], len(self.parameters) > 1
+        return (overlap + has_hidden) * hidden + has_visible * overlap

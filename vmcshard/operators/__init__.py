@@ -1,0 +1,1 @@
+"""NetKet operators as term tables, with what they conserve and their signs."""

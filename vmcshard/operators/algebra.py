@@ -1,0 +1,213 @@
+"""Spin operators in a canonical form: sums of strings of one-site basis operators.
+
+The basis operator with ``code = shift * levels + degree`` has the elements
+⟨a|B|b⟩ = φ_degree(a) δ(b, a + shift mod levels), where the φ are orthonormal polynomials of σᶻ.
+For spin 1/2 these are 1, σᶻ, σˣ and iσʸ. The form is unique, so questions about an operator
+(is it Hermitian, what does it conserve) are comparisons of coefficients.
+"""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from vmcshard.errors import InputError
+
+String = tuple[tuple[int, int], ...]
+"""(site, code) pairs in the order of sites, without identities."""
+
+Terms = dict[String, complex]
+
+MOST_TERMS = 2_000_000
+# Less than this share of the numbers that it came from, a coefficient is a rounding error.
+ROUNDING = 1e-14
+
+
+@functools.cache
+def polynomials(levels: int) -> np.ndarray:
+    """φ[degree, level], with mean square 1; φ₀ = 1, and φ₁ is proportional to σᶻ."""
+    z = np.linspace(1, -1, levels)
+    rows = [np.ones(levels)]
+    for _ in range(levels - 1):
+        row = z * rows[-1]
+        for earlier in rows + rows:  # twice, since one pass loses orthogonality at large spin
+            row = row - earlier * np.mean(earlier * row)
+        rows.append(row / np.sqrt(np.mean(row**2)))
+    return np.array(rows)
+
+
+def basis_matrix(levels: int, code: int) -> np.ndarray:
+    shift, degree = divmod(code, levels)
+    return polynomials(levels)[degree][:, None] * np.roll(np.eye(levels), shift, axis=1)
+
+
+def spin_matrix(levels: int, letter: str) -> np.ndarray:
+    """I, X, Y or Z with σ = 2S, or the ladder operators S⁺ and S⁻ for + and -."""
+    spin = (levels - 1) / 2
+    m = spin - np.arange(levels)
+    up = np.diag(np.sqrt(spin * (spin + 1) - m[1:] * (m[1:] + 1)), 1)
+    return {
+        "I": np.eye(levels),
+        "X": up + up.T,
+        "Y": -1j * (up - up.T),
+        "Z": np.diag(2 * m),
+        "+": up,
+        "-": up.T,
+    }[letter]
+
+
+def expand(levels: int, size: int, matrix: Any) -> list[tuple[tuple[int, ...], complex]]:
+    """A dense or sparse matrix on `size` sites as (codes, coefficient) pairs."""
+    entries = scipy.sparse.coo_array(matrix)
+    shape = (levels,) * size
+    rows = np.array(np.unravel_index(entries.row, shape))
+    shifts = (np.array(np.unravel_index(entries.col, shape)) - rows) % levels
+    distinct, which = np.unique(shifts, axis=1, return_inverse=True)
+    pairs = []
+    for index, shift in enumerate(distinct.T):
+        chosen = which.ravel() == index
+        function = np.zeros(shape, complex)
+        np.add.at(function, tuple(rows[:, chosen]), entries.data[chosen])
+        for _ in range(size):
+            function = np.tensordot(function, polynomials(levels) / levels, axes=(0, 1))
+        for degrees in np.argwhere(np.abs(function) > ROUNDING * np.abs(function).max()):
+            codes = tuple((shift * levels + degrees).tolist())
+            pairs.append((codes, complex(function[tuple(degrees)])))
+    return pairs
+
+
+Factor = Sequence[tuple[int, complex]]
+"""A one-site operator as (code, coefficient) pairs."""
+
+
+def factor(levels: int, matrix: np.ndarray) -> Factor:
+    return [(codes[0], weight) for codes, weight in expand(levels, 1, matrix)]
+
+
+def multiply_out(
+    factors: Mapping[int, Factor], weight: complex
+) -> Iterator[tuple[String, complex]]:
+    """The strings of `weight` times a product of one-site operators on distinct sites."""
+    sites = sorted(factors)
+    _check_size(math.prod(len(options) for options in factors.values()))
+    for picks in itertools.product(*(factors[site] for site in sites)):
+        string = tuple((site, code) for site, (code, _) in zip(sites, picks, strict=True) if code)
+        yield string, weight * math.prod(coefficient for _, coefficient in picks)
+
+
+def _check_size(terms: int) -> None:
+    if terms > MOST_TERMS:
+        raise InputError(
+            f"The operator expands into more than {MOST_TERMS:,} terms, which is the limit. "
+            "Use fewer terms, or fewer factors in its products."
+        )
+
+
+@functools.cache
+def _product(levels: int, left: int, right: int) -> Factor:
+    return factor(levels, basis_matrix(levels, left) @ basis_matrix(levels, right))
+
+
+@functools.cache
+def _transposed(levels: int, code: int) -> Factor:
+    return factor(levels, basis_matrix(levels, code).T)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Σ coefficient · string, for spins with `levels` states."""
+
+    levels: int
+    terms: Terms
+
+    @classmethod
+    def collect(cls, levels: int, pairs: Iterable[tuple[String, complex]]) -> "Operator":
+        """The sum of the pairs. Tiny terms stay; what is left of a cancellation goes."""
+        sums: Terms = defaultdict(complex)
+        largest: dict[String, float] = defaultdict(float)
+        for string, weight in pairs:
+            sums[string] += weight
+            largest[string] = max(largest[string], abs(weight))
+            _check_size(len(sums))
+        if not np.isfinite(list(sums.values())).all():
+            raise InputError("The operator has a coefficient that is NaN or infinite.")
+        kept = (string for string in sorted(sums) if abs(sums[string]) > ROUNDING * largest[string])
+        return cls(levels, {string: sums[string] for string in kept})
+
+    def __mul__(self, weight: complex) -> "Operator":
+        return self.collect(self.levels, ((s, weight * c) for s, c in self.terms.items()))
+
+    def __matmul__(self, other: "Operator") -> "Operator":
+        _check_size(len(self.terms) * len(other.terms) // 4)
+
+        def pairs() -> Iterator[tuple[String, complex]]:
+            for (a, x), (b, y) in itertools.product(self.terms.items(), other.terms.items()):
+                left, right = dict(a), dict(b)
+                factors = {
+                    site: _product(self.levels, left.get(site, 0), right.get(site, 0))
+                    for site in left.keys() | right.keys()
+                }
+                yield from multiply_out(factors, x * y)
+
+        return self.collect(self.levels, pairs())
+
+    def map_sites(self, image: Any) -> "Operator":
+        """Every basis operator replaced by the `Factor` that ``image(site, code)`` returns."""
+        return self.collect(
+            self.levels,
+            (
+                pair
+                for string, weight in self.terms.items()
+                for pair in multiply_out({site: image(site, code) for site, code in string}, weight)
+            ),
+        )
+
+    def transpose(self) -> "Operator":
+        return self.map_sites(lambda _, code: _transposed(self.levels, code))
+
+    def adjoint(self) -> "Operator":
+        terms = self.transpose().terms
+        return Operator(self.levels, {string: c.conjugate() for string, c in terms.items()})
+
+    def differences(self, other: "Operator") -> list[String]:
+        """The strings whose coefficients differ by more than rounding can explain."""
+        tolerance = 1e-12 * max(self.scale, other.scale)
+        return [
+            string
+            for string in sorted(self.terms.keys() | other.terms.keys())
+            if abs(self.terms.get(string, 0) - other.terms.get(string, 0)) > tolerance
+        ]
+
+    @property
+    def scale(self) -> float:
+        """The largest coefficient, apart from the constant."""
+        return max((abs(c) for string, c in self.terms.items() if string), default=0.0)
+
+    @property
+    def constant(self) -> complex:
+        """The trace, divided by the dimension of the unconstrained space."""
+        return self.terms.get((), 0j)
+
+    @property
+    def is_real(self) -> bool:
+        return all(abs(c.imag) <= ROUNDING * abs(c) for c in self.terms.values())
+
+    @functools.cached_property
+    def by_change(self) -> dict[String, Terms]:
+        """The terms by what they do to a configuration.
+
+        A key holds (site, shift) pairs, and is empty for the diagonal. Its value is the matrix
+        element as a function of the configuration: strings of (site, degree) with coefficients.
+        """
+        groups: dict[String, Terms] = defaultdict(dict)
+        for string, weight in self.terms.items():
+            change = tuple((site, c // self.levels) for site, c in string if c >= self.levels)
+            degrees = tuple((site, c % self.levels) for site, c in string if c % self.levels)
+            groups[change][degrees] = weight
+        return dict(sorted(groups.items()))

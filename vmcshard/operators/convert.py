@@ -1,0 +1,105 @@
+"""NetKet operators in canonical form."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import netket as nk
+import numpy as np
+import scipy.sparse
+
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import (
+    Factor,
+    Operator,
+    String,
+    expand,
+    factor,
+    multiply_out,
+    spin_matrix,
+)
+from vmcshard.operators.space import Space
+
+Pairs = Iterator[tuple[String, complex]]
+_ops = nk.operator
+
+
+def space_of(operator: Any) -> Space:
+    if not isinstance(operator, _ops.AbstractOperator):
+        raise _unsupported(operator)
+    return Space.of(operator.hilbert)
+
+
+def convert(operator: Any) -> Operator:
+    """The canonical form of a NetKet spin operator."""
+    levels = space_of(operator).levels
+    return Operator.collect(levels, _pairs(operator, levels))
+
+
+def _unsupported(operator: Any) -> InputError:
+    return InputError(
+        f"{type(operator).__name__} cannot be converted to term tables. Write it as a NetKet "
+        "LocalOperator, PauliStrings, Ising or Heisenberg, or as a sum or product of these."
+    )
+
+
+def _pairs(operator: Any, levels: int) -> Pairs:
+    if isinstance(operator, _ops.LocalOperatorJax | _ops.LocalOperatorNumba):
+        yield from _local(operator, levels)
+    elif isinstance(operator, _ops.PauliStringsJax | _ops.PauliStringsNumba):
+        for string, weight in zip(operator.operators, np.asarray(operator.weights), strict=True):
+            factors = {i: _pauli(letter) for i, letter in enumerate(string) if letter != "I"}
+            yield from multiply_out(factors, complex(weight))
+    elif isinstance(operator, _ops.IsingJax | _ops.IsingNumba):
+        yield from _ising(operator, levels)
+    elif isinstance(operator, _ops.SumOperator):
+        for part, weight in zip(operator.operators, np.asarray(operator.coefficients), strict=True):
+            yield from ((s, complex(weight) * c) for s, c in _pairs(part, levels))
+    elif isinstance(operator, _ops.ProductOperator):
+        product = functools.reduce(Operator.__matmul__, map(convert, operator.operators))
+        yield from (product * complex(operator.coefficient)).terms.items()
+    elif isinstance(operator, _ops.Transpose):
+        yield from convert(operator.parent).transpose().terms.items()
+    elif isinstance(operator, _ops.Adjoint):
+        yield from convert(operator.parent).adjoint().terms.items()
+    elif isinstance(operator, _ops.Squared):
+        parent = convert(operator.parent)
+        yield from (parent.adjoint() @ parent).terms.items()
+    else:
+        raise _unsupported(operator)
+
+
+@functools.cache
+def _pauli(letter: str) -> Factor:
+    return factor(2, spin_matrix(2, letter))
+
+
+def _local(operator: Any, levels: int) -> Pairs:
+    yield (), complex(operator.constant)
+    expansions: dict[tuple, list] = {}  # a lattice repeats the same few matrices
+    for sites, given in zip(operator.acting_on, operator.operators, strict=True):
+        sparse = scipy.sparse.issparse(given)
+        matrix: Any = given.tocoo() if sparse else np.asarray(given)
+        parts: tuple = (matrix.data, matrix.row, matrix.col) if sparse else (matrix,)
+        if not np.isfinite(parts[0]).all():
+            raise InputError(f"The term on sites {list(map(int, sites))} is NaN or infinite.")
+        key = (len(sites), parts[0].dtype, *(part.tobytes() for part in parts))
+        if key not in expansions:
+            expansions[key] = expand(levels, len(sites), matrix)
+        for codes, weight in expansions[key]:
+            pairs = zip(map(int, sites), codes, strict=True)
+            yield tuple(sorted(itertools.compress(pairs, codes))), weight
+
+
+def _ising(operator: Any, levels: int) -> Pairs:
+    # NetKet's to_local_operator() takes time quadratic in the number of sites.
+    if levels != 2:
+        raise InputError(
+            "nk.operator.Ising is for spin 1/2. Build it from nk.operator.spin.sigmax and sigmaz."
+        )
+    field, coupling = complex(operator.h), complex(operator.J)
+    for site in range(operator.hilbert.size):
+        yield from multiply_out({site: _pauli("X")}, -field)
+    for i, j in np.asarray(operator.edges).tolist():
+        yield from multiply_out({} if i == j else {i: _pauli("Z"), j: _pauli("Z")}, coupling)

@@ -1,0 +1,89 @@
+"""The exact ground-state energy of a small system."""
+
+import jax
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.space import Space
+from vmcshard.operators.tables import Tables
+
+MOST_STATES = 2**22
+MOST_ELEMENTS = 3 * 10**8
+_BATCH = 2**13
+
+
+def dimension(space: Space) -> float:
+    if space.total is None:
+        return np.inf if space.sites > 200 else float(space.levels) ** min(space.sites, 100)
+    ways = np.ones(1)
+    for _ in range(space.sites):
+        ways = np.minimum(np.convolve(ways, np.ones(space.levels))[: space.total + 1], 1e100)
+    return float(ways[space.total])
+
+
+def all_levels(space: Space) -> np.ndarray:
+    """Every configuration, shape (states, sites), with site 0 as the most significant digit."""
+    states = np.zeros((1, 0), np.int8)
+    for left in reversed(range(space.sites)):
+        last = np.tile(np.arange(space.levels, dtype=np.int8), len(states))
+        states = np.column_stack([np.repeat(states, space.levels, axis=0), last])
+        if space.total is not None:
+            missing = space.total - states.sum(axis=1)
+            states = states[(missing >= 0) & (missing <= left * (space.levels - 1))]
+    return states
+
+
+def _keys(levels: np.ndarray) -> np.ndarray:
+    """Byte strings that sort as the configurations do, for any number of sites."""
+    return np.ascontiguousarray(levels + 1, np.int8).view(f"S{levels.shape[1]}").ravel()
+
+
+def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
+    """The operator within the space, read from its term tables."""
+    tables, states = Tables.of(operator, space), all_levels(space)
+    keys, connect = _keys(states), jax.jit(Tables.connect)
+    blocks = []
+    for start in range(0, len(states), _BATCH):
+        batch = states[start : start + _BATCH]
+        diagonal, connections = jax.device_get(connect(tables, batch))
+        own = np.arange(len(batch))
+        entries = [(diagonal, own, start + own)]
+        for bucket, elements, _ in connections:
+            rows, changes = np.nonzero(elements)
+            moved = batch[rows]
+            moved[np.arange(len(rows))[:, None], bucket.sites[changes]] += bucket.shifts[changes]
+            columns = np.searchsorted(keys, _keys(moved % space.levels))
+            entries.append((elements[rows, changes], rows, columns))
+        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        index = rows.astype(np.int32), columns.astype(np.int32)
+        blocks.append(scipy.sparse.csr_array((values, index), (len(batch), len(states))))
+    return scipy.sparse.vstack(blocks, format="csr")
+
+
+def ground_energy(hamiltonian: Operator, space: Space) -> float:
+    states = dimension(space)
+    if (
+        states > MOST_STATES
+        or states * max(len(hamiltonian.by_change), space.sites) > MOST_ELEMENTS
+    ):
+        raise InputError(
+            f"{space.sites} sites with {states:.3g} states are too many for exact diagonalisation, "
+            f"which takes up to {MOST_STATES:,} states and {MOST_ELEMENTS:,} matrix elements. "
+            "Use a smaller lattice, or fix total_sz."
+        )
+    matrix = sparse_matrix(hamiltonian, space)
+    if not any(hamiltonian.by_change):
+        return float(matrix.diagonal().real.min())
+    if states <= 512:
+        return float(np.linalg.eigvalsh(matrix.toarray())[0])
+    # Lanczos tests convergence relative to the eigenvalue, so keep that away from zero.
+    shift = abs(hamiltonian.constant) + hamiltonian.scale
+    shifted = scipy.sparse.linalg.LinearOperator(
+        matrix.shape, lambda v: matrix @ v - shift * v, dtype=matrix.dtype
+    )
+    start = np.random.default_rng(0).normal(size=matrix.shape[0])
+    lowest = scipy.sparse.linalg.eigsh(shifted, 1, which="SA", v0=start, tol=1e-12)[0]
+    return float(lowest[0].real + shift)

@@ -1,0 +1,79 @@
+"""What a Hamiltonian conserves, and the checks it must pass."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import (
+    Factor,
+    Operator,
+    String,
+    basis_matrix,
+    factor,
+    multiply_out,
+    spin_matrix,
+)
+from vmcshard.operators.space import Space
+
+
+@functools.cache
+def _commutator(levels: int, letter: str, code: int) -> Factor:
+    generator, matrix = spin_matrix(levels, letter), basis_matrix(levels, code)
+    return factor(levels, generator @ matrix - matrix @ generator)
+
+
+def breaking(operator: Operator, letter: str) -> list[String]:
+    """The strings of the commutator with the total spin along X, Y or Z."""
+
+    def pairs() -> Iterator[tuple[String, complex]]:
+        for string, weight in operator.terms.items():
+            unchanged = {site: [(code, 1 + 0j)] for site, code in string}
+            for site, code in string:
+                changed = {site: _commutator(operator.levels, letter, code)}
+                yield from multiply_out({**unchanged, **changed}, weight)
+
+    tolerance = 1e-12 * operator.levels * operator.scale
+    commutator = Operator.collect(operator.levels, pairs())
+    return [string for string, weight in commutator.terms.items() if abs(weight) > tolerance]
+
+
+def is_hermitian(operator: Operator) -> bool:
+    return not operator.differences(operator.adjoint())
+
+
+def _name(operator: Operator, string: String) -> str:
+    if not string:
+        return "the constant term"
+    sites = [site for site, _ in string]
+    place = f"site {sites[0]}" if len(sites) == 1 else f"sites {sites}"
+    if operator.levels > 2:
+        return f"the term on {place}"
+    return f"the term on {place} (its {''.join('IZXY'[code] for _, code in string)} part)"
+
+
+def check_hamiltonian(operator: Operator, space: Space) -> None:
+    """Refuses a Hamiltonian that has no ground state in `space`."""
+    if unpaired := operator.differences(operator.adjoint()):
+        raise InputError(
+            f"The Hamiltonian is not Hermitian: {_name(operator, unpaired[0])} lacks its "
+            "conjugate. Add the conjugate term, or measure this operator as an observable."
+        )
+    if space.total is not None and (leaks := breaking(operator, "Z")):
+        raise InputError(
+            f"total_sz is fixed, but the Hamiltonian does not conserve it: "
+            f"{_name(operator, leaks[0])} changes the total Sz. Remove total_sz."
+        )
+
+
+def fingerprint(operator: Operator, space: Space) -> str:
+    """Equal for equal Hamiltonians on equal spaces, however they were written."""
+    digest = hashlib.sha256(repr((space, f"{operator.scale:.9e}")).encode())
+    for string, weight in operator.terms.items():
+        # Scaled by an irrational number, round couplings lie far from a tie in rounding.
+        rounded = np.round(weight / (operator.scale or 1) * np.pi, 10) + 0
+        if rounded:
+            digest.update(f"{string}{rounded.real + 0:.10f}{rounded.imag + 0:.10f}".encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,138 @@
+"""Term tables: an operator as arrays, from which a device finds all its matrix elements."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from vmcshard.operators.algebra import ROUNDING, Operator, String, Terms, polynomials
+from vmcshard.operators.space import Space
+
+Array = Any
+"""A NumPy array where it is built, and a JAX array inside a program."""
+
+
+@struct.dataclass
+class Bucket:
+    """Changes of the same number of sites, with elements of similar size.
+
+    Change g takes the level of ``sites[g, k]`` up by ``shifts[g, k]``, modulo the number of
+    levels. Its matrix element is Σ_p weights[g, p] Π_f features[rows[g, p, f]].
+    """
+
+    sites: Array
+    shifts: Array
+    rows: Array
+    weights: Array
+    floor: Array
+    """Below this size an element is zero, up to rounding."""
+
+
+class Connections(NamedTuple):
+    """Where one bucket leads from each of n configurations."""
+
+    bucket: Bucket
+    elements: jax.Array
+    """⟨σ|O|σ'⟩, shape (n, changes); zero where σ' is outside the sector."""
+    wraps: tuple[jax.Array, ...]
+    """For each changed site, whether its level steps down by levels − shift; (n, changes)."""
+
+
+@struct.dataclass
+class Tables:
+    diagonal: tuple[Bucket, ...]
+    buckets: tuple[Bucket, ...]
+    space: Space = struct.field(pytree_node=False)
+    is_real: bool = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, operator: Operator, space: Space) -> "Tables":
+        real = operator.is_real
+        shelves: dict[tuple[int, int, int], list[tuple[String, Terms]]] = defaultdict(list)
+        for change, element in operator.by_change.items():
+            by_length: dict[int, Terms] = defaultdict(dict)
+            for string, weight in element.items():
+                by_length[_size_class(len(string))][string] = weight
+            for length, part in by_length.items():
+                shelves[len(change), length, _size_class(len(part))].append((change, part))
+        buckets = [_bucket(shelves[key], space, real) for key in sorted(shelves)]
+        diagonal = tuple(bucket for bucket in buckets if not bucket.sites.shape[1])
+        return cls(diagonal, tuple(buckets[len(diagonal) :]), space, real)
+
+    @property
+    def changes(self) -> int:
+        return sum(len(bucket.sites) for bucket in self.buckets)
+
+    @property
+    def pieces(self) -> int:
+        return sum(bucket.weights.size for bucket in self.diagonal + self.buckets)
+
+    def connect(self, levels: jax.Array) -> tuple[jax.Array, list[Connections]]:
+        """The diagonal elements (n,) and all other elements, for levels (n, sites)."""
+        features = self._features(levels)
+        diagonal = jnp.zeros_like(levels[:, 0], dtype=float if self.is_real else complex)
+        for bucket in self.diagonal:
+            diagonal += _elements(bucket, features).sum(axis=1)
+        return diagonal, [self._connections(bucket, levels, features) for bucket in self.buckets]
+
+    def _features(self, levels: jax.Array) -> jax.Array:
+        """φ_degree(level of site) in row (degree − 1) · sites + site, and a last row of ones."""
+        if self.space.levels == 2:
+            rows = 1 - 2 * levels.T  # stays int8, which is an eighth of the memory traffic
+        else:
+            rows = jnp.asarray(polynomials(self.space.levels))[1:, levels.T]
+            rows = rows.reshape(-1, len(levels))
+        return jnp.pad(rows, ((0, 1), (0, 0)), constant_values=1)
+
+    def _connections(self, bucket: Bucket, levels: jax.Array, features: jax.Array) -> Connections:
+        count = self.space.levels
+        wraps = tuple(
+            _rows(levels.T, sites).T + shifts >= count
+            for sites, shifts in zip(bucket.sites.T, bucket.shifts.T, strict=True)
+        )
+        elements = _elements(bucket, features)
+        present = jnp.abs(elements.real) + jnp.abs(elements.imag) > bucket.floor
+        if self.space.total is not None:
+            wrapped = sum(wrap.astype(jnp.int32) for wrap in wraps)
+            present &= count * wrapped == bucket.shifts.sum(axis=1, dtype=np.int32)
+        return Connections(bucket, jnp.where(present, elements, 0), wraps)
+
+
+def _rows(array: jax.Array, index: Array) -> jax.Array:
+    return array.at[index].get(mode="promise_in_bounds")
+
+
+def _elements(bucket: Bucket, features: jax.Array) -> jax.Array:
+    product = jnp.prod(_rows(features, bucket.rows), axis=2, dtype=features.dtype).astype(float)
+    if bucket.weights.shape[1] > 4:
+        return jnp.einsum("gp,gpn->ng", bucket.weights, product)
+    pieces = bucket.weights[:, :, None] * product
+    return sum((pieces[:, p] for p in range(1, pieces.shape[1])), pieces[:, 0]).T
+
+
+def _size_class(size: int) -> int:
+    """Sizes up to 4 share a class, and larger ones a power of two, so padding at most doubles."""
+    return max(size - 1, 3).bit_length()
+
+
+def _bucket(groups: list[tuple[String, Terms]], space: Space, real: bool) -> Bucket:
+    pieces = max(len(element) for _, element in groups)
+    factors = max(1, *(len(string) for _, element in groups for string in element))
+    rows = np.full((len(groups), pieces, factors), (space.levels - 1) * space.sites, np.int32)
+    weights = np.zeros((len(groups), pieces), complex)
+    for g, (_, element) in enumerate(groups):
+        for p, (string, weight) in enumerate(element.items()):
+            rows[g, p, : len(string)] = [(k - 1) * space.sites + site for site, k in string]
+            weights[g, p] = weight
+    shape = (len(groups), len(groups[0][0]), 2)
+    changes = np.array([change for change, _ in groups], np.int32).reshape(shape)
+    return Bucket(
+        sites=changes[..., 0],
+        shifts=changes[..., 1].astype(np.int8),
+        rows=rows,
+        weights=weights.real.copy() if real else weights,
+        floor=ROUNDING * space.levels * np.abs(weights).sum(axis=1),
+    )

@@ -1,0 +1,1 @@
+"""Parameter updates: stochastic reconfiguration and its solvers, or any optax rule."""

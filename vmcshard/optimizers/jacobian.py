@@ -1,0 +1,104 @@
+"""X, the centred Jacobian of log ψ over √n, with each device holding its own samples' rows."""
+
+import copy
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard import batching
+from vmcshard.models.ansatz import Derivatives
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.parallel.collectives import all_sum, local
+
+
+class Jacobian:
+    """X = √w (J − ⟨J⟩), where w is 1/n for a sample and 0 for padding.
+
+    Vectors over rows are flat and belong to this device; vectors over parameters are the same
+    on all devices. Both are in double precision, whatever the model's is.
+    """
+
+    def __init__(
+        self,
+        derivatives: Derivatives,
+        coordinates: Coordinates,
+        levels: jax.Array,
+        weights: jax.Array,
+        batch: int,
+    ) -> None:
+        self.derivatives = derivatives
+        self.coordinates = coordinates
+        self.batch = batch
+        self.dtype = jnp.result_type(coordinates.dtype, float)
+        self.rows = batching.each(derivatives.prepare, batching.split(levels, batch))
+        self.root_weights = jnp.sqrt(batching.split(weights, batch, "constant"))[..., None]
+        self.scale: jax.Array | None = None
+
+        def sums(batch: tuple) -> jax.Array:
+            rows, root = batch
+            parts = jnp.eye(coordinates.parts, dtype=self.dtype)
+            return jnp.stack([self._adjoint(rows, root**2 * part) for part in parts]).conj()
+
+        self.mean = local(all_sum(batching.total(sums, self.batches)))
+        """⟨J⟩, shape (parts, size)."""
+
+    @property
+    def batches(self) -> tuple[Any, jax.Array]:
+        return self.rows, self.root_weights
+
+    @property
+    def own_rows(self) -> int:
+        return self.root_weights.size * self.coordinates.parts
+
+    def scaled(self, scale: jax.Array) -> "Jacobian":
+        """X · diag(scale)."""
+        other = copy.copy(self)
+        other.scale = local(scale)
+        return other
+
+    def residual(self, deviations: jax.Array) -> jax.Array:
+        """e = 2√w (E_loc − E), from the deviations of this device's samples."""
+        parts = batching.split(self.coordinates.split(deviations), self.batch, "constant")
+        return jnp.where(self.root_weights > 0, 2 * self.root_weights * parts, 0).ravel()
+
+    def apply(self, vector: jax.Array) -> jax.Array:
+        """X v."""
+        vector = self._scale(local(vector))
+        return batching.each(lambda batch: self._forward(batch, vector), self.batches).ravel()
+
+    def adjoint(self, vector: jax.Array) -> jax.Array:
+        """X† u, all-reduced."""
+        pieces = vector.reshape(*self.root_weights.shape[:2], -1)
+        own = batching.total(lambda pair: self._backward(*pair), (self.batches, pieces))
+        return self._scale(local(all_sum(own)))
+
+    def normal(self, vector: jax.Array) -> jax.Array:
+        """X† X v, all-reduced, in one pass over the samples."""
+        vector = self._scale(local(vector))
+        own = batching.total(
+            lambda batch: self._backward(batch, self._forward(batch, vector)), self.batches
+        )
+        return self._scale(local(all_sum(own)))
+
+    def dense(self, batch: tuple) -> jax.Array:
+        """The rows of X for one of `batches`, shape (samples · parts, size)."""
+        rows, root = batch
+        matrix = self.derivatives.dense(rows)
+        centred = (matrix - self.mean.astype(matrix.dtype)) * root[..., None].astype(matrix.dtype)
+        return self._scale(centred).reshape(-1, matrix.shape[-1])
+
+    def _scale(self, array: jax.Array) -> jax.Array:
+        return array if self.scale is None else array * self.scale.astype(array.dtype)
+
+    def _adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:
+        return self.derivatives.adjoint(rows, weights).astype(self.dtype)
+
+    def _forward(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        rows, root = batch
+        return root * (self.derivatives.apply(rows, vector) - self.mean @ vector)
+
+    def _backward(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        rows, root = batch
+        weights = root * vector
+        return self._adjoint(rows, weights) - weights.sum(axis=0) @ self.mean.conj()

@@ -1,0 +1,86 @@
+"""Preconditioned conjugate gradients, and the retry that every solver falls back on."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.parallel.collectives import agree, local
+
+Linear = Callable[[jax.Array], jax.Array]
+_MOST_ATTEMPTS = 12
+
+
+class Solution(NamedTuple):
+    vector: jax.Array
+    shift: jax.Array
+    """The diagonal shift that was used. It exceeds the one asked for after a fallback."""
+    iterations: jax.Array
+    ok: jax.Array
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum(a.conj() * b).real
+
+
+def conjugate_gradients(
+    product: Linear,
+    shift: jax.Array,
+    precondition: Linear,
+    rhs: jax.Array,
+    tolerance: float,
+    most: int,
+    guess: jax.Array | None = None,
+) -> Solution:
+    """Solves (A + shift) x = rhs until ‖residual‖ ≤ tolerance · ‖rhs‖, on replicated vectors.
+
+    `guess` is the first search direction, so a poor one costs an iteration and does no harm.
+    """
+    rhs = local(rhs)
+    goal = tolerance**2 * _dot(rhs, rhs)
+    warm = jnp.asarray(False) if guess is None else _dot(guess, guess) > 0
+
+    def iterate(carry: tuple) -> tuple:
+        count, _, x, residual, direction, previous = carry
+        guessing = warm & (count == 0)
+        z = precondition(residual)
+        if guess is not None:
+            z = jnp.where(guessing, guess, z)
+        overlap = _dot(residual, z)
+        direction = z + overlap / previous * direction
+        image = product(direction) + shift * direction
+        curvature = _dot(direction, image)
+        step = jnp.where(curvature > 0, overlap / curvature, jnp.nan)
+        residual -= step * image
+        going = agree(_dot(residual, residual) > goal) & (count + 1 < most)
+        previous = jnp.where(guessing, jnp.inf, overlap)
+        return count + 1, going, x + step * direction, residual, direction, previous
+
+    zeros = jnp.zeros_like(rhs)
+    start = (jnp.int32(0), agree(goal > 0), *local((zeros, rhs, zeros, jnp.inf)))
+    count, _, x, residual, _, _ = jax.lax.while_loop(lambda carry: carry[1], iterate, start)
+    # Another device may have ended the loop a rounding error earlier than this one would.
+    return Solution(x, shift, count, agree(_dot(residual, residual) <= 4 * goal))
+
+
+def with_fallback(
+    attempt: Callable[[jax.Array], Solution], shift: jax.Array, floor: jax.Array, rhs: jax.Array
+) -> Solution:
+    """Calls `attempt` with `shift`, then with at least `floor` and tenfold more until it works."""
+    finite = agree(jnp.isfinite(rhs).all() & jnp.isfinite(floor))
+
+    def again(carry: tuple) -> tuple:
+        count, trial, last = carry
+        solution = attempt(trial)
+        solution = solution._replace(
+            shift=local(solution.shift), iterations=last.iterations + solution.iterations
+        )
+        return count + 1, jnp.maximum(10 * trial, floor), solution
+
+    def going(carry: tuple) -> jax.Array:
+        return finite & ~carry[2].ok & (carry[0] < _MOST_ATTEMPTS)
+
+    shift = local(shift)
+    nothing = Solution(jnp.zeros_like(local(rhs)), shift, jnp.int32(0), jnp.asarray(False))
+    return jax.lax.while_loop(going, again, (0, shift, nothing))[2]

@@ -1,0 +1,1 @@
+"""Processes, devices and everything that passes between them."""

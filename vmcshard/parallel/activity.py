@@ -1,0 +1,95 @@
+"""What this rank is doing, and the rule by which rank 0 tells a stuck rank from a slow one."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Phase = Literal["in Python code", "compiling", "computing", "finished"]
+
+# Compiling, and a first step of unknown length, may take this many time-outs.
+PATIENCE = 20
+
+
+@dataclass
+class Activity:
+    """Times are on the clock of the rank that holds this record."""
+
+    phase: Phase = "in Python code"
+    communicating: bool = False
+    meetings: int = 0
+    """How many communicating sections this rank has entered."""
+    last_step: int | None = None
+    longest: float = 0.0
+    """The longest computation that has ended."""
+    since: float = field(default_factory=time.monotonic)
+    heard: float = field(default_factory=time.monotonic)
+
+    @property
+    def progress(self) -> str:
+        if self.last_step is None:
+            return "it had finished no step"
+        return f"its last finished step was {self.last_step}"
+
+
+own = Activity()
+
+
+@contextlib.contextmanager
+def doing(phase: Phase, *, communicating: bool = False) -> Iterator[None]:
+    before = own.phase, own.communicating
+    start = own.since = time.monotonic()
+    own.phase, own.communicating, own.meetings = phase, communicating, own.meetings + communicating
+    try:
+        yield
+    finally:
+        own.since = time.monotonic()
+        own.phase, own.communicating = before
+        if phase == "computing":
+            own.longest = max(own.longest, own.since - start)
+
+
+def meeting() -> contextlib.AbstractContextManager[None]:
+    """Marks a wait for all the other ranks."""
+    return doing("in Python code", communicating=True)
+
+
+def diagnose(ranks: Mapping[int, Activity], now: float, timeout: float) -> str | None:
+    """What is wrong with the job, if anything. A rank is stuck only while another waits for it."""
+    advice = "If it is only slow, raise VMCSHARD_TIMEOUT."
+    for rank, state in ranks.items():
+        if now - state.heard > timeout:
+            return f"Rank {rank} has not answered for {timeout:g} s; {state.progress}. {advice}"
+    waiting = [state for state in ranks.values() if state.communicating]
+    if not waiting:
+        return None
+    front = max(waiting, key=lambda state: (state.meetings, -state.since))
+    longest = max(state.longest for state in ranks.values())
+    limits = {
+        "in Python code": timeout,
+        "compiling": PATIENCE * timeout,
+        "computing": max(timeout, 10 * longest) if longest else PATIENCE * timeout,
+    }
+    for rank, state in ranks.items():
+        if state.meetings >= front.meetings:
+            continue
+        if state.phase == "finished":
+            return (
+                f"Rank {rank} has ended while other ranks wait for it; {state.progress}. "
+                "Every rank must make the same calls to run, expect and gather."
+            )
+        # Up to the last report only: the rank may have moved on since.
+        waited = min(state.heard, front.heard) - max(state.since, front.since)
+        if waited > limits[state.phase]:
+            return (
+                f"Rank {rank} is stuck {state.phase}, and others have waited {waited:.0f} s for "
+                f"it; {state.progress}. {advice}"
+            )
+    waited = now - max(state.since for state in ranks.values())
+    if len(waiting) == len(ranks) and waited > max(PATIENCE * timeout, 10 * longest):
+        return (
+            f"All ranks have been in one collective for {waited:.0f} s, which points to the "
+            f"network; on rank 0, {ranks[0].progress}. {advice}"
+        )
+    return None

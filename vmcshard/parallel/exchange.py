@@ -1,0 +1,127 @@
+"""Communication between the ranks' host code, outside the compiled step."""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from vmcshard.errors import InputError, RunError
+from vmcshard.parallel import activity
+from vmcshard.parallel.mesh import (
+    REPLICATED,
+    SHARDED,
+    all_devices,
+    entered,
+    make_mesh,
+    place,
+    to_host,
+)
+
+
+def gather(array: Any) -> np.ndarray:
+    """A sharded array as NumPy, on every rank. All ranks must call it."""
+    return to_host(array)
+
+
+@functools.cache
+def _rank_mesh() -> Mesh:
+    first = {device.process_index: device for device in reversed(all_devices())}
+    return make_mesh([first[rank] for rank in sorted(first)])
+
+
+def _stacked(own: np.ndarray) -> jax.Array:
+    sharding = NamedSharding(_rank_mesh(), SHARDED)
+    shape = (jax.process_count(), *own.shape)
+    return jax.make_array_from_callback(shape, sharding, lambda _: own[None])
+
+
+def from_all(own: np.ndarray) -> np.ndarray:
+    """Every rank's array, of one shape and a 32-bit or smaller dtype, stacked by rank."""
+    return own[None] if jax.process_count() == 1 else to_host(_stacked(own))
+
+
+def _padded(data: bytes, size: int) -> np.ndarray:
+    # Few distinct lengths mean few compilations.
+    return np.frombuffer(data.ljust(max(4096, 1 << size.bit_length()), b"\0"), np.uint8)
+
+
+def share(value: Any) -> list[Any]:
+    """Every rank's JSON value, by rank."""
+    data = json.dumps(value).encode()
+    sizes = from_all(np.array([len(data)], np.int32))[:, 0]
+    rows = from_all(_padded(data, int(sizes.max())))
+    return [json.loads(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+
+
+@functools.cache
+def _first_row() -> Any:
+    replicated = NamedSharding(_rank_mesh(), REPLICATED)
+    return jax.jit(lambda rows: rows.max(axis=0), out_shardings=replicated)
+
+
+def broadcast(data: bytes) -> bytes:
+    """Rank 0's bytes."""
+    if jax.process_count() == 1:
+        return data
+    size = share(len(data))[0]
+    rows = _stacked(_padded(data if jax.process_index() == 0 else b"", size))
+    with activity.meeting(), entered(_rank_mesh()):
+        return np.asarray(_first_row()(rows).addressable_data(0))[:size].tobytes()
+
+
+def on_first_rank(action: Callable[[], Any]) -> Any:
+    """Runs `action` on rank 0 alone. All ranks get its JSON result, or raise its refusal."""
+    outcome: dict[str, Any] = {}
+    if jax.process_index() == 0:
+        try:
+            with activity.doing("compiling"):  # file systems may be as slow as a compiler
+                outcome["value"] = action()
+        except (InputError, RunError) as error:
+            outcome = {"error": str(error), "status": error.status}
+    outcome = json.loads(broadcast(json.dumps(outcome).encode()))
+    if "error" in outcome:
+        raise (InputError if outcome["status"] == InputError.status else RunError)(outcome["error"])
+    return outcome["value"]
+
+
+def require_same(values: dict[str, Any]) -> None:
+    """Refuses to go on if the ranks disagree on one of these named values."""
+    ranks = share(values)
+    for rank, theirs in enumerate(ranks):
+        for name in ranks[0] | theirs:
+            if theirs.get(name) != ranks[0].get(name):
+                raise InputError(
+                    f"The ranks disagree on {name}: rank 0 has {ranks[0].get(name)}, and rank "
+                    f"{rank} has {theirs.get(name)}. Every rank must build the same problem with "
+                    "the same seed; vmcshard gives each chain its own random stream."
+                )
+
+
+@contextlib.contextmanager
+def _without_stdout() -> Iterator[None]:
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def connect(job: str) -> None:
+    """Opens the devices' connections now, while Gloo's remarks on stdout can be dropped."""
+    with _without_stdout():
+        jobs = share(job)
+        mesh = make_mesh(all_devices())
+        to_host(place(np.zeros(mesh.size, np.int32), mesh, SHARDED))
+    if set(jobs) != {job}:
+        raise RunError("Ranks of another job have joined this one. Start the job again.")

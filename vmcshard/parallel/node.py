@@ -1,0 +1,53 @@
+"""Looking at this node's cores and GPUs, and setting JAX up for a share of them."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+from vmcshard.errors import InputError
+from vmcshard.parallel.launchers import Seat
+
+
+def _cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _gpus() -> list[str]:
+    # nvidia-smi lists what this task's cgroup allows, and ignores CUDA_VISIBLE_DEVICES.
+    allowed: list[str] = []
+    if shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        answer = subprocess.run(query, capture_output=True, text=True, check=False)
+        allowed = answer.stdout.split() if answer.returncode == 0 else []
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return allowed
+    names = [name for name in visible.split(",") if name not in ("", "-1", "NoDevFiles")]
+    return [allowed[int(n)] if n.isdecimal() and int(n) < len(allowed) else n for n in names]
+
+
+def seat() -> Seat:
+    return Seat(socket.gethostname(), _cores(), _gpus())
+
+
+def limit_threads(threads: int, devices: int) -> None:
+    """Sizes the thread pools. It must come before NumPy, SciPy and JAX start theirs."""
+    os.environ.setdefault("PJRT_NPROC", str(threads))
+    # XLA's pool serves all devices of a process, but each device calls LAPACK on its own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(threads // devices, 1)))
+
+
+def use_cpu_devices(devices: int) -> None:
+    import jax
+
+    try:
+        jax.config.update("jax_num_cpu_devices", devices)
+    except RuntimeError:
+        raise InputError(
+            "JAX has started already, so the number of devices is fixed. Call "
+            "vmcshard.initialize() before `import netket`, or use `vmcshard launch`."
+        ) from None
+    jax.config.update("jax_platforms", "cpu")

@@ -1,0 +1,75 @@
+"""The physical problem: a checked Hamiltonian with its sign rule."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import netket as nk
+
+from vmcshard.errors import InputError
+from vmcshard.operators import properties, signs
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.convert import convert, space_of
+from vmcshard.operators.space import Space
+from vmcshard.operators.tables import Tables
+from vmcshard.quantities import choice
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    hamiltonian: Operator
+    """As written."""
+    graph: Any
+    sign: signs.SignRule
+
+    @classmethod
+    def of(cls, hamiltonian: Any, graph: Any, sign: str) -> "Problem":
+        """From a NetKet operator."""
+        return cls.checked(space_of(hamiltonian), convert(hamiltonian), graph, sign)
+
+    @classmethod
+    def checked(cls, space: Space, operator: Operator, graph: Any, sign: str) -> "Problem":
+        properties.check_hamiltonian(operator, space)
+        if graph is not None:
+            if not isinstance(graph, nk.graph.AbstractGraph):
+                raise InputError(f"graph must be a NetKet graph, not {type(graph).__name__}.")
+            if graph.n_nodes != space.sites:
+                raise InputError(
+                    f"The graph has {graph.n_nodes} sites and the Hamiltonian {space.sites}. "
+                    "Pass the graph that the Hamiltonian was built on."
+                )
+        rule = signs.sign_rule(choice("sign", sign, signs.RULES), operator, graph)
+        return cls(space, operator, graph, rule)
+
+    @functools.cached_property
+    def rotated(self) -> Operator:
+        """The Hamiltonian that the model sees."""
+        return self.sign.rotate(self.hamiltonian)
+
+    @functools.cached_property
+    def is_stoquastic(self) -> bool:
+        return signs.is_stoquastic(self.rotated)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return properties.fingerprint(self.hamiltonian, self.space)
+
+    @functools.cached_property
+    def looks_rotated(self) -> bool:
+        """Whether this is an antiferromagnet on which a Marshall rotation was made already."""
+        if properties.breaking(self.hamiltonian, "Z"):
+            return False
+        return self.hamiltonian.levels == 2 and signs.hides_antiferromagnet(self.hamiltonian)
+
+    def observable(self, operator: Any) -> Operator:
+        other = space_of(operator)
+        if (other.sites, other.levels) != (self.space.sites, self.space.levels):
+            raise InputError(
+                f"The observable acts on {operator.hilbert}, but the state lives in "
+                f"{self.space.hilbert}. Build it on the Hamiltonian's Hilbert space."
+            )
+        return convert(operator)
+
+    def tables(self, operator: Operator) -> Tables:
+        return Tables.of(self.sign.rotate(operator), self.space)

@@ -1,0 +1,72 @@
+"""Counts, durations and sizes: read as people write them, and printed back."""
+
+import math
+import numbers
+import re
+from collections.abc import Collection
+from typing import Any
+
+from vmcshard.errors import InputError
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"b": 1} | {
+    f"{prefix}{suffix}": base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+}
+_NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
+
+
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return isinstance(value, numbers.Integral) or math.isfinite(value)
+
+
+def count(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    """A whole number within bounds; ``1e4`` is one."""
+    if not _is_finite(value) or value != int(value) or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, zero: bool = False) -> float:
+    """A finite number above zero, or from zero on."""
+    if not _is_finite(value) or not 0 <= value < 1e300 or (value == 0 and not zero):
+        bound = "0 or more" if zero else "above 0"
+        raise InputError(f"{name} must be a finite number, {bound}, not {value!r}.")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of `options`, in any letter case."""
+    if not isinstance(value, str) or value.lower() not in options:
+        raise InputError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+    return value.lower()
+
+
+def seconds(name: str, value: Any) -> float:
+    """A duration: a number of seconds, or text such as ``"90s"`` or ``"1h30m"``."""
+    if not isinstance(value, str):
+        return number(name, value)
+    part = _NUMBER + r"(min|[smhd])\s*"
+    text = value.strip().lower()
+    parts = re.findall(part, text) if len(text) < 40 and re.fullmatch(f"({part})+", text) else []
+    total = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    if total <= 0:
+        raise InputError(f'{name} must be a duration such as "90s", "30m" or "12h", not {value!r}.')
+    return total
+
+
+def size(name: str, value: Any) -> int:
+    """A number of bytes, from text such as ``"4GiB"``."""
+    if not isinstance(value, str):
+        return count(name, value, most=2**60)
+    match = re.fullmatch(_NUMBER + r"([a-z]+)", value.strip().lower()[:40])
+    if not match or match[2] not in _BYTES or float(match[1]) * _BYTES[match[2]] < 1:
+        raise InputError(f'{name} must be a size such as "500MiB" or "4GiB", not {value!r}.')
+    return int(float(match[1]) * _BYTES[match[2]])
+
+
+def format_size(amount: float) -> str:
+    return f"{amount / 2**30:,.2f} GiB" if amount >= 2**30 else f"{amount / 2**20:,.0f} MiB"

@@ -1,0 +1,1 @@
+"""TOML run files: their schema, and the objects built from them."""

@@ -1,0 +1,130 @@
+"""The [hamiltonian] table as an operator on a space."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import netket as nk
+import numpy as np
+
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import Factor, Operator, String, factor, multiply_out, spin_matrix
+from vmcshard.operators.convert import convert, space_of
+from vmcshard.operators.space import Space
+from vmcshard.runfile import factories, schema
+from vmcshard.runfile.lattices import Lattice
+
+Term = tuple[str, Sequence[int], complex]
+
+
+def _space(spin: float, sites: int, total_sz: float | None) -> Space:
+    largest = spin * sites
+    if total_sz is not None and (abs(total_sz) > largest or (largest - total_sz) % 1):
+        nearest = sorted(m for m in np.arange(-2, 3) + largest % 1 if abs(m) <= min(largest, 2))
+        raise InputError(
+            f"total_sz = {total_sz:g} is impossible for {sites} sites of spin {spin:g}. The "
+            f"possible values run from {-largest:g} to {largest:g} in steps of 1, such as "
+            f"{', '.join(f'{m:g}' for m in nearest)}."
+        )
+    return Space.of(nk.hilbert.Spin(spin, sites, total_sz=total_sz))
+
+
+@functools.cache
+def _letters(levels: int, letters: str, units: str) -> Factor:
+    """The product of one site's operators. S⁺ and S⁻ are the same in both units."""
+    scale = 0.5 ** sum(letter in "XYZ" for letter in letters) if units == "spin" else 1
+    matrices = (spin_matrix(levels, letter) for letter in letters)
+    return factor(levels, scale * functools.reduce(np.matmul, matrices))
+
+
+def operator_of(terms: Sequence[Term], levels: int, units: str) -> Operator:
+    def pairs() -> Iterator[tuple[String, complex]]:
+        for letters, sites, weight in terms:
+            by_site: dict[int, str] = {}
+            for letter, site in zip(letters, sites, strict=True):
+                by_site[site] = by_site.get(site, "") + letter
+            factors = {site: _letters(levels, text, units) for site, text in by_site.items()}
+            yield from multiply_out(factors, weight)
+
+    return Operator.collect(levels, pairs())
+
+
+def listed_terms(terms: Sequence[schema.Term], sites: int, key: str) -> list[Term]:
+    for index, term in enumerate(terms):
+        if term.sites and max(term.sites) >= sites:
+            raise InputError(
+                f"{key}[{index}] acts on site {max(term.sites)}, but the lattice has the sites "
+                f"0 to {sites - 1}."
+            )
+    return [(term.op, term.sites, complex(*term.weight)) for term in terms]
+
+
+def _terms(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
+    if table.terms is not None:
+        return listed_terms(table.terms, lattice.graph.n_nodes, "hamiltonian.terms")
+    parts = {"ZZ": 1.0}
+    terms: list[Term] = []
+    if table.kind == "heisenberg":
+        parts = {"XX": 1.0, "YY": 1.0, "ZZ": 1.0 if table.delta is None else table.delta}
+    else:
+        field = 1.0 if table.h is None else table.h
+        terms += [("X", [site], -field) for site in range(lattice.graph.n_nodes)]
+    for strength, shell in zip(table.j or [1.0], lattice.shells, strict=True):
+        for i, j, coupling in shell:
+            terms += [(op, (i, j), strength * coupling * weight) for op, weight in parts.items()]
+    return terms
+
+
+def _name_unpaired(terms: list[Term], operator: Operator, units: str) -> None:
+    """Refuses a list of terms that is not Hermitian, by the term's place in the file."""
+    unpaired = set(operator.differences(operator.adjoint()))
+    for index, term in enumerate(terms if unpaired else []):
+        own = operator_of([term], operator.levels, units)
+        if unpaired.intersection(own.differences(own.adjoint())):
+            raise InputError(
+                f'The Hamiltonian is not Hermitian: terms[{index}] (op = "{term[0]}" on sites '
+                f"{list(term[1])}) lacks its conjugate. Add the conjugate term."
+            )
+
+
+def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator]:
+    assert table.factory
+    sites = lattice.graph.n_nodes
+    # The function may bring its own spin, for which total_sz is checked below.
+    whole_spin = table.spin is None and (sites / 2 - (table.total_sz or 0)) % 1
+    offered = _space(table.spin or 0.5, sites, None if whole_spin else table.total_sz)
+    made = factories.call(table.factory, hilbert=offered.hilbert, graph=lattice.graph)
+    space = space_of(made)
+    if table.spin not in (None, space.spin):
+        raise InputError(
+            f"spin = {table.spin:g}, but the factory's operator has spin {space.spin:g}."
+        )
+    if table.total_sz not in (None, space.total_sz):
+        if space.total is not None or space != _space(space.spin, space.sites, None):
+            raise InputError(
+                f"total_sz = {table.total_sz:g}, but the factory's operator lives in "
+                f"{space.hilbert}. Take the Hilbert space as the function's first argument."
+            )
+        space = _space(space.spin, space.sites, table.total_sz)
+    return space, convert(made)
+
+
+def build(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator, list[str]]:
+    if table.factory is not None:
+        notes = [
+            'the factory\'s operator is taken as given; units = "spin" only labels the results'
+        ]
+        return *_from_factory(table, lattice), notes if table.units == "spin" else []
+    spin, sites, total_sz = table.spin or 0.5, lattice.graph.n_nodes, table.total_sz
+    notes = []
+    if table.kind == "heisenberg" and table.delta in (None, 1) and total_sz is None:
+        total_sz = spin * sites % 1
+        notes.append(
+            f"taking the lowest sector, total_sz = {total_sz:g}, which holds a state of every "
+            "multiplet of an isotropic Heisenberg model"
+        )
+    space = _space(spin, sites, total_sz)
+    terms = _terms(table, lattice)
+    operator = operator_of(terms, space.levels, table.units)
+    if table.terms is not None:
+        _name_unpaired(terms, operator, table.units)
+    return space, operator, notes

@@ -1,0 +1,138 @@
+"""Reading a run file and its `--set` overrides, with errors that name the key."""
+
+import difflib
+import tomllib
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from vmcshard.errors import InputError
+from vmcshard.runfile import schema
+from vmcshard.runfile.schema import RunFile
+from vmcshard.runfile.text import read_text
+
+_EXPECTED = {
+    "model_type": "a table",
+    "dict_type": "a table",
+    "list_type": "a list",
+    "string_type": "text in quotes",
+    "bool_type": "true or false",
+}
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    text = read_text(path, "run file")
+    try:
+        table = _parse(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip():
+            raise InputError(
+                f"--set takes KEY=VALUE, such as sampler.samples=4096, not {override!r}."
+            )
+        assign(table, key.strip(), _value(value.strip()))
+    return table
+
+
+def _value(text: str) -> Any:
+    """A TOML value, or else the text itself, since the shell has eaten its quotes."""
+    for spelling in (text, text.lower(), f"0{text}"):
+        try:
+            (value,) = _parse(f"value = {spelling}").values()
+        except ValueError:
+            continue
+        if spelling == text != "" or (text and isinstance(value, bool | float)):
+            return value
+    return text
+
+
+def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for name in parents:
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            raise InputError(f"Cannot set {key}: {name} is not a table. Set {name} as a whole.")
+    table[last] = value
+
+
+def validate(table: dict[str, Any], path: Path) -> RunFile:
+    """The checked run file, with its paths made absolute."""
+    try:
+        run = RunFile.model_validate(table)
+    except ValidationError as error:
+        # An unknown key usually explains a missing one, so it comes first.
+        errors = sorted(error.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
+        problems = [_explain(entry) for entry in errors[:5]]
+        raise InputError(f"{path}: " + "\n  ".join(problems)) from None
+    places = [
+        (run, "init_from"),
+        (run.lattice, "file"),
+        (run.hamiltonian, "factory"),
+        (run.model, "factory"),
+    ]
+    for owner, key in places:
+        if (value := getattr(owner, key)) is not None:
+            relative = Path.home() / value[2:] if value.startswith("~/") else value
+            setattr(owner, key, str(path.absolute().parent / relative))
+    return run
+
+
+def read(path: Path, overrides: Sequence[str] = ()) -> RunFile:
+    return validate(read_table(path, overrides), path)
+
+
+def _table_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_table_in, typing.get_args(annotation))), None)
+
+
+def _suggest(location: tuple) -> str:
+    table: Any = RunFile
+    for name in location[:-1]:
+        if name in table.model_fields:
+            table = _table_in(table.model_fields[name].annotation) or table
+    key, known = str(location[-1]).lower(), list(table.model_fields)
+    homes = [
+        f"in [{name}]"
+        for name, field in RunFile.model_fields.items()
+        if key in getattr(_table_in(field.annotation), "model_fields", ())
+    ] + ["at the top of the file, before any table"] * (key in RunFile.model_fields)
+    if homes and key not in known:
+        return f"It belongs {' or '.join(homes)}."
+    if close := difflib.get_close_matches(key, known, 1):
+        return f"Did you mean {close[0]}?"
+    return f"The keys here are {', '.join(known)}."
+
+
+def _explain(error: Any) -> str:
+    location = error["loc"]
+    key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).removeprefix(".")
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key[:80]}. {_suggest(location)}"
+    if error["type"] == "missing":
+        return (
+            f"{key} is missing. Add it."
+            if location[1:]
+            else f"the table [{key}] is missing. Add it."
+        )
+    if error["type"] == "value_error":
+        message = str(error["ctx"]["error"])[:300]
+        if message.startswith(f"{schema.IT} "):
+            return key + message.removeprefix(schema.IT)
+        return f"{key}: {message}"
+    if error["type"] in _EXPECTED:
+        return f"{key} must be {_EXPECTED[error['type']]}, not {repr(error['input'])[:80]}."
+    return f"{key}: {error['msg'].lower()}."

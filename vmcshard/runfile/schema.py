@@ -1,0 +1,222 @@
+"""The tables and keys of a run file. Checking them needs no JAX, so mistakes show at once."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictStr,
+    model_validator,
+)
+
+from vmcshard import quantities
+
+MOST_SITES = 20_000
+DIMENSIONS = {
+    "chain": 1,
+    "square": 2,
+    "cubic": 3,
+    "triangular": 2,
+    "honeycomb": 2,
+    "kagome": 2,
+    "pyrochlore": 3,
+}
+_SITES_PER_CELL = {"honeycomb": 2, "kagome": 3, "pyrochlore": 4}
+IT = "it"
+"""Stands for the key in a validator's message."""
+
+
+def _by(check: Callable[..., Any], *arguments: Any, **options: Any) -> BeforeValidator:
+    return BeforeValidator(lambda value: check(IT, value, *arguments, **options))
+
+
+def _real(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e100:
+        raise ValueError(f"{IT} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def _half_integer(value: Any) -> float:
+    if isinstance(value, str) and value.endswith("/2") and value[:-2].lstrip("-").isdecimal():
+        value = int(value[:-2][:9]) / 2
+    if 2 * _real(value) % 1:
+        raise ValueError(f"{IT} must be a multiple of 0.5, not {value!r}.")
+    return float(value)
+
+
+def _weight(value: Any) -> list[float]:
+    """A number, [real, imaginary], or text such as "0.5j"; as [real, imaginary]."""
+    if isinstance(value, str):
+        try:
+            parsed = complex(value.replace(" ", "").replace("i", "j"))
+        except ValueError:
+            raise ValueError(
+                f'{IT} must be a number, such as 0.3 or "0.3j", not {value!r}.'
+            ) from None
+        value = [parsed.real, parsed.imag]
+    pair = value if isinstance(value, list) and len(value) == 2 else [value, 0]
+    return [_real(part) for part in pair]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _interval(value: Any) -> Any:
+    if isinstance(value, str):
+        quantities.seconds(IT, value)
+        return value
+    return quantities.count(IT, value)
+
+
+Count = Annotated[int, _by(quantities.count)]
+Index = Annotated[int, _by(quantities.count, least=0)]
+Real = Annotated[float, BeforeValidator(_real)]
+Positive = Annotated[float, _by(quantities.number)]
+Rate = Annotated[float, _by(quantities.number, zero=True)]
+HalfInteger = Annotated[float, BeforeValidator(_half_integer)]
+Listed = BeforeValidator(_listed)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    def given(self, *apart_from: str) -> dict[str, Any]:
+        """The keys that the file sets."""
+        values = {name: getattr(self, name) for name in type(self).model_fields}
+        return {k: v for k, v in values.items() if v is not None and k not in apart_from}
+
+    def _refuse(self, reason: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} does not go with {reason}. Remove one of them.")
+
+
+class Lattice(Table):
+    kind: Annotated[str, _by(quantities.choice, [*DIMENSIONS, "edges"])]
+    extent: Annotated[list[Count], Listed] | None = None
+    periodic: Annotated[list[StrictBool], Listed] | None = None
+    file: StrictStr | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind == "edges":
+            self._refuse('kind = "edges"', "extent", "periodic")
+            if self.file is None:
+                raise ValueError('kind = "edges" needs file, the path of the list of bonds.')
+            return self
+        self._refuse(f'kind = "{self.kind}"', "file")
+        directions = DIMENSIONS[self.kind]
+        if self.extent is None or len(self.extent) != directions:
+            raise ValueError(
+                f"a {self.kind} lattice needs extent, with the unit cells in each of its "
+                f"{directions} directions, such as {[4] * directions}."
+            )
+        if self.periodic is None or len(self.periodic) == 1:
+            self.periodic = (self.periodic or [True]) * directions
+        if len(self.periodic) != directions:
+            raise ValueError(
+                f"periodic must be one flag, or one for each of {directions} directions."
+            )
+        sites = math.prod(self.extent) * _SITES_PER_CELL.get(self.kind, 1)
+        if sites > MOST_SITES:
+            raise ValueError(f"{sites:,} sites exceed the limit of {MOST_SITES:,}. Lower extent.")
+        return self
+
+
+class Term(Table):
+    op: StrictStr
+    sites: Annotated[list[Index], Listed]
+    weight: Annotated[list[float], BeforeValidator(_weight)] = [1.0, 0.0]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.op = self.op.upper()
+        if not set(self.op) <= set("IXYZ+-") or len(self.op) != len(self.sites):
+            raise ValueError(
+                f"op must hold one of I, X, Y, Z, + and - for each of the {len(self.sites)} "
+                f"sites, not {self.op!r}."
+            )
+        return self
+
+
+class Hamiltonian(Table):
+    kind: Annotated[str, _by(quantities.choice, ["ising", "heisenberg", "terms"])] | None = None
+    factory: StrictStr | None = None
+    j: Annotated[list[Real], Listed, Field(min_length=1, max_length=20)] | None = None
+    h: Real | None = None
+    delta: Real | None = None
+    terms: Annotated[list[Term], Field(min_length=1)] | None = None
+    spin: Annotated[HalfInteger, Field(gt=0, lt=32)] | None = None
+    total_sz: HalfInteger | None = None
+    units: Annotated[str, _by(quantities.choice, ["pauli", "spin"])] = "pauli"
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.kind is None) == (self.factory is None):
+            raise ValueError("give either kind (ising, heisenberg or terms) or factory.")
+        own = {"ising": ("j", "h"), "heisenberg": ("j", "delta"), "terms": ("terms",), None: ()}
+        foreign = [name for name in ("j", "h", "delta", "terms") if name not in own[self.kind]]
+        self._refuse(f'kind = "{self.kind}"' if self.kind else "factory", *foreign)
+        if self.kind == "terms" and self.terms is None:
+            raise ValueError('kind = "terms" needs terms, such as [{op = "ZZ", sites = [0, 1]}].')
+        return self
+
+
+class Model(Table):
+    kind: StrictStr | None = None
+    factory: StrictStr | None = None
+    sign: Annotated[str, _by(quantities.choice, ["auto", "marshall", "none"])] = "auto"
+    dtype: StrictStr | None = None
+    alpha: Positive | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.factory is not None:
+            self._refuse("factory", *self.given("factory", "sign"))
+        return self
+
+
+class Sampler(Table):
+    samples: Count | None = None
+    chains: Count | None = None
+    sweep: Count | None = None
+    discard: Index | None = None
+    warmup: Index | None = None
+    move: StrictStr | None = None
+
+
+class Optimizer(Table):
+    kind: StrictStr | None = None
+    learning_rate: Rate | None = None
+    diag_shift: Rate | None = None
+    solver: StrictStr | None = None
+    tolerance: Positive | None = None
+
+
+class Measure(Table):
+    samples: Annotated[int, _by(quantities.count, most=10**13)] | None = None
+
+
+class Checkpoint(Table):
+    every: Annotated[Any, BeforeValidator(_interval)] = None
+    keep: Count | None = None
+
+
+class RunFile(Table):
+    seed: Annotated[int, _by(quantities.count, least=0, most=2**32 - 1)] = 0
+    steps: Index | None = None
+    max_time: Annotated[float, _by(quantities.seconds)] | None = None
+    init_from: StrictStr | None = None
+    lattice: Lattice
+    hamiltonian: Hamiltonian
+    model: Model = Model()
+    sampler: Sampler = Sampler()
+    optimizer: Optimizer = Optimizer()
+    measure: Measure = Measure()
+    checkpoint: Checkpoint = Checkpoint()

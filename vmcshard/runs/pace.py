@@ -1,0 +1,65 @@
+"""A rank's speed, memory and share of waiting, written to its log as the run goes."""
+
+import contextlib
+import resource
+import sys
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from vmcshard.runs.ranklog import RankLog
+from vmcshard.vmc import Samples
+
+_EVERY_SECONDS = 5.0
+
+
+def peak_memory() -> int:
+    """The most that this process has held, in bytes."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _own(array: jax.Array) -> np.ndarray:
+    return np.concatenate([np.asarray(shard.data) for shard in array.addressable_shards])
+
+
+class Pace:
+    """Times count from the end of the first step, which holds the compilation."""
+
+    def __init__(self, log: RankLog, proposals: int) -> None:
+        self.log = log
+        self._proposals = proposals
+        self._started = self._written = time.perf_counter()
+        self._waited = 0.0
+        self._steps = -1
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    def tick(self, step: int, samples: Samples, last: bool) -> None:
+        now = time.perf_counter()
+        self._steps += 1
+        if self._steps and not last and now - self._written < _EVERY_SECONDS:
+            return
+        self._written, seconds = now, now - self._started
+        drawn, accepted = _own(samples.held.drawn), _own(samples.held.accepted)
+        stats = [device.memory_stats() or {} for device in jax.local_devices()]
+        on_device = max(entry.get("peak_bytes_in_use", 0) for entry in stats)
+        real = drawn > 0
+        self.log.write(
+            "progress",
+            step=step,
+            samples_per_second=float(drawn.sum() * max(self._steps, 1) / seconds),
+            acceptance=float(accepted[real].mean() / self._proposals) if real.any() else None,
+            memory_mib=peak_memory() >> 20,
+            **({"device_memory_mib": on_device >> 20} if on_device else {}),
+            computing=seconds - self._waited if self._steps else 0.0,
+            waiting=self._waited if self._steps else 0.0,
+        )
+        if not self._steps:
+            self._started, self._waited = now, 0.0

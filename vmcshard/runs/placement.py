@@ -1,0 +1,62 @@
+"""What this rank's devices really hold, read from the arrays and written to its log."""
+
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmcshard.parallel.mesh import Layout, to_host
+from vmcshard.runs.ranklog import RankLog
+from vmcshard.vmc import Samples, State
+
+
+def digest(arrays: Any) -> str:
+    hasher = hashlib.sha256()
+    for array in jax.tree.leaves(arrays):
+        hasher.update(np.ascontiguousarray(array).tobytes())
+    return "x" + hasher.hexdigest()[:15]
+
+
+def _name(device: Any) -> str:
+    return f"{device.platform}:{device.id}"
+
+
+def _on(device: Any, tree: Any) -> Any:
+    def own(array: jax.Array) -> np.ndarray:
+        return next(np.asarray(s.data) for s in array.addressable_shards if s.device == device)
+
+    return jax.tree.map(own, tree)
+
+
+def log_shards(log: RankLog, layout: Layout, samples: Samples) -> None:
+    """All ranks must call this: random streams are compared across the whole job."""
+    for position, device in enumerate(layout.mesh.devices.flat):
+        if device.process_index != jax.process_index():
+            continue
+        held = _on(device, samples.held)
+        chains = held.chain[held.drawn > 0]
+        first = int(chains.min()) if len(chains) else layout.chain_range(position)[0]
+        log.write(
+            "shard",
+            device=_name(device),
+            chains=[first, int(chains.max()) + 1 if len(chains) else first],
+            held=len(set(chains.tolist())),
+            padding=len(held.chain) - len(chains),
+            samples=int(held.drawn.sum()),
+            shard_shape=samples.spins.sharding.shard_shape(samples.spins.shape),
+            global_shape=samples.spins.shape,
+            sharding=str(samples.spins.sharding),
+            fully_addressable=samples.spins.is_fully_addressable,
+            streams=digest(held.stream),
+        )
+    streams = to_host(samples.held.stream)[to_host(samples.held.drawn) > 0]
+    log.write("streams", total=len(streams), distinct=len(np.unique(streams, axis=0)))
+
+
+def log_parameters(log: RankLog, layout: Layout, state: State, step: int) -> list[str]:
+    """Logs and returns a checksum of each local device's own copy of the parameters."""
+    checksums = [digest(_on(device, state.parameters)) for device in layout.mesh.local_devices]
+    replicated = all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state.parameters))
+    log.write("parameters", step=step, replicated=replicated, checksums=checksums)
+    return checksums

@@ -1,0 +1,151 @@
+"""From a checkpoint to a state on whatever devices there are now, and back."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmcshard.errors import InputError
+from vmcshard.parallel import exchange
+from vmcshard.parallel.mesh import on_this_process, to_host
+from vmcshard.planning.setup import Setup
+from vmcshard.runs import checkpoint, history
+from vmcshard.runs.checkpoint import Checkpoint
+from vmcshard.runs.directory import RunDirectory
+from vmcshard.runs.history import Row
+from vmcshard.vmc import State
+
+Say = Callable[[str], None]
+_ELSEWHERE = "Use another output directory; init_from can start it from this run's parameters."
+
+
+@dataclass
+class Stored:
+    """What a run directory holds. Rank 0 reads it, and every rank gets the same."""
+
+    directory: RunDirectory
+    settings: dict[str, Any]
+    checkpoint: Checkpoint | None
+    history: list[Row] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, directory: RunDirectory, say: Say) -> "Stored":
+        found = [b""]
+
+        def read() -> tuple:
+            settings = directory.read_settings()
+            found[0] = checkpoint.newest(directory, say)
+            return settings, history.read(directory.history)
+
+        settings, rows = exchange.on_first_rank(read)
+        data = exchange.broadcast(found[0])
+        saved = Checkpoint.decode(data) if data else None
+        return cls(
+            directory, settings, saved, [r for r in rows if saved and r["step"] < saved.step]
+        )
+
+    def required_checkpoint(self) -> Checkpoint:
+        if self.checkpoint is None:
+            raise InputError(
+                f"{self.directory.path} holds no checkpoint yet. Wait for the run to write one."
+            )
+        return self.checkpoint
+
+    def check_problem(self, setup: Setup, fix: str = _ELSEWHERE) -> None:
+        """Refuses to mix two runs in one directory."""
+        path, old, new = self.directory.path, self.settings, setup.settings
+        if old["hamiltonian"]["fingerprint"] != new["hamiltonian"]["fingerprint"]:
+            raise InputError(f"{path} holds a run of another Hamiltonian or sector. {fix}")
+        if old["seed"] != new["seed"]:
+            raise InputError(
+                f"{path} holds a run with seed {old['seed']}, not {new['seed']}. Go on with that "
+                "seed, or use another output directory."
+            )
+        if difference := self._model_difference(setup):
+            raise InputError(f"{path} holds a run of another model: {difference}. {fix}")
+
+    def _model_difference(self, setup: Setup) -> str | None:
+        old, new = self.settings["model"], setup.settings["model"]
+        if old["sign_sites"] != new["sign_sites"]:
+            return "its sign rule differs"
+        if self.checkpoint is None:
+            changed = (
+                f"{k} was {old.get(k)} and is now {new[k]}" for k in new if old.get(k) != new[k]
+            )
+            return next(changed, None)
+        if difference := checkpoint.mismatch(self.checkpoint.parameters, setup.parameters):
+            return difference
+        parameters = checkpoint.restore(self.checkpoint.parameters, setup.parameters)
+        probes = self.checkpoint.probes
+        now = setup.log_psi(parameters, setup.problem.space.to_levels(probes["spins"]))
+        tolerance = 1e-6 if np.finfo(setup.engine.coordinates.dtype).bits == 64 else 1e-2
+        # Compared as amplitudes, since the phase has branches; and only where ψ is not zero.
+        size = np.nan_to_num(probes["log_psi"].real, nan=-np.inf, neginf=-np.inf)
+        large = size > size.max() - 15
+        change = np.abs(np.exp(np.clip((now - probes["log_psi"])[large] + 0j, None, 50)) - 1)
+        if not (change < tolerance * (1 + np.abs(size[large]))).all():
+            return "the same parameters give other amplitudes"
+        return None
+
+
+def snapshot(setup: Setup, state: State, facts: dict[str, Any]) -> Checkpoint:
+    """All ranks must call this, since it gathers the chains."""
+    parameters, optimizer = jax.tree.map(to_host, (state.parameters, state.optimizer))
+    spins = setup.engine.layout.collect(state.spins)
+    probes = spins[np.arange(8) % len(spins)]
+    return Checkpoint(
+        step=int(to_host(state.step)),
+        parameters=checkpoint.named(parameters),
+        optimizer=checkpoint.named(optimizer),
+        spins=spins,
+        probes={
+            "spins": probes,
+            "log_psi": setup.log_psi(parameters, setup.problem.space.to_levels(probes)),
+        },
+        facts={
+            "seed": setup.request.seed,
+            "hamiltonian": setup.problem.fingerprint,
+            "optimizer": setup.settings["optimizer"]["kind"],
+            **facts,
+        },
+    )
+
+
+def resumed_state(setup: Setup, saved: Checkpoint, say: Say) -> State:
+    engine = setup.engine
+    parameters = checkpoint.restore(saved.parameters, setup.parameters)
+    with on_this_process():
+        optimizer = engine.rule.init(parameters, engine.coordinates)
+    same_kind = saved.facts["optimizer"] == setup.settings["optimizer"]["kind"]
+    if same_kind and not checkpoint.mismatch(saved.optimizer, optimizer):
+        optimizer = checkpoint.restore(saved.optimizer, optimizer)
+    else:
+        say("the optimizer has changed, so its state starts afresh")
+    old, new = len(saved.spins), engine.layout.chains
+    if new > old:
+        say(f"the {old} saved chains are kept, and {new - old} new ones are warmed up")
+    elif new < old:
+        say(f"the first {new} of the {old} saved chains are kept")
+    return setup.state(saved.step, parameters, optimizer, saved.spins)
+
+
+def with_parameters_of(setup: Setup, source: Stored, say: Say) -> Any:
+    """The parameters of another run, for `init_from`."""
+    saved, path = source.required_checkpoint(), source.directory.path
+    if difference := checkpoint.mismatch(saved.parameters, setup.parameters, "same_kind"):
+        raise InputError(
+            f"init_from: the parameters of {path} do not fit this model: {difference}. "
+            "Use the same model and number of sites as that run."
+        )
+    say(f"starting from the parameters of {path} at step {saved.step}")
+    if source.settings["model"]["sign_sites"] != setup.settings["model"]["sign_sites"]:
+        say(f"{path} has another sign rule, so the starting state has other signs than it had")
+    return checkpoint.restore(saved.parameters, setup.parameters)
+
+
+def request_like(request: Any, source: Stored) -> Any:
+    """Takes the model of the `init_from` run if none was asked for."""
+    return dataclasses.replace(request, model=request.keeping(source.settings).model)

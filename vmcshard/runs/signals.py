@@ -1,0 +1,73 @@
+"""TERM, USR1 and Ctrl-C as a request to stop after the current step.
+
+A handler cannot run during a collective, and a signal may reach one rank only. So it just leaves
+a note, and the loop puts it to the vote.
+"""
+
+import atexit
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+STOPPING = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+# Launchers repeat a signal within moments. A person who presses Ctrl-C again later means it.
+_ECHO_SECONDS = 3.0
+# After a stop, repeats are ignored for this long, so that the process can exit with its status.
+_EXIT_SECONDS = 30.0
+
+_received: dict[int, float] = {}
+
+
+def _note(number: int, _: Any) -> None:
+    first = _received.setdefault(number, time.monotonic())
+    if number == signal.SIGINT and time.monotonic() - first > _ECHO_SECONDS:
+        os.write(2, b"\nstopped at once; the last checkpoint stands\n")
+        os._exit(128 + number)
+
+
+def received() -> int:
+    """The number of the first signal that has arrived, or 0."""
+    return next(iter(_received), 0)
+
+
+def _ignore_from_now_on() -> None:
+    # Python restores the default, which kills, before it has finished exiting.
+    for number in STOPPING:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def listen(numbers: Iterable[int] = STOPPING) -> None:
+    """For the rest of the process: a signal that comes before the run waits for it."""
+    for number in numbers:
+        signal.signal(number, _note)
+    atexit.register(_ignore_from_now_on)
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {number: signal.signal(number, _note) or signal.SIG_DFL for number in STOPPING}
+    try:
+        yield
+    except SystemExit:
+        until = time.monotonic() + _EXIT_SECONDS
+        previous = before[signal.SIGTERM]
+
+        def linger(number: int, _: Any) -> None:
+            if time.monotonic() > until:
+                signal.signal(number, previous)
+                signal.raise_signal(number)
+
+        before[signal.SIGTERM] = linger
+        atexit.register(_ignore_from_now_on)
+        raise
+    finally:
+        _received.clear()
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,64 @@
+"""The move for a Hamiltonian and its sector, so that the three agree by construction."""
+
+import itertools
+
+import numpy as np
+import scipy.sparse.csgraph
+
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import Operator, String
+from vmcshard.operators.space import Space
+from vmcshard.sampling.moves import Exchange, Flip, Ladder, Move
+
+# Every proposal costs as much as the longest, so longer changes are left to single flips.
+_LONGEST_FLIP = 8
+
+
+def _flip(hamiltonian: Operator, space: Space) -> Move:
+    if space.total is not None:
+        raise InputError(
+            f'move = "flip" leaves the sector total_sz = {space.total_sz:g}. '
+            'Use move = "exchange", or leave move out.'
+        )
+    changes: list[String] = [
+        ((i, shift),) for i in range(space.sites) for shift in range(1, space.levels)
+    ]
+    longer = {change for change in hamiltonian.by_change if 1 < len(change) <= _LONGEST_FLIP}
+    longer |= {tuple((i, space.levels - shift) for i, shift in change) for change in longer}
+    # However many terms there are, single flips keep a fair share: only they reach all states.
+    changes = changes * max(len(longer) // len(changes), 1) + sorted(longer)
+    width = max(map(len, changes))
+    table = np.array([change + ((space.sites, 0),) * (width - len(change)) for change in changes])
+    return Flip(table[..., 0].astype(np.int32), table[..., 1].astype(np.int8), space.levels)
+
+
+def _exchange(hamiltonian: Operator, space: Space) -> Move:
+    if space.total is None:
+        raise InputError(
+            'move = "exchange" keeps the total Sz, so it cannot reach all states of a space '
+            'without total_sz. Use move = "flip", or leave move out.'
+        )
+    bonds = _connected_bonds(hamiltonian, space.sites)
+    if space.levels == 2:
+        return Exchange.on(bonds, space.sites)
+    return Ladder(np.concatenate([bonds, bonds[:, ::-1]]), space.levels)
+
+
+def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
+    """The Hamiltonian's two-site changes, and further bonds if they leave sites unconnected."""
+    if sites < 2:
+        raise InputError("A single site with a fixed total_sz has one state. Remove total_sz.")
+    bonds = {(c[0][0], c[1][0]) for c in hamiltonian.by_change if len(c) == 2}
+    ends = np.array(sorted(bonds), int).reshape(-1, 2).T
+    adjacency = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
+    _, part = scipy.sparse.csgraph.connected_components(adjacency, directed=False)
+    bonds |= {(i, j) for i, j in itertools.pairwise(range(sites)) if part[i] != part[j]}
+    return np.array(sorted(bonds), np.int32)
+
+
+MOVES = {"flip": _flip, "exchange": _exchange}
+ALIASES = {"local": "flip"}  # NetKet's MetropolisLocal
+
+
+def default_move(space: Space) -> str:
+    return "flip" if space.total is None else "exchange"

@@ -1,0 +1,109 @@
+"""The Metropolis-Hastings sampler. It works on one device's chains and communicates nothing."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.batching import like
+from vmcshard.models.ansatz import Ratios
+from vmcshard.quantities import choice, count
+from vmcshard.sampling.choice import ALIASES, MOVES
+from vmcshard.sampling.moves import Move
+
+LIMITS = {
+    "samples": (1, 10**9),
+    "chains": (1, 10**7),
+    "sweep": (1, 10**6),
+    "discard": (0, 10**6),
+    "warmup": (0, 10**6),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metropolis:
+    """Sampler settings. Whatever is left out is chosen from the problem.
+
+    Args:
+        samples: drawn in one step by all chains together; rounded up to a multiple of `chains`.
+        chains: over all devices.
+        sweep: proposals between two samples of a chain.
+        discard: sweeps dropped at the start of each step.
+        warmup: sweeps that a new chain makes before its first step.
+        move: "flip" or "exchange".
+    """
+
+    samples: int | None = None
+    chains: int | None = None
+    sweep: int | None = None
+    discard: int | None = None
+    warmup: int | None = None
+    move: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, limits in LIMITS.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, count(name, value, *limits))
+        if self.move is not None:
+            move = choice("move", self.move, [*MOVES, *ALIASES])
+            object.__setattr__(self, "move", ALIASES.get(move, move))
+
+
+class Walk(NamedTuple):
+    """How far each chain goes in one step."""
+
+    samples: int
+    sweep: int
+    discard: int
+
+    @property
+    def sweeps(self) -> int:
+        return self.discard + self.samples
+
+
+class Draw(NamedTuple):
+    levels: jax.Array
+    """Shape (chains, samples, sites). The last sample is where the chain now stands."""
+    accepted: jax.Array
+    """Accepted proposals, shape (chains,); NaN if one of the chain's ratios was NaN."""
+
+
+def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.Array) -> Draw:
+    """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|² q'/q)."""
+    every_site = jnp.arange(levels.shape[1], dtype=jnp.int32)
+
+    def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
+        (levels, cache, memory), accepted = chain
+        proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
+        proposed = levels
+        for site, step in zip(proposal.sites.T, proposal.steps.T, strict=True):
+            proposed += jnp.where(every_site == site[:, None], step[:, None], 0)
+        ratio, new_cache = ratios.propose(cache, proposal, proposed)
+        uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
+        accept = uniform < ratio * proposal.hastings
+
+        def pick(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(accept.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+        picked = jax.tree.map(pick, (proposed, new_cache, proposal.memory), chain[0])
+        return (picked, jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept)), None
+
+    def sweep(index: jax.Array, carry: tuple) -> tuple:
+        levels, memory, accepted, samples = carry
+
+        def draw_bits(key: jax.Array) -> jax.Array:
+            return jax.random.bits(jax.random.fold_in(key, index), (walk.sweep,), jnp.uint64)
+
+        # A fresh cache every sweep keeps rounding errors from piling up.
+        start: Any = ((levels, ratios.cache(levels), memory), accepted)
+        bits = jax.vmap(draw_bits, out_axes=1)(keys)
+        ((levels, _, memory), accepted), _ = jax.lax.scan(attempt, start, bits)
+        slot = jnp.maximum(index - walk.discard, 0)
+        samples = jax.lax.dynamic_update_index_in_dim(samples, levels, slot, axis=1)
+        return levels, memory, accepted, samples
+
+    empty = jnp.zeros((len(levels), walk.samples, levels.shape[1]), levels.dtype)
+    start = like((levels, move.start(levels), jnp.zeros(len(levels)), empty), levels)
+    _, _, accepted, samples = jax.lax.fori_loop(0, walk.sweeps, sweep, start)
+    return Draw(samples, accepted)

@@ -1,0 +1,132 @@
+"""Metropolis moves. Each proposes one change of every chain from 32 random bits a chain."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from vmcshard.batching import ceil_div
+from vmcshard.operators.tables import Array
+
+
+class Proposal(NamedTuple):
+    sites: jax.Array
+    """Shape (chains, k). Unused slots hold the number of sites."""
+    steps: jax.Array
+    """What is added to the level of each of these sites."""
+    hastings: jax.Array | float
+    """q(σ'→σ) / q(σ→σ'), or 0 where there is nothing to propose."""
+    memory: Any
+    """The move's memory after the change."""
+
+
+class Move(Protocol):
+    def start(self, levels: jax.Array) -> Any:
+        """What the move remembers of levels (chains, sites), as arrays (chains, ...)."""
+
+    def propose(self, memory: Any, levels: jax.Array, bits: jax.Array) -> Proposal: ...
+
+
+def _below(bits: jax.Array, count: Any) -> jax.Array:
+    """A uniform integer in [0, count)."""
+    return (bits.astype(jnp.uint64) * jnp.uint64(count) >> 32).astype(jnp.int32)
+
+
+def _take(table: Array, index: jax.Array) -> jax.Array:
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
+
+
+def _levels_at(levels: jax.Array, sites: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(levels, sites, axis=1, mode="clip")
+
+
+@struct.dataclass
+class Flip:
+    """Shifts the levels of a few sites, modulo their number. The table holds every inverse."""
+
+    sites: Array
+    shifts: Array
+    levels: int = struct.field(pytree_node=False)
+
+    def start(self, levels: jax.Array) -> tuple:
+        return ()
+
+    def propose(self, memory: tuple, levels: jax.Array, bits: jax.Array) -> Proposal:
+        choice = _below(bits, len(self.sites))
+        sites, shifts = _take(self.sites, choice), _take(self.shifts, choice)
+        wraps = _levels_at(levels, sites) + shifts >= self.levels
+        return Proposal(sites, jnp.where(wraps, shifts - self.levels, shifts), 1.0, ())
+
+
+@struct.dataclass
+class Ladder:
+    """(m_i + 1, m_j − 1) on a bond, for any spin. Swaps alone would not reach every state."""
+
+    bonds: Array
+    """Both directions of each bond, shape (2 bonds, 2)."""
+    levels: int = struct.field(pytree_node=False)
+
+    def start(self, levels: jax.Array) -> tuple:
+        return ()
+
+    def propose(self, memory: tuple, levels: jax.Array, bits: jax.Array) -> Proposal:
+        sites = _take(self.bonds, _below(bits, len(self.bonds)))
+        old = _levels_at(levels, sites)
+        possible = (old[:, 0] > 0) & (old[:, 1] < self.levels - 1)
+        steps = possible[:, None] * np.array([-1, 1], np.int8)
+        return Proposal(sites, steps, possible.astype(float), ())
+
+
+@struct.dataclass
+class Exchange:
+    """Swaps two spins 1/2 on a bond chosen among the antiparallel ones, so no proposal is idle.
+
+    A chain remembers its antiparallel bonds as a bit set. A swap toggles the bonds that touch
+    its two sites, and the Hastings factor is the ratio of the counts before and after.
+    """
+
+    bonds: Array
+    touching: Array
+    """The bit set of each site's bonds, shape (sites, words)."""
+
+    @classmethod
+    def on(cls, bonds: np.ndarray, sites: int) -> "Exchange":
+        touching = np.zeros((sites, ceil_div(len(bonds), 64)), np.uint64)
+        word, bit = np.divmod(np.arange(len(bonds)), 64)
+        for ends in bonds.T:
+            np.bitwise_or.at(touching, (ends, word), np.uint64(1) << bit.astype(np.uint64))
+        return cls(bonds, touching)
+
+    def start(self, levels: jax.Array) -> jax.Array:
+        down = jnp.where(levels[:, :, None] == 1, self.touching, jnp.uint64(0))
+        return jnp.bitwise_xor.reduce(down, axis=1)
+
+    def propose(self, memory: jax.Array, levels: jax.Array, bits: jax.Array) -> Proposal:
+        counts = _count(memory)
+        before = counts.sum(axis=1, dtype=jnp.int32)
+        bond = _nth_set_bit(memory, counts, _below(bits, before))
+        sites = _take(self.bonds, jnp.where(before > 0, bond, 0))
+        toggled = memory ^ _take(self.touching, sites[:, 0]) ^ _take(self.touching, sites[:, 1])
+        after = _count(toggled).sum(axis=1, dtype=jnp.int32)
+        old = _levels_at(levels, sites)
+        hastings = before.astype(float) / jnp.maximum(after, 1)
+        return Proposal(sites, old[:, ::-1] - old, hastings, toggled)
+
+
+def _count(words: jax.Array) -> jax.Array:
+    return jax.lax.population_count(words).astype(jnp.int32)
+
+
+def _nth_set_bit(words: jax.Array, counts: jax.Array, n: jax.Array) -> jax.Array:
+    """The position of set bit number n in each row: first its word, then by bisection."""
+    passed = jnp.cumsum(counts, axis=1, dtype=jnp.int32) <= n[:, None]
+    index = jnp.minimum(passed.sum(axis=1, dtype=jnp.int32), words.shape[1] - 1)
+    n -= jnp.sum(passed * counts, axis=1, dtype=jnp.int32)
+    word = jnp.take_along_axis(words, index[:, None], axis=1, mode="promise_in_bounds")[:, 0]
+    position = jnp.zeros_like(word)
+    for width in (32, 16, 8, 4, 2, 1):
+        lower = _count(word & ((jnp.uint64(1) << (position + width)) - 1))
+        position = jnp.where(lower <= n, position + width, position)
+    return 64 * index + position.astype(jnp.int32)

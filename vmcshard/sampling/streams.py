@@ -1,0 +1,30 @@
+"""Random streams. Each belongs to a chain, never to a device, so layouts do not change a run."""
+
+import enum
+
+import jax
+import numpy as np
+
+from vmcshard.operators.space import Space
+
+
+class Purpose(enum.IntEnum):
+    START = 0
+    WARM_UP = 1
+    OPTIMISE = 2
+    MEASURE = 3
+
+
+def chain_keys(
+    seed: jax.Array, purpose: jax.Array | int, step: jax.Array, chains: jax.Array
+) -> jax.Array:
+    """One key for each global chain number, from (seed, purpose, step, chain)."""
+    words = jax.numpy.stack([seed, purpose]).astype(np.uint32)
+    key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), step)
+    return jax.vmap(lambda chain: jax.random.fold_in(key, chain))(chains)
+
+
+def starting_levels(space: Space, seed: int, chains: range) -> np.ndarray:
+    """A random configuration for each chain, shape (chains, sites)."""
+    streams = (np.random.default_rng([seed, Purpose.START, chain]) for chain in chains)
+    return np.stack([space.random_levels(rng) for rng in streams])

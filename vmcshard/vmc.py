@@ -1,0 +1,190 @@
+"""One step of variational Monte Carlo, as a pure function on a mesh of devices.
+
+    parameters (replicated)
+      -> Metropolis on this device's chains       no communication
+      -> local energies of this device's samples  no communication
+      -> all-reduce: energy, variance, gradient
+      -> stochastic reconfiguration
+      -> the same update on every device
+
+The methods of `Engine` describe what one device does, and run inside `shard_map`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.batching import in_batches, like
+from vmcshard.estimators.local import local_values
+from vmcshard.estimators.reduce import moments
+from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters, Ratios
+from vmcshard.models.autodiff import RecomputedDerivatives, StoredDerivatives
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.forward import ForwardRatios
+from vmcshard.operators.tables import Tables
+from vmcshard.optimizers.jacobian import Jacobian
+from vmcshard.optimizers.rules import Rule
+from vmcshard.parallel.collectives import all_sum, local
+from vmcshard.parallel.mesh import Layout
+from vmcshard.sampling import metropolis
+from vmcshard.sampling.moves import Move
+from vmcshard.sampling.streams import Purpose, chain_keys
+
+
+class State(NamedTuple):
+    """Everything that a step changes. Only `spins` is sharded; the rest is replicated."""
+
+    step: jax.Array
+    parameters: Parameters
+    optimizer: Any
+    spins: jax.Array
+    """Where each chain stands, shape (chains padded to a multiple of the devices, sites)."""
+    seed: jax.Array
+
+
+class Info(NamedTuple):
+    """What one step found, at the parameters from before its update."""
+
+    energy: jax.Array
+    error: jax.Array
+    variance: jax.Array
+    acceptance: jax.Array
+    applied: jax.Array
+    """False if the solve failed or a number was not finite: the parameters are then unchanged."""
+    iterations: jax.Array
+    fallback_shift: jax.Array
+    """The larger diagonal shift with which a failed solve was repeated, or NaN."""
+
+
+class Held(NamedTuple):
+    """What a device reports of each chain that it ran, for the rank logs and their audit."""
+
+    chain: jax.Array
+    stream: jax.Array
+    drawn: jax.Array
+    accepted: jax.Array
+
+
+class Samples(NamedTuple):
+    spins: jax.Array
+    """Shape (chains, samples per chain, sites)."""
+    held: Held
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The most rows that each phase works on at once."""
+
+    chains: int
+    samples: int
+    """Samples whose connections are laid out together."""
+    forward: int
+    """Connected configurations in one forward pass."""
+    jacobian: int
+
+
+@dataclass(frozen=True)
+class Engine:
+    ansatz: Ansatz
+    coordinates: Coordinates
+    layout: Layout
+    walk: metropolis.Walk
+    rule: Rule
+    batches: Batches
+    shortcuts: bool = True
+    store_jacobian: bool = True
+
+    def step(self, state: State, move: Move, hamiltonian: Tables) -> tuple[State, Info, Samples]:
+        samples = self.sample(state, move, Purpose.OPTIMISE)
+        energies = self.local_values(state.parameters, hamiltonian, samples.spins)
+        return *self.update(state, samples, energies), samples
+
+    def sample(self, state: State, move: Move, purpose: jax.Array | int) -> Samples:
+        space, chains = self.ansatz.space, self.layout.own_chains()
+        keys = chain_keys(state.seed, purpose, state.step, chains)
+
+        def run(ratios: Ratios) -> metropolis.Draw:
+            return in_batches(
+                lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
+                (space.to_levels(state.spins), keys),
+                self.batches.chains,
+            )
+
+        draw = self._with_ratios(state.parameters, run)
+        drawn = jnp.where(chains < self.layout.chains, draw.levels.shape[1], 0)
+        held = Held(chains, jax.random.key_data(keys), drawn, draw.accepted)
+        return Samples(space.to_values(draw.levels), held)
+
+    def local_values(self, parameters: Parameters, tables: Tables, spins: jax.Array) -> jax.Array:
+        def run(ratios: Ratios) -> jax.Array:
+            return in_batches(
+                lambda levels: local_values(ratios, tables, levels),
+                self._rows(spins),
+                self.batches.samples,
+            )
+
+        return self._with_ratios(parameters, run).reshape(spins.shape[:2])
+
+    def update(self, state: State, samples: Samples, energies: jax.Array) -> tuple[State, Info]:
+        real = samples.held.drawn > 0
+        energy = moments(energies, real, self.layout.chains)
+        proposals = self.layout.chains * self.walk.sweeps * self.walk.sweep
+        acceptance = all_sum(jnp.where(real, samples.held.accepted, 0).sum()) / proposals
+
+        with jax.default_matmul_precision("highest"):  # GPUs would otherwise round to TF32
+            x = self.jacobian(state.parameters, samples)
+            residual = x.residual((energies - energy.mean).ravel())
+            new = self.rule.update(x, residual, state.parameters, state.optimizer, state.step)
+
+        numbers = (energy.variance, acceptance, new.parameters)
+        applied = (
+            new.ok & jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(numbers)]).all()
+        )
+        parameters, optimizer = jax.tree.map(
+            lambda after, before: jnp.where(applied, after, before).astype(before.dtype),
+            (new.parameters, new.state),
+            (state.parameters, state.optimizer),
+        )
+        info = Info(
+            energy.mean.real,
+            energy.error,
+            energy.variance,
+            acceptance,
+            applied,
+            new.iterations,
+            new.fallback_shift,
+        )
+        return State(state.step + 1, parameters, optimizer, samples.spins[:, -1], state.seed), info
+
+    def jacobian(self, parameters: Parameters, samples: Samples) -> Jacobian:
+        weights = (samples.held.drawn > 0) / float(self.layout.chains * self.walk.samples)
+        return Jacobian(
+            self._derivatives(local(parameters)),
+            self.coordinates,
+            self._rows(samples.spins),
+            jnp.repeat(weights, self.walk.samples),
+            self.batches.jacobian,
+        )
+
+    def _rows(self, spins: jax.Array) -> jax.Array:
+        return self.ansatz.space.to_levels(spins).reshape(-1, spins.shape[-1])
+
+    def _derivatives(self, parameters: Parameters) -> Derivatives:
+        if self.shortcuts and (structured := self.ansatz.derivatives(parameters, self.coordinates)):
+            return structured
+        general = RecomputedDerivatives(self.ansatz, parameters, self.coordinates)
+        return StoredDerivatives(general) if self.store_jacobian else general
+
+    def _with_ratios(self, parameters: Parameters, work: Callable[[Ratios], Any]) -> Any:
+        """Does `work` by the model's shortcut, and again by the forward pass if that overflows."""
+        parameters = local(parameters)
+        forward = ForwardRatios(self.ansatz, parameters, self.batches.forward)
+        shortcut = self.ansatz.ratios(parameters) if self.shortcuts else None
+        if shortcut is None:
+            return work(forward)
+        result = work(shortcut)
+        finite = jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(result)]).all()
+        return jax.lax.cond(finite, lambda: result, lambda: like(work(forward), result))
