@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from vmcshard.optimizers.settings import SR
     from vmcshard.parallel.exchange import gather
     from vmcshard.parallel.startup import initialize, rank_info
+    from vmcshard.planning.resources import Compute
     from vmcshard.sampling.metropolis import Metropolis
 
 __all__ = [
     "SR",
     "VMC",
+    "Compute",
     "Estimate",
     "InputError",
     "Metropolis",
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {
     "SR": "optimizers.settings",
     "VMC": "driver",
+    "Compute": "planning.resources",
     "Estimate": "estimators.statistics",
     "InputError": "errors",
     "Metropolis": "sampling.metropolis",

@@ -12,7 +12,9 @@ from vmcshard.errors import InputError
 from vmcshard.parallel import activity, startup
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.setup import Request, Setup
+from vmcshard.planning.request import Request
+from vmcshard.planning.resources import Compute
+from vmcshard.planning.setup import Setup
 from vmcshard.runs import loop, session
 from vmcshard.runs.options import Limits
 from vmcshard.runs.result import Result
@@ -41,6 +43,7 @@ class VMC:
         sampler: a `Metropolis`.
         optimizer: an `SR`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
+        compute: a `Compute`, for the memory budget and the precision.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class VMC:
         sampler: Metropolis | None = None,
         optimizer: Any = None,
         seed: int = 0,
+        compute: Compute | None = None,
     ) -> None:
         startup.require_joined()
         if not isinstance(sampler, Metropolis | None):
@@ -60,10 +64,14 @@ class VMC:
                 f"sampler must be vmcshard.Metropolis(...), not {type(sampler).__name__}. "
                 "NetKet's samplers do not run here."
             )
+        if not isinstance(compute, Compute | None):
+            raise InputError(f"compute must be vmcshard.Compute(...), not {compute!r}.")
         seed = quantities.count("seed", seed, least=0, most=2**32 - 1)
         with activity.doing("compiling"):
             problem = Problem.of(hamiltonian, graph, sign)
-        self._request = Request(problem, model, sampler or Metropolis(), optimizer, seed)
+        self._request = Request(
+            problem, model, sampler or Metropolis(), optimizer, seed, compute or Compute()
+        )
         self._setup = Setup(self._request)
 
     @classmethod
@@ -116,13 +124,14 @@ class VMC:
         session.require_same_setup(self._setup)
         for warning in self._setup.warnings:
             warnings.warn(warning, stacklevel=2)
+        self._setup.compile()
         return self._setup.state(0, self._setup.parameters)
 
     def step(self, state: State) -> tuple[State, Info]:
         """One step, as a pure function. It may be called under `jax.jit` or `jax.lax.scan`."""
         programs = self._setup.programs
         if isinstance(state.step, jax.core.Tracer):
-            return programs.step.traceable(state, self._setup.move, self._setup.tables)[:2]
+            return programs.traced_step(state)
         state, info, _ = programs.whole_step(state)
         host = jax.tree.map(to_host, info)
         if not host.applied:

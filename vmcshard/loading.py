@@ -12,7 +12,9 @@ from vmcshard.operators.signs import SignRule
 from vmcshard.parallel import exchange, startup
 from vmcshard.planning import records
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.setup import Request, Setup
+from vmcshard.planning.request import Request
+from vmcshard.planning.resources import Compute
+from vmcshard.planning.setup import Setup
 from vmcshard.runfile import build, reader
 from vmcshard.runs import checkpoint
 from vmcshard.runs.directory import RunDirectory
@@ -53,7 +55,7 @@ def _request(stored: Stored, model: Any, hamiltonian: Any, graph: Any, trust: bo
         model = build.model_of(run.model, graph)
     problem = dataclasses.replace(problem, sign=SignRule(tuple(settings["model"]["sign_sites"])))
     request = Request(problem, model, seed=settings["seed"], source=source).keeping(settings)
-    return dataclasses.replace(request, optimizer=None, optimises=False)
+    return dataclasses.replace(request, optimizer=None, compute=Compute(), optimises=False)
 
 
 def load(

@@ -1,7 +1,9 @@
 """The engine's methods, compiled for its mesh."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,12 +11,18 @@ import numpy as np
 
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import activity
-from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, place
+from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
 from vmcshard.sampling.moves import Move
 from vmcshard.sampling.streams import Purpose
 from vmcshard.vmc import Engine, Info, Samples, State
 
 _STATE = State(REPLICATED, REPLICATED, REPLICATED, SHARDED, REPLICATED)  # type: ignore[arg-type]
+_COMPILERS = ThreadPoolExecutor(3, "vmcshard-compile")
+# By default XLA aborts when CPU devices reach a collective 40 s apart, as they do in long steps.
+_CPU = {
+    "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
+    "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
+}
 
 
 class Program:
@@ -31,36 +39,50 @@ class Program:
         self.jitted = jax.jit(
             jax.shard_map(function, mesh=self.mesh, in_specs=inputs, out_specs=outputs)
         )
-        self._compiled: dict[Any, Any] = {}
+        self._compiled: dict[Any, Future] = {}
 
     def lower(self, *arguments: Any) -> Any:
         with entered(self.mesh):
             return self.jitted.lower(*arguments)
 
-    def compiled(self, *arguments: Any) -> Any:
+    def start_compiling(self, *arguments: Any) -> Future:
+        """Traces now and compiles in the background, so that the next program can be traced."""
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if signature not in self._compiled:
+            on_cpu = self.mesh.local_devices[0].platform == "cpu"
             with activity.doing("compiling"):
-                self._compiled[signature] = self.lower(*arguments).compile()
+                lowered = self.lower(*arguments)
+            self._compiled[signature] = _COMPILERS.submit(lowered.compile, _CPU if on_cpu else None)
         return self._compiled[signature]
+
+    def compiled(self, *arguments: Any) -> Any:
+        future = self.start_compiling(*arguments)
+        if future.done():
+            return future.result()
+        with activity.doing("compiling"):
+            return future.result()
 
     def __call__(self, *arguments: Any) -> Any:
         executable = self.compiled(*arguments)
         with activity.doing("computing", communicating=self.communicates):
             return jax.block_until_ready(executable(*arguments))
 
-    def traceable(self, *arguments: Any) -> Any:
-        """The same call in a form that a user's own `jit` or `scan` can hold."""
-        with entered(self.mesh, arguments):
-            return self.jitted(*arguments)
+
+def _finite_here(array: jax.Array) -> bool:
+    return all(np.isfinite(np.asarray(shard.data)).all() for shard in array.addressable_shards)
 
 
 class Programs:
-    """Tables and moves are arguments of the programs, not constants baked into them."""
+    """Tables and moves are arguments of the programs, not constants baked into them.
+
+    Where a model's cached ratios overflow, the work is repeated with the forward pass. Few runs
+    ever need that, so it is compiled only then.
+    """
 
     def __init__(self, engine: Engine, move: Move, hamiltonian: Tables) -> None:
         self.engine = engine
+        self._on_host = (move, hamiltonian)
         self.move = self.replicate(move)
         self.hamiltonian = self.replicate(hamiltonian)
 
@@ -72,16 +94,64 @@ class Programs:
         plain = (_STATE, REPLICATED, REPLICATED)
         self.step = program(engine.step, plain, (_STATE, REPLICATED, SHARDED), True)
         self.sample = program(draw, plain, (_STATE, SHARDED), False)
-        self.local_values = program(
-            engine.local_values, (REPLICATED, REPLICATED, SHARDED), SHARDED, False
-        )
+        self.local = program(engine.local_values, (REPLICATED, REPLICATED, SHARDED), SHARDED, False)
         self.update = program(engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True)
+        self.repeats = 0
+        """How often the forward pass has stood in."""
+
+    @property
+    def _may_overflow(self) -> bool:
+        return self.engine.cached_ratios and bool(self.engine.ansatz.hidden_units)
+
+    @functools.cached_property
+    def _forward(self) -> "Programs":
+        return Programs(dataclasses.replace(self.engine, cached_ratios=False), *self._on_host)
+
+    def _repeat(self) -> "Programs":
+        self.repeats += 1
+        return self._forward
 
     def replicate(self, tree: Any) -> Any:
         return place(tree, self.engine.layout.mesh, REPLICATED)
 
+    def prepare(self, state: State) -> int:
+        """Compiles what `Loop` calls in a step, and returns the most bytes that a device holds."""
+        mesh, purpose = self.engine.layout.mesh, self.replicate(np.uint32(0))
+        calls: list[tuple] = [(self.sample, state, self.move, purpose)]
+        self.sample.start_compiling(*calls[0][1:])
+        if jax.process_count() == 1:
+            calls.append((self.step, state, self.move, self.hamiltonian))
+        else:
+            with entered(mesh), activity.doing("compiling"):
+                samples = self.sample.jitted.eval_shape(*calls[0][1:])[1]
+                samples = outline(samples, mesh, SHARDED)
+                calls.append((self.local, state.parameters, self.hamiltonian, samples.spins))
+                energies = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
+            calls.append((self.update, state, samples, energies))
+        for program, *arguments in calls:
+            program.start_compiling(*arguments)
+        sizes = (program.compiled(*arguments).memory_analysis() for program, *arguments in calls)
+        return max(
+            s.temp_size_in_bytes + s.argument_size_in_bytes + s.output_size_in_bytes for s in sizes
+        )
+
     def whole_step(self, state: State) -> tuple[State, Info, Samples]:
-        return self.step(state, self.move, self.hamiltonian)
+        after, info, samples = self.step(state, self.move, self.hamiltonian)
+        if self._may_overflow and not to_host(info.applied):
+            return self._repeat().whole_step(state)
+        return after, info, samples
+
+    def traced_step(self, state: State) -> tuple[State, Info]:
+        """`whole_step` in a form that a user's own `jit` or `scan` can hold."""
+        with entered(self.engine.layout.mesh, state):
+            result = self.step.jitted(state, *self._on_host)[:2]
+            if not self._may_overflow:
+                return result
+            with jax.ensure_compile_time_eval():
+                forward = self._forward
+            return jax.lax.cond(
+                result[1].applied, lambda: result, lambda: forward.traced_step(state)
+            )
 
     def local_half(self, state: State) -> tuple[Samples, jax.Array]:
         """The part of a step that communicates nothing; `update` is the rest."""
@@ -90,4 +160,13 @@ class Programs:
 
     def draw(self, state: State, purpose: int) -> tuple[State, Samples]:
         """One step's worth of samples at fixed parameters."""
-        return self.sample(state, self.move, self.replicate(np.uint32(purpose)))
+        after, samples = self.sample(state, self.move, self.replicate(np.uint32(purpose)))
+        if self._may_overflow and not _finite_here(samples.held.accepted):
+            return self._repeat().draw(state, purpose)
+        return after, samples
+
+    def local_values(self, parameters: Any, tables: Tables, spins: jax.Array) -> jax.Array:
+        values = self.local(parameters, tables, spins)
+        if self._may_overflow and not _finite_here(values):
+            return self._repeat().local_values(parameters, tables, spins)
+        return values

@@ -10,14 +10,14 @@
 The methods of `Engine` describe what one device does, and run inside `shard_map`.
 """
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import in_batches, like
+from vmcshard.batching import in_batches
 from vmcshard.estimators.local import local_values
 from vmcshard.estimators.reduce import moments
 from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters, Ratios
@@ -94,7 +94,7 @@ class Engine:
     walk: metropolis.Walk
     rule: Rule
     batches: Batches
-    shortcuts: bool = True
+    cached_ratios: bool = True
     store_jacobian: bool = True
 
     def step(self, state: State, move: Move, hamiltonian: Tables) -> tuple[State, Info, Samples]:
@@ -105,28 +105,20 @@ class Engine:
     def sample(self, state: State, move: Move, purpose: jax.Array | int) -> Samples:
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
-
-        def run(ratios: Ratios) -> metropolis.Draw:
-            return in_batches(
-                lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
-                (space.to_levels(state.spins), keys),
-                self.batches.chains,
-            )
-
-        draw = self._with_ratios(state.parameters, run)
+        ratios = self._ratios(state.parameters)
+        draw = in_batches(
+            lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
+            (space.to_levels(state.spins), keys),
+            self.batches.chains,
+        )
         drawn = jnp.where(chains < self.layout.chains, draw.levels.shape[1], 0)
         held = Held(chains, jax.random.key_data(keys), drawn, draw.accepted)
         return Samples(space.to_values(draw.levels), held)
 
     def local_values(self, parameters: Parameters, tables: Tables, spins: jax.Array) -> jax.Array:
-        def run(ratios: Ratios) -> jax.Array:
-            return in_batches(
-                lambda levels: local_values(ratios, tables, levels),
-                self._rows(spins),
-                self.batches.samples,
-            )
-
-        return self._with_ratios(parameters, run).reshape(spins.shape[:2])
+        evaluate = functools.partial(local_values, self._ratios(parameters), tables)
+        values = in_batches(evaluate, self._rows(spins), self.batches.samples)
+        return values.reshape(spins.shape[:2])
 
     def update(self, state: State, samples: Samples, energies: jax.Array) -> tuple[State, Info]:
         real = samples.held.drawn > 0
@@ -173,18 +165,12 @@ class Engine:
         return self.ansatz.space.to_levels(spins).reshape(-1, spins.shape[-1])
 
     def _derivatives(self, parameters: Parameters) -> Derivatives:
-        if self.shortcuts and (structured := self.ansatz.derivatives(parameters, self.coordinates)):
+        parameters = self.coordinates.cast(parameters)
+        if structured := self.ansatz.derivatives(parameters, self.coordinates):
             return structured
         general = RecomputedDerivatives(self.ansatz, parameters, self.coordinates)
         return StoredDerivatives(general) if self.store_jacobian else general
 
-    def _with_ratios(self, parameters: Parameters, work: Callable[[Ratios], Any]) -> Any:
-        """Does `work` by the model's shortcut, and again by the forward pass if that overflows."""
-        parameters = local(parameters)
-        forward = ForwardRatios(self.ansatz, parameters, self.batches.forward)
-        shortcut = self.ansatz.ratios(parameters) if self.shortcuts else None
-        if shortcut is None:
-            return work(forward)
-        result = work(shortcut)
-        finite = jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(result)]).all()
-        return jax.lax.cond(finite, lambda: result, lambda: like(work(forward), result))
+    def _ratios(self, parameters: Parameters) -> Ratios:
+        shortcut = self.ansatz.ratios(local(parameters)) if self.cached_ratios else None
+        return shortcut or ForwardRatios(self.ansatz, local(parameters), self.batches.forward)

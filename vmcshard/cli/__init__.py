@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from vmcshard.cli import doctor, exact, launch, run, shards, submit
+from vmcshard.cli import check, doctor, exact, launch, run, shards, submit
 from vmcshard.errors import InputError, RunError
 from vmcshard.parallel import watchdog
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command(context_settings=launch.PASS_THROUGH)(launch.launch)
+app.command()(check.check)
 app.command()(exact.exact)
 app.command()(submit.submit)
 app.command()(doctor.doctor)

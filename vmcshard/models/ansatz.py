@@ -70,9 +70,6 @@ class Ansatz(abc.ABC):
     """The size of one configuration's cache, if the ansatz has shortcuts."""
 
     @abc.abstractmethod
-    def init(self, seed: int) -> Parameters: ...
-
-    @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
         """Shape (n,), for levels (n, sites)."""
 

@@ -70,6 +70,12 @@ class Coordinates:
     def _splits(self, leaf: Any) -> bool:
         return jnp.iscomplexobj(leaf) and not self.holomorphic
 
+    def cast(self, tree: Any) -> Any:
+        """Parameters in the precision in which they are differentiated."""
+        return jax.tree.map(
+            lambda a, b: a.astype(b.dtype), tree, self.structure.unflatten(self.leaves)
+        )
+
     def flatten(self, tree: Any) -> jax.Array:
         pieces = []
         for shape, leaf in zip(self.leaves, jax.tree.leaves(tree), strict=True):

@@ -1,5 +1,6 @@
 """Any Flax module, linen or NNX, as an ansatz."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from flax import nnx
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.operators.space import Space
+from vmcshard.quantities import format_size
 
 
 class FlaxAnsatz(Ansatz):
@@ -29,9 +31,11 @@ class FlaxAnsatz(Ansatz):
         self.space = space
         self.fixed: dict[str, Any] = {}
 
-    def init(self, seed: int) -> Parameters:
+    def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
+        """The starting parameters, on the host. A model larger than `most_bytes` is refused."""
         probes = self.space.probes(3)
-        parameters = self._guarded(lambda: self._initial(seed, self.space.to_values(probes)))
+        spins = self.space.to_values(probes)
+        parameters = self._guarded(lambda: self._initial(seed, spins, most_bytes))
         if not jax.tree.leaves(parameters):
             raise InputError("The model has no parameters to optimise. Give it at least one.")
         for path, leaf in jax.tree.leaves_with_path(parameters):
@@ -48,11 +52,19 @@ class FlaxAnsatz(Ansatz):
     def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
         return self._apply(parameters, self.space.to_values(levels)).reshape(len(levels))
 
-    def _initial(self, seed: int, spins: np.ndarray) -> Parameters:
+    def _initial(self, seed: int, spins: np.ndarray, most_bytes: float) -> Parameters:
         if isinstance(self.module, nnx.Module):
             return jax.device_get(nnx.to_pure_dict(nnx.state(self.module, nnx.Param)))
         init = self.module.init
-        variables = jax.jit(lambda seed: init(jax.random.key(seed), spins))(seed)
+        lowered = jax.jit(lambda seed: init(jax.random.key(seed), spins)).lower(seed)
+        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(lowered.out_info))
+        if size > most_bytes:
+            raise InputError(
+                f"The model's parameters take {format_size(size)}, and a step needs many copies "
+                "of them, which exceeds the memory budget. Use a smaller model, or raise memory "
+                "in [compute]."
+            )
+        variables = lowered.compile()(seed)
         self.fixed = dict(jax.device_get(variables))
         return self.fixed.pop("params", {})
 

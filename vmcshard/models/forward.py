@@ -60,7 +60,7 @@ class ForwardRatios:
             )
 
         output = jax.eval_shape(self.ansatz.log_psi, self.parameters, levels)
-        empty = like(jnp.zeros(room, jnp.result_type(output.dtype, float)), levels)
+        empty = like(jnp.zeros(room, jnp.promote_types(output.dtype, "float64")), levels)
         results = jax.lax.fori_loop(0, position[-1] // batch + 1, evaluate, empty)
         logs = results[position].reshape(wanted.shape)
         ratios, start = [], 1

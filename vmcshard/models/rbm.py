@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine, and the ansatz that gives it its shortcuts."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -57,8 +58,8 @@ class RBMAnsatz(FlaxAnsatz):
             type(module) is nk.models.RBM and module.activation is nk.nn.activation.log_cosh
         )
 
-    def init(self, seed: int) -> Parameters:
-        parameters = super().init(seed)
+    def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
+        parameters = super().init(seed, most_bytes)
         self.hidden_units = parameters["Dense"]["kernel"].shape[1]
         return parameters
 

@@ -10,6 +10,8 @@ from vmcshard.batching import like
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import real_dot
+from vmcshard.models.precision import narrowed
+from vmcshard.models.rbm_preconditioner import SurrogateMetric, is_worthwhile
 from vmcshard.models.rbm_ratios import Weights
 from vmcshard.operators.space import Space
 
@@ -48,7 +50,7 @@ class RBMDerivatives:
         return Factors(spins, jnp.tanh(real_dot(spins, weights.kernel) + weights.hidden))
 
     def apply(self, rows: Factors, vector: jax.Array) -> jax.Array:
-        v = self.to_weights(vector)
+        v = Weights(*(part.astype(rows.tanh.dtype) for part in self.to_weights(vector)))
         hidden = jnp.sum((real_dot(rows.spins, v.kernel) + v.hidden) * rows.tanh, axis=1)
         return (hidden + jnp.sum(rows.spins * v.visible, axis=1))[:, None]
 
@@ -68,6 +70,24 @@ class RBMDerivatives:
             return self.from_weights(Weights(spins, tanh, spins[:, None] * tanh))
 
         return jax.vmap(one)(*rows)[:, None]
+
+    def preconditioner(
+        self, rows: Factors, weights: jax.Array, total: Callable[[Any], Any], samples: int
+    ) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
+        """(v, shift) → roughly (S + shift)⁻¹ v, from some weighted rows of every device."""
+        if not is_worthwhile(samples, rows.spins.shape[1], rows.tanh.shape[1]):
+            return None
+        x, t = (jnp.pad(a, ((0, 0), (0, 1)), constant_values=1) for a in narrowed(rows))
+        metric = SurrogateMetric(x, t, narrowed(weights), total, self.space.levels == 2)
+
+        def solve(vector: jax.Array, shift: jax.Array) -> jax.Array:
+            size = jnp.abs(vector).max()
+            v = narrowed(self.to_weights(vector / size))
+            last = jnp.pad(v.hidden, (0, 1))[None]
+            z = metric.solve(jnp.vstack([jnp.column_stack([v.kernel, v.visible]), last]), shift)
+            return size * self.from_weights(Weights(z[:-1, -1], z[-1, :-1], z[:-1, :-1]))
+
+        return solve
 
     def kernel(self, left: Factors, right: Factors, dtype: Any) -> jax.Array:
         """J_left J_right† = (σσᵀ + 1) ∘ (t t†) + σσᵀ, computed in `dtype`."""

@@ -56,7 +56,7 @@ def _product(factors: Sequence[jax.Array]) -> jax.Array:
 
 class RBMRatios:
     def __init__(self, weights: Weights, space: Space) -> None:
-        self.weights = Weights(*(w.astype(jnp.result_type(w, float)) for w in weights))
+        self.weights = Weights(*(w.astype(jnp.promote_types(w.dtype, "float64")) for w in weights))
         self.space = space
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.levels, space.levels, dtype=float)

@@ -19,10 +19,37 @@ def is_factored(x: Jacobian) -> bool:
 def replicated(x: Jacobian, dtype: Any, pieces: int) -> jax.Array:
     """The lower blocks of X X†, on every device."""
     if is_factored(x):
-        return _factored(x, dtype)
+        factors = all_gather(_factors(x, dtype))
+
+        def part(rows: slice) -> tuple:
+            return jax.tree.map(lambda array: array[rows], factors)
+
+        return lower_blocks(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
     indices = local(jnp.arange(pieces))
     own = batching.total(lambda index: gram(_own_columns(x, dtype, index, pieces)), indices)
     return local(all_sum(own))
+
+
+def sharded(x: Jacobian, dtype: Any, pieces: int) -> jax.Array:
+    """This device's rows of X X†, as one square block for each device: (devices, own, own)."""
+    devices, own = collectives.device_count(), x.own_rows
+    if is_factored(x):
+        factors = _factors(x, dtype)
+        theirs = batching.split(all_gather(factors), own)
+        return batching.each(lambda other: _block(x, factors, other), theirs)
+
+    def add_piece(index: jax.Array, blocks: jax.Array) -> jax.Array:
+        columns = _own_columns(x, dtype, index, pieces).reshape(devices, own, -1)
+
+        # One owner at a time, so that no device ever holds more than a block row.
+        def add_row(owner: jax.Array, blocks: jax.Array) -> jax.Array:
+            strip = all_sum(columns.reshape(devices * own, -1).conj() @ columns[owner].T)
+            strip = strip.reshape(devices, own, own).transpose(0, 2, 1)
+            return blocks + jnp.where(collectives.device_index() == owner, strip, 0)
+
+        return jax.lax.fori_loop(0, devices, add_row, blocks)
+
+    return jax.lax.fori_loop(0, pieces, add_piece, local(jnp.zeros((devices, own, own), dtype)))
 
 
 def _own_columns(x: Jacobian, dtype: Any, index: jax.Array, pieces: int) -> jax.Array:
@@ -42,21 +69,18 @@ def _own_columns(x: Jacobian, dtype: Any, index: jax.Array, pieces: int) -> jax.
     return collectives.rows_to_columns(batching.each(piece, x.batches).reshape(x.own_rows, -1))
 
 
-def _factored(x: Jacobian, dtype: Any) -> jax.Array:
-    """From the model's kernel J J†, which needs only an all-gather of its factors.
-
-    X X† = √w (J J† − m 1ᵀ − 1 m† + ‖⟨J⟩‖²) √w, with m = J ⟨J⟩†.
-    """
-    derivatives: Any = x.derivatives
+def _factors(x: Jacobian, dtype: Any) -> tuple:
+    """What `_block` needs of this device's samples. It is all that passes between devices."""
     mean = x.mean[0]
-    projection = batching.each(lambda rows: derivatives.apply(rows, mean.conj()), x.rows)
+    projection = batching.each(lambda rows: x.derivatives.apply(rows, mean.conj()), x.rows)
     offset = projection - jnp.vdot(mean, mean).real / 2
-    rows, root, offset = all_gather(batching.merge((x.rows, x.root_weights, offset), x.own_rows))
-    root, offset = root.astype(jnp.finfo(dtype).dtype), offset.astype(dtype)
+    rows, root, offset = batching.merge((x.rows, x.root_weights, offset), x.own_rows)
+    return rows, root.astype(jnp.finfo(dtype).dtype), offset.astype(dtype)
 
-    def block(a: slice, b: slice) -> jax.Array:
-        left, right = (jax.tree.map(lambda array, s=s: array[s], rows) for s in (a, b))
-        centred = derivatives.kernel(left, right, dtype) - offset[a] - offset[b].conj().T
-        return root[a] * centred * root[b].T
 
-    return lower_blocks(block, len(root))
+def _block(x: Jacobian, left: tuple, right: tuple) -> jax.Array:
+    """From the model's kernel J J†: X X† = √w (J J† − m 1ᵀ − 1 m† + ‖⟨J⟩‖²) √w, m = J ⟨J⟩†."""
+    (rows_a, root_a, offset_a), (rows_b, root_b, offset_b) = left, right
+    derivatives: Any = x.derivatives
+    kernel = derivatives.kernel(rows_a, rows_b, offset_a.dtype)
+    return root_a * (kernel - offset_a - offset_b.conj().T) * root_b.T

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from vmcshard import batching
 from vmcshard.models.ansatz import Derivatives
 from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.precision import narrowed
 from vmcshard.parallel.collectives import all_sum, local
 
 
@@ -30,7 +31,7 @@ class Jacobian:
         self.derivatives = derivatives
         self.coordinates = coordinates
         self.batch = batch
-        self.dtype = jnp.result_type(coordinates.dtype, float)
+        self.dtype = jnp.promote_types(coordinates.dtype, "float64")
         self.rows = batching.each(derivatives.prepare, batching.split(levels, batch))
         self.root_weights = jnp.sqrt(batching.split(weights, batch, "constant"))[..., None]
         self.scale: jax.Array | None = None
@@ -55,6 +56,13 @@ class Jacobian:
         """X · diag(scale)."""
         other = copy.copy(self)
         other.scale = local(scale)
+        return other
+
+    def narrowed(self) -> "Jacobian":
+        """With the rows in single precision. Rows that are only configurations stay."""
+        other = copy.copy(self)
+        if any(jnp.issubdtype(a.dtype, jnp.inexact) for a in jax.tree.leaves(self.rows)):
+            other.rows = narrowed(self.rows)
         return other
 
     def residual(self, deviations: jax.Array) -> jax.Array:

@@ -29,7 +29,7 @@ def conjugate_gradients(
     shift: jax.Array,
     precondition: Linear,
     rhs: jax.Array,
-    tolerance: float,
+    tolerance: jax.Array | float,
     most: int,
     guess: jax.Array | None = None,
 ) -> Solution:
@@ -42,24 +42,24 @@ def conjugate_gradients(
     warm = jnp.asarray(False) if guess is None else _dot(guess, guess) > 0
 
     def iterate(carry: tuple) -> tuple:
-        count, _, x, residual, direction, previous = carry
-        guessing = warm & (count == 0)
+        count, _, x, residual, direction, image, curvature = carry
         z = precondition(residual)
         if guess is not None:
-            z = jnp.where(guessing, guess, z)
-        overlap = _dot(residual, z)
-        direction = z + overlap / previous * direction
+            z = jnp.where(warm & (count == 0), guess, z)
+        # This form stays conjugate to the last direction even if the preconditioner is inexact.
+        direction = z - jnp.vdot(image, z) / curvature * direction
         image = product(direction) + shift * direction
         curvature = _dot(direction, image)
-        step = jnp.where(curvature > 0, overlap / curvature, jnp.nan)
+        step = jnp.where(curvature > 0, jnp.vdot(direction, residual) / curvature, jnp.nan)
         residual -= step * image
         going = agree(_dot(residual, residual) > goal) & (count + 1 < most)
-        previous = jnp.where(guessing, jnp.inf, overlap)
-        return count + 1, going, x + step * direction, residual, direction, previous
+        # A guess is no Krylov direction, so the recurrence starts after it.
+        image = jnp.where(warm & (count == 0), 0, image)
+        return count + 1, going, x + step * direction, residual, direction, image, curvature
 
     zeros = jnp.zeros_like(rhs)
-    start = (jnp.int32(0), agree(goal > 0), *local((zeros, rhs, zeros, jnp.inf)))
-    count, _, x, residual, _, _ = jax.lax.while_loop(lambda carry: carry[1], iterate, start)
+    start = (jnp.int32(0), agree(goal > 0), *local((zeros, rhs, zeros, zeros, 1.0)))
+    count, _, x, residual, *_ = jax.lax.while_loop(lambda carry: carry[1], iterate, start)
     # Another device may have ended the loop a rounding error earlier than this one would.
     return Solution(x, shift, count, agree(_dot(residual, residual) <= 4 * goal))
 

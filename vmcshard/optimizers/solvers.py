@@ -8,13 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard import batching
-from vmcshard.optimizers import gram_matrix
+from vmcshard.models.precision import single
+from vmcshard.optimizers import gram_matrix, sharded_cholesky
 from vmcshard.optimizers.cholesky import gram, replicated_inverse, solve_direct
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.krylov import Solution, conjugate_gradients, with_fallback
-from vmcshard.parallel.collectives import all_gather, all_sum, local, own_rows
+from vmcshard.parallel.collectives import agree, all_gather, all_sum, device_count, local, own_rows
 
 _MOST_ITERATIONS = 1000
+_MOST_ROUNDS = 6
+_PRECONDITIONER_SAMPLES = 8192
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,14 @@ class Method:
     tolerance: float = 1e-5
     """The relative residual at which "cg" stops."""
     single_factor: bool = False
-    """Whether a direct solver forms and factorises its matrix in single precision."""
+    """Whether the bulk of the solve is in single precision, and refined in double."""
     pieces: int = 1
     """In how many pieces of parameters the Jacobian passes through the all-to-all."""
+    sharded: bool = False
+    """Whether each device holds only its own rows of the Gram matrix."""
 
     def matrix_dtype(self, exact: Any) -> Any:
-        if not self.single_factor:
-            return exact
-        return jnp.complex64 if jnp.issubdtype(exact, jnp.complexfloating) else jnp.float32
+        return single(exact) if self.single_factor else exact
 
 
 def in_parameter_space(
@@ -54,10 +57,16 @@ def in_sample_space(
     x: Jacobian, residual: jax.Array, shift: jax.Array, guess: jax.Array, method: Method
 ) -> Solution:
     """Factorises the Gram matrix: d = X†(XX† + λ)⁻¹ e."""
-    matrix = gram_matrix.replicated(x, method.matrix_dtype(x.coordinates.dtype), method.pieces)
+    dtype = method.matrix_dtype(x.coordinates.dtype)
+    if method.sharded:
+        matrix = gram_matrix.sharded(x, dtype, method.pieces)
+        inverse, trace = sharded_cholesky.sharded_inverse, sharded_cholesky.trace(matrix)
+    else:
+        matrix = gram_matrix.replicated(x, dtype, method.pieces)
+        inverse, trace = replicated_inverse, jnp.trace(matrix)
     solution = solve_direct(
-        lambda trial: replicated_inverse(matrix, trial),
-        jnp.trace(matrix),
+        lambda trial: inverse(matrix, trial),
+        trace,
         lambda vector: all_gather(x.apply(x.adjoint(own_rows(vector)))),
         all_gather(residual),
         shift,
@@ -71,13 +80,52 @@ def matrix_free(
 ) -> Solution:
     """Conjugate gradients on S, started from the last step's direction."""
     gradient = x.adjoint(residual)
+    precondition = _preconditioner(x)
+    coarse = x.narrowed() if method.single_factor else x
+    goal = method.tolerance * jnp.linalg.norm(gradient)
 
     def attempt(trial: jax.Array) -> Solution:
-        return conjugate_gradients(
-            x.normal, trial, lambda v: v, gradient, method.tolerance, _MOST_ITERATIONS, guess
-        )
+        """Iterates on the coarse rows; the exact ones give the residual that decides."""
+
+        def improve(carry: tuple) -> tuple:
+            rounds, so_far, rest = carry
+            solution = conjugate_gradients(
+                coarse.normal,
+                trial,
+                lambda v: precondition(v, trial),
+                rest,
+                jnp.maximum(0.95 * goal / jnp.linalg.norm(rest), 1e-6 * method.single_factor),
+                _MOST_ITERATIONS,
+                guess * (rounds == 0),
+            )
+            vector, ok = so_far.vector + solution.vector, solution.ok
+            if coarse is not x:
+                rest = gradient - x.normal(vector) - trial * vector
+                ok = agree(jnp.linalg.norm(rest) <= goal)
+            rounds = jnp.where(solution.ok, rounds + 1, _MOST_ROUNDS)
+            return (
+                rounds,
+                Solution(vector, trial, so_far.iterations + solution.iterations, ok),
+                rest,
+            )
+
+        nothing = Solution(jnp.zeros_like(gradient), trial, jnp.int32(0), agree(goal == 0))
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < _MOST_ROUNDS) & ~carry[1].ok, improve, (0, nothing, gradient)
+        )[1]
 
     return with_fallback(attempt, shift, jnp.asarray(1e-6), gradient)
+
+
+def _preconditioner(x: Jacobian) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """The model's, if it offers one, built from a regular selection of the samples."""
+    offer, found = getattr(x.derivatives, "preconditioner", None), None
+    if offer and x.scale is None:
+        own = x.root_weights.size
+        stride = max(own * device_count() // _PRECONDITIONER_SAMPLES, 1)
+        rows, root = jax.tree.map(lambda a: a[::stride], batching.merge(x.batches, own))
+        found = offer(rows, root**2, lambda tree: local(all_sum(tree)), own * device_count())
+    return found or (lambda vector, _: vector)
 
 
 Solver = Callable[[Jacobian, jax.Array, jax.Array, jax.Array, Method], Solution]

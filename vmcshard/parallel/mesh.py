@@ -53,6 +53,12 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
     return jax.tree.map(one, tree)
 
 
+def outline(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    """The shapes and shardings that `place` would give."""
+    sharding = NamedSharding(mesh, spec)
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), tree)
+
+
 @functools.cache
 def _replicate(mesh: Mesh) -> Any:
     return jax.jit(lambda array: array, out_shardings=NamedSharding(mesh, REPLICATED))

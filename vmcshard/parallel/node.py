@@ -6,10 +6,11 @@ import socket
 import subprocess
 
 from vmcshard.errors import InputError
+from vmcshard.parallel import memory
 from vmcshard.parallel.launchers import Seat
 
 
-def _cores() -> list[int]:
+def cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
@@ -30,7 +31,7 @@ def _gpus() -> list[str]:
 
 
 def seat() -> Seat:
-    return Seat(socket.gethostname(), _cores(), _gpus())
+    return Seat(socket.gethostname(), cores(), _gpus())
 
 
 def limit_threads(threads: int, devices: int) -> None:
@@ -38,6 +39,9 @@ def limit_threads(threads: int, devices: int) -> None:
     os.environ.setdefault("PJRT_NPROC", str(threads))
     # XLA's pool serves all devices of a process, but each device calls LAPACK on its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(threads // devices, 1)))
+    # After a call, LAPACK's threads would spin for 2^28 cycles on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    memory.keep_freed_memory()
 
 
 def use_cpu_devices(devices: int) -> None:

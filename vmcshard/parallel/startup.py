@@ -85,9 +85,10 @@ def initialize(*, devices: int | None = None, timeout: float | str | None = None
     launch = launchers.detect(os.environ)
     if launch.size > 1 and not _joined_by_user():
         _join(launch, devices, _timeout("VMCSHARD_TIMEOUT", timeout))
-    elif devices is not None:
-        node.limit_threads(len(node.seat().cores), devices)
-        node.use_cpu_devices(devices)
+    elif launch.size == 1:
+        node.limit_threads(len(node.cores()), devices or 1)
+        if devices is not None:
+            node.use_cpu_devices(devices)
     _started = True
 
 

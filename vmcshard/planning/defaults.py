@@ -23,7 +23,7 @@ def model(problem: Problem) -> Any:
     return models.RBM(alpha=2, dtype="float64" if problem.is_stoquastic else "complex128")
 
 
-def sampler(asked: Metropolis, problem: Problem) -> Metropolis:
+def sampler(asked: Metropolis, problem: Problem) -> Any:
     samples = asked.samples or max(1024, asked.chains or 0)
     # The most chains, up to 256, that waste little when the samples are rounded up.
     chains = asked.chains or ceil_div(samples, ceil_div(samples, 256))

@@ -42,3 +42,13 @@ def _plain(value: Any) -> Any:
     if callable(value):
         return CUSTOM
     return value.item() if isinstance(value, np.generic) else value
+
+
+def in_words(record: dict[str, Any]) -> str:
+    def word(value: Any) -> str:
+        if isinstance(value, dict):
+            return f"({in_words(value)})"
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    shown = {name: value for name, value in record.items() if value is not None}
+    return ", ".join(word(v) if k == "kind" else f"{k} {word(v)}" for k, v in shown.items())

@@ -1,147 +1,162 @@
 """Turns a request into an engine, and records every choice that was made on the way."""
 
+import contextlib
 import dataclasses
 import functools
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from vmcshard.batching import ceil_div
 from vmcshard.errors import InputError
 from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.precision import SinglePrecision, narrowed_coordinates
 from vmcshard.models.rbm import RBMAnsatz
-from vmcshard.optimizers.rules import GradientDescent, Reconfiguration, Rule, Schedule
-from vmcshard.optimizers.settings import OPTIMIZERS, SGD, SR, Optimizer
-from vmcshard.parallel import activity, mesh
-from vmcshard.planning import defaults, records, resources
-from vmcshard.planning.problem import Problem
+from vmcshard.optimizers.settings import SGD, SR, Optimizer
+from vmcshard.optimizers.solvers import Method
+from vmcshard.parallel import activity, cache, memory, mesh
+from vmcshard.planning import defaults, records, resources, rules
+from vmcshard.planning.request import Request
+from vmcshard.planning.shapes import Shapes, activation_bytes
 from vmcshard.programs import Programs
 from vmcshard.sampling.choice import MOVES
-from vmcshard.sampling.metropolis import Metropolis, Walk
+from vmcshard.sampling.metropolis import Walk
 from vmcshard.sampling.streams import Purpose, starting_levels
-from vmcshard.vmc import Engine, State
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for; None leaves a choice open."""
-
-    problem: Problem
-    model: Any = None
-    sampler: Metropolis = field(default_factory=Metropolis)
-    optimizer: Any = None
-    seed: int = 0
-    source: dict[str, Any] | None = None
-    """The run file's content, if the problem came from one."""
-    notes: tuple[str, ...] = ()
-    optimises: bool = True
-    """False for a loaded state, which is only measured and needs no room for a solver."""
-
-    def keeping(self, stored: dict[str, Any]) -> "Request":
-        """With the choices of an earlier start of the run in the places that are open."""
-        model, optimizer = self.model, self.optimizer
-        if model is None and stored["model"]["kind"] != records.CUSTOM:
-            model = records.build_model(stored["model"])
-        kept = {k: v for k, v in stored["optimizer"].items() if v != records.CUSTOM}
-        if optimizer is None and kept["kind"] in OPTIMIZERS:
-            optimizer = OPTIMIZERS[kept["kind"]]()
-        sampler = defaults.fill(self.sampler, stored["sampler"])
-        if isinstance(optimizer, Optimizer) and optimizer.kind == kept["kind"]:
-            if defaults.sampler(sampler, self.problem).samples != stored["sampler"]["samples"]:
-                kept.pop("solver", None)  # it was chosen for other shapes
-            optimizer = defaults.fill(optimizer, kept)
-        return dataclasses.replace(self, model=model, sampler=sampler, optimizer=optimizer)
-
-
-def _schedule(name: str, rate: Any) -> Schedule:
-    if not callable(rate):
-        return lambda _: rate
-    try:
-        shape = jax.eval_shape(lambda step: jax.numpy.asarray(rate(step), float), np.int32(0)).shape
-    except Exception as error:
-        shape = f"{type(error).__name__}: {str(error).splitlines()[0]}"
-    if shape != ():
-        raise InputError(
-            f"The schedule for {name} must map the step, a traced integer, to one number, as "
-            f"optax schedules do. Use jax.numpy.where in place of `if`. It gave {shape}"
-        )
-    return rate
-
-
-def _least(name: str, schedule: Schedule) -> float:
-    """The smallest value over a wide range of steps."""
-    values = [float(schedule(np.int32(step))) for step in (0, *(4**k for k in range(11)))]
-    if not all(0 <= value < np.inf for value in values):
-        raise InputError(f"The schedule for {name} must stay finite and 0 or more.")
-    return min(values)
+from vmcshard.vmc import Batches, Engine, State
 
 
 class Setup:
     def __init__(self, request: Request) -> None:
         jax.config.update("jax_enable_x64", True)
+        cache.enable()
+        memory.keep_freed_memory()
         self.request = request
         self.problem = problem = request.problem
-        self.sampler = defaults.sampler(request.sampler, problem)
-        samples, chains = self.sampler.samples, self.sampler.chains
-        assert samples and chains and self.sampler.sweep and self.sampler.move
-        self.move = MOVES[self.sampler.move](problem.hamiltonian, problem.space)
+        self.sampler = sampler = defaults.sampler(request.sampler, problem)
+        self.compute = defaults.fill(request.compute, {"precision": "full", "shortcuts": True})
+        self.budget = self.compute.memory or resources.default_budget()
+        self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)
         self.model = defaults.model(problem) if request.model is None else request.model
-        layout = mesh.Layout(mesh.make_mesh(mesh.all_devices()), chains)
+        self.optimizer = request.optimizer
+        if self.optimizer is None:
+            self.optimizer = SR() if request.optimises else SGD()
+        if isinstance(self.optimizer, Optimizer):
+            self.optimizer = defaults.optimizer(self.optimizer, problem)
+        self.layout = mesh.Layout(mesh.make_mesh(mesh.all_devices()), sampler.chains)
+        self.walk = Walk(sampler.samples // sampler.chains, sampler.sweep, sampler.discard)
 
         with activity.doing("compiling"), mesh.on_this_process():
-            kind = RBMAnsatz if RBMAnsatz.serves(self.model) else FlaxAnsatz
-            ansatz = kind(self.model, problem.space)
-            self.parameters = ansatz.init(request.seed)
-            coordinates = ansatz.coordinates(self.parameters)
-            self.optimizer = request.optimizer
-            if self.optimizer is None:
-                self.optimizer = SR() if request.optimises else SGD()
-            plan = functools.partial(
-                resources.plan, ansatz, coordinates, self.tables, layout, samples
-            )
-            rule: Rule
-            if isinstance(self.optimizer, SR):
-                sr = defaults.optimizer(self.optimizer, problem)
-                solver = resources.choose_solver(samples, coordinates, bool(ansatz.hidden_units))
-                self.optimizer = sr = defaults.fill(sr, {"solver": solver})
-                rate = _schedule("learning_rate", sr.learning_rate)
-                shift = _schedule("diag_shift", sr.diag_shift)
-                _least("learning_rate", rate)
-                self.resources = plan(sr.solver, sr.tolerance, _least("diag_shift", shift))
-                assert self.resources.method
-                rule = Reconfiguration(rate, shift, self.resources.method)
-            else:
-                self.resources = plan(None, 0, 0)
-                transformation = self.optimizer
-                if isinstance(self.optimizer, SGD):
-                    self.optimizer = named = defaults.optimizer(self.optimizer, problem)
-                    transformation = named.transformation(
-                        _schedule("learning_rate", named.learning_rate)
-                    )
-                rule = GradientDescent(_checked(transformation, self.parameters))
+            fast = self.compute.shortcuts and RBMAnsatz.serves(self.model)
+            self.ansatz = (RBMAnsatz if fast else FlaxAnsatz)(self.model, problem.space)
+            self.parameters = self.ansatz.init(request.seed, most_bytes=self.budget // 16)
+            self.coordinates = self.ansatz.coordinates(self.parameters)
+            self.resources = self._plan()
+            rule = rules.rule_for(self.optimizer, self.resources.method, self.parameters)
 
-        walk = Walk(samples // chains, self.sampler.sweep, self.sampler.discard or 0)
+        mixed = self.compute.precision == "mixed"
         self.engine = Engine(
-            ansatz,
-            coordinates,
-            layout,
-            walk,
+            SinglePrecision(self.ansatz) if mixed and not fast else self.ansatz,
+            self._working_coordinates,
+            self.layout,
+            self.walk,
             rule,
             self.resources.batches,
             store_jacobian=self.resources.store_jacobian,
         )
+
+    @property
+    def _working_coordinates(self) -> Any:
+        mixed = self.compute.precision == "mixed"
+        return narrowed_coordinates(self.coordinates) if mixed else self.coordinates
+
+    @functools.cached_property
+    def shapes(self) -> Shapes:
+        coordinates, hidden = self._working_coordinates, self.ansatz.hidden_units
+        activations, tape = activation_bytes(self.ansatz, self.parameters)
+        narrowing = self.coordinates.dtype.itemsize // coordinates.dtype.itemsize
+        return Shapes(
+            sites=self.problem.space.sites,
+            samples=self.sampler.samples,
+            own=self.layout.per_device * self.walk.samples,
+            own_chains=self.layout.per_device,
+            sweep=self.walk.sweep,
+            devices=self.layout.devices,
+            on_cpu=self.layout.mesh.local_devices[0].platform == "cpu",
+            changes=self.tables.changes,
+            pieces=self.tables.pieces,
+            size=coordinates.size,
+            parts=coordinates.parts,
+            itemsize=coordinates.dtype.itemsize,
+            double=np.finfo(coordinates.dtype).bits == 64,
+            hidden=hidden,
+            cached_ratios=bool(hidden),
+            structured=bool(hidden),
+            factored=bool(hidden),
+            activations=activations // narrowing,
+            tape=tape // narrowing,
+        )
+
+    def _plan(self) -> resources.Resources:
+        if not isinstance(self.optimizer, SR):
+            return resources.plan(self.shapes, None, 0, self.budget)
+        shift = rules.least("diag_shift", self.optimizer.diag_shift)
+        found = resources.plan(self.shapes, self.optimizer, shift, self.budget)
+        with contextlib.suppress(InputError):  # what no longer fits is not kept
+            found = self._as_before(shift) or found
+        assert found.method
+        self.optimizer = dataclasses.replace(self.optimizer, solver=found.method.solver)
+        return found
+
+    def _as_before(self, shift: float) -> resources.Resources | None:
+        """The earlier start's solver, and on the same layout its batches, which fix the rounding."""
+        earlier = self.request.earlier
+        if (
+            not earlier
+            or self.optimizer.solver
+            or earlier["sampler"]["samples"] != self.sampler.samples
+        ):
+            return None
+        before = earlier["compute"]
+        optimizer = dataclasses.replace(self.optimizer, solver=earlier["optimizer"].get("solver"))
+        found = resources.plan(self.shapes, optimizer, shift, self.budget)
+        now = {"devices": self.layout.devices, "platform": self._platform, **self._compute_choices}
+        if not before["method"] or not found.method or any(before[key] != now[key] for key in now):
+            return found
+        kept = {key: before["method"][key] for key in ("pieces", "sharded")}
+        method: Method = dataclasses.replace(found.method, **kept)
+        batches, store = Batches(**before["batches"]), before["store_jacobian"]
+        estimate = self.shapes.estimate(method, batches, store)
+        return (
+            found
+            if estimate > self.budget
+            else resources.Resources(method, batches, store, estimate)
+        )
+
+    @property
+    def _platform(self) -> str:
+        return self.layout.mesh.local_devices[0].platform
+
+    @property
+    def _compute_choices(self) -> dict[str, Any]:
+        return {name: getattr(self.compute, name) for name in ("memory", "precision", "shortcuts")}
 
     @functools.cached_property
     def programs(self) -> Programs:
         return Programs(self.engine, self.move, self.tables)
 
     @functools.cached_property
+    def measuring(self) -> Programs:
+        """In the model's own precision, whatever the optimisation used."""
+        if self.compute.precision == "full":
+            return self.programs
+        engine = dataclasses.replace(self.engine, ansatz=self.ansatz, coordinates=self.coordinates)
+        return Programs(engine, self.move, self.tables)
+
+    @functools.cached_property
     def _log_psi(self) -> Any:
-        return jax.jit(self.engine.ansatz.log_psi)
+        return jax.jit(self.ansatz.log_psi)
 
     def log_psi(self, parameters: Any, levels: np.ndarray) -> np.ndarray:
         """For host arrays, on this rank alone."""
@@ -150,7 +165,7 @@ class Setup:
 
     @property
     def settings(self) -> dict[str, Any]:
-        space, engine, method = self.problem.space, self.engine, self.resources.method
+        space, method = self.problem.space, self.resources.method
         return {
             "seed": self.request.seed,
             "hamiltonian": {
@@ -162,16 +177,19 @@ class Setup:
             },
             "model": {
                 **records.describe_model(self.model),
-                "parameters": engine.coordinates.count,
+                "parameters": self.coordinates.count,
                 "sign_sites": list(self.problem.sign.sites),
             },
             "sampler": dataclasses.asdict(self.sampler),
             "optimizer": records.describe_optimizer(self.optimizer),
             "compute": {
-                "devices": engine.layout.devices,
-                "path": engine.ansatz.path,
-                "batches": dataclasses.asdict(engine.batches),
-                "store_jacobian": engine.store_jacobian,
+                **self._compute_choices,
+                "budget": self.budget,
+                "devices": self.layout.devices,
+                "platform": self._platform,
+                "path": self.ansatz.path,
+                "batches": dataclasses.asdict(self.resources.batches),
+                "store_jacobian": self.resources.store_jacobian,
                 "method": method and dataclasses.asdict(method),
             },
         }
@@ -179,7 +197,7 @@ class Setup:
     @property
     def notes(self) -> list[str]:
         """The choices in words, for the terminal and the logs."""
-        space, engine, sampler = self.problem.space, self.engine, self.sampler
+        space, sampler, words = self.problem.space, self.sampler, records.in_words
         sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
         signed = len(self.problem.sign.sites)
         notes = [
@@ -187,10 +205,11 @@ class Setup:
             f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
             f"{len(self.problem.hamiltonian.terms):,} terms",
             f"sign rule: {f'(−1)^level on {signed} sites' if signed else 'none'}",
-            f"model: {_words(records.describe_model(self.model))}; {engine.coordinates.count:,} "
-            f"parameters, {engine.coordinates.kind}; {engine.ansatz.path}",
-            f"sampler: {_words(dataclasses.asdict(sampler))}",
-            f"optimizer: {_words(records.describe_optimizer(self.optimizer))}",
+            f"model: {words(records.describe_model(self.model))}; {self.coordinates.count:,} "
+            f"parameters, {self.coordinates.kind}; {self.ansatz.path}"
+            + ("; mixed precision" if self.compute.precision == "mixed" else ""),
+            f"sampler: {words(dataclasses.asdict(sampler))}",
+            f"optimizer: {words(records.describe_optimizer(self.optimizer))}",
         ]
         if (asked := self.request.sampler.samples) not in (None, sampler.samples):
             notes.append(
@@ -201,7 +220,7 @@ class Setup:
 
     @property
     def warnings(self) -> list[str]:
-        if self.problem.is_stoquastic or self.engine.coordinates.has_phase:
+        if self.problem.is_stoquastic or self.coordinates.has_phase:
             return []
         return [
             "This model is positive, so it cannot reach the ground state: with this sign rule the "
@@ -209,65 +228,54 @@ class Setup:
             'phase, such as dtype = "complex128", and sign = "auto".'
         ]
 
+    def optimizer_state(self, parameters: Any) -> Any:
+        with mesh.on_this_process():
+            return self.engine.rule.init(parameters, self.engine.coordinates)
+
+    def _replicated(self, step: int, parameters: Any, optimizer: Any) -> dict[str, Any]:
+        return {
+            "step": np.int32(step),
+            "parameters": parameters,
+            "optimizer": self.optimizer_state(parameters) if optimizer is None else optimizer,
+            "seed": np.uint32(self.request.seed),
+        }
+
+    def compile(self) -> int:
+        """Compiles what a step needs, allocating nothing, and returns its bytes a device."""
+        replicated = mesh.outline(
+            self._replicated(0, self.parameters, None), self.layout.mesh, mesh.REPLICATED
+        )
+        spins = jax.ShapeDtypeStruct((self.layout.padded, self.problem.space.sites), np.int8)
+        state = State(spins=mesh.outline(spins, self.layout.mesh, mesh.SHARDED), **replicated)
+        needed = self.programs.prepare(state)
+        if needed > self.budget:
+            raise resources.too_large(
+                needed, self.budget, getattr(self.request.optimizer, "solver", None)
+            )
+        return needed
+
     def state(
         self, step: int, parameters: Any, optimizer: Any = None, spins: np.ndarray | None = None
     ) -> State:
         """Places host values on the devices. Chains beyond those in `spins` are warmed up."""
-        engine, space = self.engine, self.problem.space
-        if optimizer is None:
-            with mesh.on_this_process():
-                optimizer = engine.rule.init(parameters, engine.coordinates)
-        chains = engine.layout.chains
-        kept = np.zeros((0, space.sites), np.int8) if spins is None else spins[:chains]
-        replicated = self.programs.replicate(
-            {
-                "step": np.int32(step),
-                "parameters": parameters,
-                "optimizer": optimizer,
-                "seed": np.uint32(self.request.seed),
-            }
-        )
+        layout, space = self.layout, self.problem.space
+        kept = np.zeros((0, space.sites), np.int8) if spins is None else spins[: layout.chains]
+        replicated = self.programs.replicate(self._replicated(step, parameters, optimizer))
 
-        def with_spins(rows: np.ndarray) -> State:
-            return State(spins=engine.layout.scatter(rows), **replicated)
+        def with_spins(*rows: np.ndarray) -> State:
+            return State(spins=layout.scatter(np.concatenate(rows)), **replicated)
 
-        if len(kept) == chains:
+        if len(kept) == layout.chains:
             return with_spins(kept)
-        fresh = space.to_values(starting_levels(space, self.request.seed, range(len(kept), chains)))
-        state = with_spins(np.concatenate([kept, fresh]))
-        warm = self.settle(state, Purpose.WARM_UP).spins
+        fresh = starting_levels(space, self.request.seed, range(len(kept), layout.chains))
+        state = with_spins(kept, space.to_values(fresh))
+        warm = self.settle(self.programs, state, Purpose.WARM_UP).spins
         if not len(kept):
             return state._replace(spins=warm)
-        return with_spins(np.concatenate([kept, engine.layout.collect(warm)[len(kept) :]]))
+        return with_spins(kept, layout.collect(warm)[len(kept) :])
 
-    def settle(self, state: State, purpose: int) -> State:
+    def settle(self, programs: Programs, state: State, purpose: int) -> State:
         """After at least `warmup` sweeps at fixed parameters."""
-        for _ in range(ceil_div(self.sampler.warmup or 0, self.engine.walk.sweeps)):
-            state, _ = self.programs.draw(state, purpose)
+        for _ in range(ceil_div(self.sampler.warmup, self.walk.sweeps)):
+            state, _ = programs.draw(state, purpose)
         return state
-
-
-def _words(record: dict[str, Any]) -> str:
-    def word(value: Any) -> str:
-        if isinstance(value, dict):
-            return f"({_words(value)})"
-        return f"{value:g}" if isinstance(value, float) else str(value)
-
-    shown = {name: value for name, value in record.items() if value is not None}
-    return ", ".join(word(v) if k == "kind" else f"{k} {word(v)}" for k, v in shown.items())
-
-
-def _checked(optimizer: Any, parameters: Any) -> optax.GradientTransformation:
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise InputError(
-            f"optimizer must be vmcshard.SR(...) or an optax transformation such as "
-            f"optax.adam(1e-2), not {optimizer!r}."
-        )
-    try:
-        jax.eval_shape(lambda p: optimizer.update(p, optimizer.init(p), p), parameters)
-    except Exception as error:
-        raise InputError(
-            "This optax transformation does not work from the gradient and parameters alone "
-            f"({type(error).__name__}: {error}). Choose one that needs no further arguments."
-        ) from error
-    return optimizer

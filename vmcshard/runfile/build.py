@@ -8,7 +8,8 @@ from vmcshard.errors import InputError
 from vmcshard.optimizers.settings import OPTIMIZERS
 from vmcshard.planning import records
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.setup import Request
+from vmcshard.planning.request import Request
+from vmcshard.planning.resources import Compute
 from vmcshard.runfile import factories, hamiltonians, lattices, schema
 from vmcshard.runfile.bonds import Bond
 from vmcshard.sampling.metropolis import Metropolis
@@ -59,4 +60,5 @@ def request_of(run: schema.RunFile) -> Request:
     if run.lattice.file is not None:
         source["bonds"] = lattice.shells[0]
     request = Request(problem, model_of(run.model, lattice.graph), sampler, optimizer, run.seed)
-    return dataclasses.replace(request, source=source, notes=tuple(notes))
+    compute = Compute(**run.compute.given())
+    return dataclasses.replace(request, compute=compute, source=source, notes=tuple(notes))

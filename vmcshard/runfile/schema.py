@@ -208,6 +208,13 @@ class Checkpoint(Table):
     keep: Count | None = None
 
 
+class Compute(Table):
+    memory: Annotated[int, _by(quantities.size)] | None = None
+    precision: Annotated[str, _by(quantities.choice, ["full", "mixed"])] | None = None
+    shortcuts: StrictBool | None = None
+    profile: StrictBool | None = None
+
+
 class RunFile(Table):
     seed: Annotated[int, _by(quantities.count, least=0, most=2**32 - 1)] = 0
     steps: Index | None = None
@@ -220,3 +227,4 @@ class RunFile(Table):
     optimizer: Optimizer = Optimizer()
     measure: Measure = Measure()
     checkpoint: Checkpoint = Checkpoint()
+    compute: Compute = Compute()

@@ -46,7 +46,7 @@ class _LadderRule(nk.sampler.rules.MetropolisRule):
 
 
 def to_netket(setup: Setup, parameters: Any) -> Any:
-    ansatz, sign, engine = setup.engine.ansatz, setup.problem.sign, setup.engine
+    ansatz, sign, engine = setup.ansatz, setup.problem.sign, setup.engine
     chains = engine.layout.padded  # NetKet needs a multiple of the devices
     sampler = _sampler(setup, chains)
     options = {"n_samples": chains * engine.walk.samples, "seed": setup.request.seed}

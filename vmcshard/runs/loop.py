@@ -13,7 +13,7 @@ from vmcshard.errors import Interrupted, RunError
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
-from vmcshard.runs import placement, resume, signals
+from vmcshard.runs import phases, placement, resume, signals
 from vmcshard.runs.files import strict
 from vmcshard.runs.history import Row
 from vmcshard.runs.journal import Journal
@@ -97,6 +97,14 @@ class Loop:
         self.save()
         if decision.signal:
             self.interrupt(decision.signal)
+        self._profile()
+
+    def _profile(self) -> None:
+        if self.setup.compute.profile:
+            times = phases.measure(self.setup.programs, self.state)
+            self.journal.log.write("phases", step=self.step, **times)
+            shown = (f"{name.replace('_', ' ')} {1e3 * value:.1f}" for name, value in times.items())
+            self.journal.display.say(f"milliseconds by phase: {', '.join(shown)}")
 
     def _advance(self) -> tuple[State, Info, Samples]:
         programs = self.setup.programs

@@ -31,8 +31,8 @@ class Measurement:
         self.state = state
         self._purpose = (Purpose.MEASURE + len(Purpose) * int(to_host(state.step))) % 2**32
         # The chains were last in equilibrium with the parameters before the last update.
-        self._settled = setup.settle(state, self._purpose)
-        self._after_first, self.first = setup.programs.draw(self._settled, self._purpose)
+        self._settled = setup.settle(setup.measuring, state, self._purpose)
+        self._after_first, self.first = setup.measuring.draw(self._settled, self._purpose)
 
     def draws(self, samples: int) -> Iterator[tuple[Samples, int]]:
         """Batches of samples, each with how many of every chain's belong to the first `samples`."""
@@ -43,12 +43,12 @@ class Measurement:
             yield batch, min(left, engine.walk.samples)
             if (left := left - engine.walk.samples) <= 0:
                 return
-            state, batch = self.setup.programs.draw(state, self._purpose)
+            state, batch = self.setup.measuring.draw(state, self._purpose)
 
     def expect(
         self, operator: Operator, samples: int, between: Callable[[], None] = lambda: None
     ) -> Estimate:
-        programs, layout = self.setup.programs, self.setup.engine.layout
+        programs, layout = self.setup.measuring, self.setup.engine.layout
         tables = programs.hamiltonian
         if operator is not self.setup.problem.hamiltonian:
             tables = programs.replicate(self.setup.problem.tables(operator))

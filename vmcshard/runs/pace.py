@@ -1,24 +1,17 @@
 """A rank's speed, memory and share of waiting, written to its log as the run goes."""
 
 import contextlib
-import resource
-import sys
 import time
 from collections.abc import Iterator
 
 import jax
 import numpy as np
 
+from vmcshard.parallel.memory import peak_resident
 from vmcshard.runs.ranklog import RankLog
 from vmcshard.vmc import Samples
 
 _EVERY_SECONDS = 5.0
-
-
-def peak_memory() -> int:
-    """The most that this process has held, in bytes."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
 
 
 def _own(array: jax.Array) -> np.ndarray:
@@ -56,7 +49,7 @@ class Pace:
             step=step,
             samples_per_second=float(drawn.sum() * max(self._steps, 1) / seconds),
             acceptance=float(accepted[real].mean() / self._proposals) if real.any() else None,
-            memory_mib=peak_memory() >> 20,
+            memory_mib=peak_resident() >> 20,
             **({"device_memory_mib": on_device >> 20} if on_device else {}),
             computing=seconds - self._waited if self._steps else 0.0,
             waiting=self._waited if self._steps else 0.0,

@@ -10,7 +10,7 @@ import numpy as np
 
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
-from vmcshard.parallel.mesh import on_this_process, to_host
+from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import checkpoint, history
 from vmcshard.runs.checkpoint import Checkpoint
@@ -81,7 +81,7 @@ class Stored:
         parameters = checkpoint.restore(self.checkpoint.parameters, setup.parameters)
         probes = self.checkpoint.probes
         now = setup.log_psi(parameters, setup.problem.space.to_levels(probes["spins"]))
-        tolerance = 1e-6 if np.finfo(setup.engine.coordinates.dtype).bits == 64 else 1e-2
+        tolerance = 1e-6 if np.finfo(setup.coordinates.dtype).bits == 64 else 1e-2
         # Compared as amplitudes, since the phase has branches; and only where ψ is not zero.
         size = np.nan_to_num(probes["log_psi"].real, nan=-np.inf, neginf=-np.inf)
         large = size > size.max() - 15
@@ -117,8 +117,7 @@ def snapshot(setup: Setup, state: State, facts: dict[str, Any]) -> Checkpoint:
 def resumed_state(setup: Setup, saved: Checkpoint, say: Say) -> State:
     engine = setup.engine
     parameters = checkpoint.restore(saved.parameters, setup.parameters)
-    with on_this_process():
-        optimizer = engine.rule.init(parameters, engine.coordinates)
+    optimizer = setup.optimizer_state(parameters)
     same_kind = saved.facts["optimizer"] == setup.settings["optimizer"]["kind"]
     if same_kind and not checkpoint.mismatch(saved.optimizer, optimizer):
         optimizer = checkpoint.restore(saved.optimizer, optimizer)

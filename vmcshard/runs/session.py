@@ -11,7 +11,8 @@ from typing import Any
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange, launchers
 from vmcshard.planning import defaults
-from vmcshard.planning.setup import Request, Setup
+from vmcshard.planning.request import Request
+from vmcshard.planning.setup import Setup
 from vmcshard.runs import diagnostics, placement, resume, signals
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.journal import Journal
@@ -41,7 +42,7 @@ def require_same_setup(setup: Setup) -> None:
             "the Hamiltonian": settings["hamiltonian"],
             "the seed": settings["seed"],
             **{f"the {name}": settings[name] for name in ("model", "sampler", "optimizer")},
-            "the compute settings": settings["compute"],
+            "the compute settings": {**settings["compute"], "profile": setup.compute.profile},
             "the model's starting parameters": placement.digest(setup.parameters),
         }
     )
@@ -110,6 +111,8 @@ def _open(
         resume.with_parameters_of(setup, source, journal.say) if source else setup.parameters
     )
 
+    if limits.fraction(saved.step if saved else 0, 0) < 1:
+        setup.compile()  # refuses a step that does not fit, before anything is written
     rows = stored.history if stored else []
     init_from = before.get("init_from") if saved else order.init_from and str(order.init_from)
     settings = {**setup.settings, "run": {**run_settings, "init_from": init_from}}

@@ -1,0 +1,63 @@
+"""A Cholesky factorisation in which each device holds only its own rows, start to end.
+
+With D devices and m rows each, a device's rows are D square blocks, shape (D, m, m).
+"""
+
+import jax
+import jax.numpy as jnp
+
+from vmcshard.optimizers.krylov import Linear
+from vmcshard.parallel.collectives import (
+    all_gather,
+    all_sum,
+    device_index,
+    from_device,
+    local,
+    own_rows,
+)
+
+
+def trace(blocks: jax.Array) -> jax.Array:
+    return local(all_sum(jnp.trace(blocks[device_index()])))
+
+
+def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
+    """Left-looking: L_ik = (A_ik − Σ_{j<k} L_ij L_kj†) L_kk^−†, one block column at a time."""
+    me = device_index()
+    ridge = shift.astype(blocks.dtype) * jnp.eye(blocks.shape[1], dtype=blocks.dtype)
+
+    def column(k: jax.Array, blocks: jax.Array) -> jax.Array:
+        pivot_row = local(from_device(k, blocks))
+        rest = jax.lax.fori_loop(
+            0, k, lambda j, rest: rest - blocks[j] @ pivot_row[j].conj().T, blocks[k]
+        )
+        pivot = jax.lax.linalg.cholesky(local(from_device(k, rest)) + ridge, symmetrize_input=False)
+        below = jax.lax.linalg.triangular_solve(
+            pivot, rest, lower=True, transpose_a=True, conjugate_a=True
+        )
+        return blocks.at[k].set(jnp.where(me > k, below, jnp.where(me == k, pivot, 0)))
+
+    return jax.lax.fori_loop(0, len(blocks), column, blocks)
+
+
+def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
+    """v → (A + shift)⁻¹ v, for replicated v. NaN if the factorisation fails."""
+    factor, me = _factorise(matrix, shift), device_index()
+    pivot = factor[me]
+
+    def forward(k: jax.Array, vector: jax.Array) -> jax.Array:
+        own = jax.scipy.linalg.solve_triangular(pivot, vector, lower=True)
+        return jnp.where(me == k, own, vector - factor[k] @ local(from_device(k, own)))
+
+    def solve(vector: jax.Array) -> jax.Array:
+        halfway = jax.lax.fori_loop(0, len(factor), forward, own_rows(vector))
+
+        def backward(count: jax.Array, solved: jax.Array) -> jax.Array:
+            k = len(factor) - 1 - count
+            known = all_sum(solved.conj() @ factor[k]).conj()
+            own = jax.scipy.linalg.solve_triangular(pivot, halfway - known, lower=True, trans="C")
+            return jnp.where(me == k, own, solved)
+
+        return all_gather(jax.lax.fori_loop(0, len(factor), backward, jnp.zeros_like(halfway)))
+
+    return solve

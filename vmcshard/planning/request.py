@@ -1,0 +1,51 @@
+"""What the user asked for."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from vmcshard.optimizers.settings import OPTIMIZERS, Optimizer
+from vmcshard.planning import defaults, records
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.resources import Compute
+from vmcshard.sampling.metropolis import Metropolis
+
+
+@dataclass(frozen=True)
+class Request:
+    """None leaves a choice open."""
+
+    problem: Problem
+    model: Any = None
+    sampler: Metropolis = field(default_factory=Metropolis)
+    optimizer: Any = None
+    seed: int = 0
+    compute: Compute = field(default_factory=Compute)
+    source: dict[str, Any] | None = None
+    """The run file's content, if the problem came from one."""
+    notes: tuple[str, ...] = ()
+    optimises: bool = True
+    """False for a loaded state, which is only measured and needs no room for a solver."""
+    earlier: dict[str, Any] | None = None
+    """The settings of an earlier start, whose solver and batch sizes are kept if they suit."""
+
+    def keeping(self, stored: dict[str, Any]) -> "Request":
+        """With the choices of an earlier start of the run in the places that are open."""
+        model, optimizer = self.model, self.optimizer
+        if model is None and stored["model"]["kind"] != records.CUSTOM:
+            model = records.build_model(stored["model"])
+        kept = {
+            k: v for k, v in stored["optimizer"].items() if v != records.CUSTOM and k != "solver"
+        }
+        if optimizer is None and kept["kind"] in OPTIMIZERS:
+            optimizer = OPTIMIZERS[kept["kind"]]()
+        if isinstance(optimizer, Optimizer) and optimizer.kind == kept["kind"]:
+            optimizer = defaults.fill(optimizer, kept)
+        return dataclasses.replace(
+            self,
+            model=model,
+            sampler=defaults.fill(self.sampler, stored["sampler"]),
+            optimizer=optimizer,
+            compute=defaults.fill(self.compute, stored["compute"]),
+            earlier=stored,
+        )

@@ -1,0 +1,58 @@
+"""The user's optimiser as an update rule, with its schedules checked."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from vmcshard.errors import InputError
+from vmcshard.optimizers.rules import GradientDescent, Reconfiguration, Rule, Schedule
+from vmcshard.optimizers.settings import SGD, SR
+from vmcshard.optimizers.solvers import Method
+
+_STEPS = np.array([0, *(2**k for k in range(21))], np.int32)
+
+
+def _schedule(rate: Any) -> Schedule:
+    return rate if callable(rate) else lambda _: rate
+
+
+def least(name: str, rate: Any) -> float:
+    """A rate's smallest value over a wide range of steps."""
+    if not callable(rate):
+        return rate
+    try:
+        values = np.asarray(jax.jit(jax.vmap(lambda step: jnp.asarray(rate(step), float)))(_STEPS))
+    except Exception as error:
+        raise InputError(
+            f"The schedule for {name} must work on the step as a traced integer, as optax "
+            f"schedules do; use jax.numpy.where in place of `if`. It gave {type(error).__name__}."
+        ) from error
+    if values.shape != _STEPS.shape or not 0 <= values[0] < np.inf:
+        raise InputError(f"The schedule for {name} must give one finite number, 0 or more.")
+    return float(np.nanmin(values))
+
+
+def rule_for(optimizer: Any, method: Method | None, parameters: Any) -> Rule:
+    if isinstance(optimizer, SR | SGD):
+        least("learning_rate", optimizer.learning_rate)
+        rate = _schedule(optimizer.learning_rate)
+        if isinstance(optimizer, SGD):
+            return GradientDescent(optimizer.transformation(rate))
+        assert method
+        return Reconfiguration(rate, _schedule(optimizer.diag_shift), method)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise InputError(
+            "optimizer must be vmcshard.SR(...) or an optax transformation such as "
+            f"optax.adam(1e-2), not {optimizer!r}."
+        )
+    try:
+        jax.eval_shape(lambda p: optimizer.update(p, optimizer.init(p), p), parameters)
+    except Exception as error:
+        raise InputError(
+            "This optax transformation does not work from the gradient and parameters alone "
+            f"({type(error).__name__}: {error}). Choose one that needs no further arguments."
+        ) from error
+    return GradientDescent(optimizer)

@@ -1,0 +1,61 @@
+"""Where a step's time goes. Each phase runs alone on a copy of the state, so the run is unchanged."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from vmcshard.parallel import census, exchange
+from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, to_host
+from vmcshard.programs import Program, Programs
+from vmcshard.sampling.streams import Purpose
+from vmcshard.vmc import Samples, State
+
+_REPEATS = 3
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    work()  # compiles
+    times = []
+    for _ in range(_REPEATS):
+        exchange.share(None)  # start together, so that waiting is not taken for work
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def collectives_of(programs: Programs, state: State) -> list[census.Collective]:
+    with entered(programs.engine.layout.mesh):
+        traced = programs.step.jitted.trace(state, programs.move, programs.hamiltonian)
+    return list(census.census(traced.jaxpr.jaxpr))
+
+
+def measure(programs: Programs, state: State) -> dict[str, float]:
+    """Seconds by phase. The solve is what remains of the update after the last two."""
+    engine = programs.engine
+    samples, energies = programs.local_half(state)
+    iterations = int(to_host(programs.update(state, samples, energies)[1].iterations))
+
+    def differentiate(parameters: Any, samples: Samples) -> jax.Array:
+        return engine.jacobian(parameters, samples).mean
+
+    jacobian = Program(engine, differentiate, (REPLICATED, SHARDED), SHARDED, True)
+    times = {
+        "sampling": _seconds(lambda: programs.draw(state, Purpose.OPTIMISE)),
+        "local_energy": _seconds(
+            lambda: programs.local_values(state.parameters, programs.hamiltonian, samples.spins)
+        ),
+        "jacobian": _seconds(lambda: jacobian(state.parameters, samples)),
+        "solve": _seconds(lambda: programs.update(state, samples, energies)),
+        "communication": 0.0,
+    }
+    if engine.layout.devices > 1:
+        repeat = functools.partial(census.replay, collectives_of(programs, state), iterations)
+        replay = Program(engine, repeat, REPLICATED, SHARDED, True)
+        times["communication"] = _seconds(lambda: replay(state.step))
+    times["solve"] = max(times["solve"] - times["jacobian"] - times["communication"], 0)
+    return times
