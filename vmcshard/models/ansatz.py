@@ -40,7 +40,10 @@ class Ratios(Protocol):
         """Arrays (n, ...) that describe the configurations (n, sites)."""
 
     def propose(self, cache: Any, change: Change, proposed: jax.Array) -> tuple[jax.Array, Any]:
-        """|ψ(σ')/ψ(σ)|², shape (n,), and the cache of σ'."""
+        """|ψ(σ')/ψ(σ)|², shape (n,), and what `commit` needs to move the cache to σ'."""
+
+    def commit(self, cache: Any, pending: Any, accept: jax.Array) -> Any:
+        """The cache of σ' where `accept`, and of σ elsewhere."""
 
     def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
         """ψ(σ')/ψ(σ), shape (n, changes) for each bucket; arbitrary where the element is 0."""

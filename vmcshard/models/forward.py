@@ -28,6 +28,9 @@ class ForwardRatios:
         # A chain that starts where ψ is zero must be free to walk out.
         return jnp.where(cache == -jnp.inf, jnp.inf, jnp.exp(2 * (new - cache))), new
 
+    def commit(self, cache: jax.Array, pending: jax.Array, accept: jax.Array) -> jax.Array:
+        return jnp.where(accept, pending, cache)
+
     def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
         """Packs the configurations with a non-zero element, and evaluates only those."""
         count, sites = levels.shape
@@ -55,6 +58,8 @@ class ForwardRatios:
             values = self.ansatz.log_psi(
                 self.parameters, jnp.where(moved < top, moved, moved - top)
             )
+            # Fused into the update, the model's last layer would run on one thread.
+            values = jax.lax.optimization_barrier(values)
             return jax.lax.dynamic_update_slice_in_dim(
                 results, values.astype(results.dtype), index * batch, axis=0
             )

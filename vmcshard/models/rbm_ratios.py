@@ -54,6 +54,13 @@ def _product(factors: Sequence[jax.Array]) -> jax.Array:
     return functools.reduce(jnp.multiply, factors)
 
 
+def _row_product(factors: jax.Array) -> jax.Array:
+    """Folds the row first: XLA multiplies slices with vector instructions, and reduces without."""
+    width = factors.shape[1] // 4
+    folded = _product([factors[:, k * width : (k + 1) * width] for k in range(4)])
+    return jnp.prod(folded, axis=1) * jnp.prod(factors[:, 4 * width :], axis=1)
+
+
 class RBMRatios:
     def __init__(self, weights: Weights, space: Space) -> None:
         self.weights = Weights(*(w.astype(jnp.promote_types(w.dtype, "float64")) for w in weights))
@@ -64,6 +71,7 @@ class RBMRatios:
         slope = jnp.pad(self.weights.visible, (0, 1)) + kernel.sum(axis=1)
         self.g = _exp_in_range(jumps[:, None] * kernel[:, None]).reshape(-1, kernel.shape[1])
         self.log_gain = (jumps * slope[:, None]).ravel()
+        self.gain = jnp.exp(2 * self.log_gain.real)
 
     def _row(self, sites: jax.Array, steps: jax.Array) -> jax.Array:
         return sites * (2 * self.space.levels - 1) + (self.space.levels - 1) + steps
@@ -77,11 +85,17 @@ class RBMRatios:
         self, cache: jax.Array, change: Change, proposed: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         rows = self._row(change.sites, change.steps).T
-        new = cache * _product([_take(self.g, row) for row in rows])
-        gain = jnp.exp(2 * sum(_take(self.log_gain.real, row) for row in rows))
+        gain = _product([_take(self.gain, row) for row in rows])
+        before, after = 1 + cache, 1 + cache * self._g(rows)
         if jnp.iscomplexobj(cache):
-            return gain * _in_range(jnp.prod(abs2(1 + new) / abs2(1 + cache), axis=-1)), new
-        return gain * _in_range(jnp.prod((1 + new) / (1 + cache), axis=-1) ** 2), new
+            return _in_range(gain) * _in_range(_row_product(abs2(after) / abs2(before))), rows
+        return _in_range(gain) * _in_range(_row_product(after / before) ** 2), rows
+
+    def commit(self, cache: jax.Array, pending: jax.Array, accept: jax.Array) -> jax.Array:
+        return cache * self._g(jnp.where(accept, pending, len(self.g) - 1))
+
+    def _g(self, rows: Any) -> jax.Array:
+        return _product([_take(self.g, row) for row in rows])
 
     def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
         u = self.cache(levels)
@@ -109,7 +123,7 @@ class RBMRatios:
             return jnp.pad(array.T, padding, constant_values=fill).reshape(-1, unroll, len(array))
 
         tables = [
-            [by_unit(_product([_take(self.g, row) for row in rows]), 1) for rows in sides]
+            [by_unit(self._g(rows), 1) for rows in sides]
             for _, *sides in switches
         ]
 

@@ -16,16 +16,17 @@ _SLACK = 100.0
 
 
 def lower_blocks(block: Callable[[slice, slice], jax.Array], size: int) -> jax.Array:
-    """A Hermitian matrix of which only the blocks on and below the diagonal are computed.
+    """Half of a Hermitian matrix A, of which ``block(rows, columns)`` gives any part.
 
-    ``block(rows, columns)`` gives a part of it. The result is in the column order of LAPACK.
+    The result is Aᵀ, so that its memory is in LAPACK's column order, and holds only the blocks
+    on and below the diagonal of A.
     """
     width = ceil_div(size, max(min(size // _BLOCK, _MOST_BLOCKS), 1))
     strips = [
         jnp.pad(block(slice(start, start + width), slice(start, size)).conj(), ((0, 0), (start, 0)))
         for start in range(0, size, width)
     ]
-    return jnp.concatenate(strips).T
+    return jnp.concatenate(strips)
 
 
 def gram(matrix: jax.Array) -> jax.Array:
@@ -34,15 +35,20 @@ def gram(matrix: jax.Array) -> jax.Array:
 
 
 def replicated_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
-    """v → (matrix + shift)⁻¹ v, from the lower triangle. NaN if the factorisation fails."""
-    shifted = matrix + shift.astype(matrix.dtype) * jnp.eye(len(matrix), dtype=matrix.dtype)
-    factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
-    return lambda v: jax.scipy.linalg.cho_solve((factor, True), v)
+    """v → (matrix + shift)⁻¹ v, from `lower_blocks`. NaN if the factorisation fails."""
+    shifted = matrix + jnp.where(jnp.eye(len(matrix), dtype=bool), shift.astype(matrix.dtype), 0)
+    # The primitive itself: its wrapper spends a slow pass on zeroing the unused triangle.
+    factor = jax.lax.linalg.cholesky_p.bind(shifted.T).T
+    return lambda v: jax.scipy.linalg.cho_solve((factor.T, True), v)
+
+
+def trace(matrix: jax.Array) -> jax.Array:
+    return jnp.diagonal(matrix).sum()  # jnp.trace would read the whole matrix
 
 
 def solve_direct(
     inverse: Callable[[jax.Array], Linear],
-    trace: jax.Array,
+    scale: jax.Array,
     product: Linear,
     rhs: jax.Array,
     shift: jax.Array,
@@ -50,11 +56,11 @@ def solve_direct(
 ) -> Solution:
     """Solves (A + shift) x = rhs.
 
-    ``inverse(shift)`` factorises A as it was formed, in the precision of `trace`. `product`
+    ``inverse(shift)`` factorises A as it was formed, in the precision of its trace `scale`. `product`
     multiplies by A in the model's precision `exact`, and decides the answer. If the factor is the
     coarser of the two, a failure first raises only the factor's shift, which changes no result.
     """
-    slack = _SLACK if jnp.finfo(trace.dtype).eps > jnp.finfo(exact).eps else 1.0
+    slack = _SLACK if jnp.finfo(scale.dtype).eps > jnp.finfo(exact).eps else 1.0
     tolerance = 1e-12 if jnp.finfo(exact).bits == 64 else 1e-5
 
     def attempt(trial: jax.Array) -> Solution:
@@ -62,11 +68,11 @@ def solve_direct(
 
         def precondition(vector: jax.Array) -> jax.Array:
             size = jnp.abs(vector).max()  # late residuals would underflow in single precision
-            return size * solve((vector / size).astype(trace.dtype)).astype(vector.dtype)
+            return size * solve((vector / size).astype(scale.dtype)).astype(vector.dtype)
 
         true_shift = jnp.maximum(shift, trial / slack)
         most = 300 if slack > 1 else 30
         return conjugate_gradients(product, true_shift, precondition, rhs, tolerance, most)
 
-    floor = jnp.finfo(trace.dtype).eps * trace.real.astype(float) + 1e-30
+    floor = jnp.finfo(scale.dtype).eps * scale.real.astype(float) + 1e-30
     return with_fallback(attempt, shift, floor, rhs)

@@ -18,7 +18,7 @@ from vmcshard.parallel.collectives import (
 
 
 def trace(blocks: jax.Array) -> jax.Array:
-    return local(all_sum(jnp.trace(blocks[device_index()])))
+    return local(all_sum(jnp.diagonal(blocks[device_index()]).sum()))
 
 
 def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from vmcshard import batching
 from vmcshard.models.precision import single
 from vmcshard.optimizers import gram_matrix, sharded_cholesky
-from vmcshard.optimizers.cholesky import gram, replicated_inverse, solve_direct
+from vmcshard.optimizers.cholesky import gram, replicated_inverse, solve_direct, trace
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.krylov import Solution, conjugate_gradients, with_fallback
 from vmcshard.parallel.collectives import agree, all_gather, all_sum, device_count, local, own_rows
@@ -45,7 +45,7 @@ def in_parameter_space(
     matrix = local(all_sum(own))
     return solve_direct(
         lambda trial: replicated_inverse(matrix, trial),
-        jnp.trace(matrix),
+        trace(matrix),
         x.normal,
         x.adjoint(residual),
         shift,
@@ -60,13 +60,13 @@ def in_sample_space(
     dtype = method.matrix_dtype(x.coordinates.dtype)
     if method.sharded:
         matrix = gram_matrix.sharded(x, dtype, method.pieces)
-        inverse, trace = sharded_cholesky.sharded_inverse, sharded_cholesky.trace(matrix)
+        inverse, scale = sharded_cholesky.sharded_inverse, sharded_cholesky.trace(matrix)
     else:
         matrix = gram_matrix.replicated(x, dtype, method.pieces)
-        inverse, trace = replicated_inverse, jnp.trace(matrix)
+        inverse, scale = replicated_inverse, trace(matrix)
     solution = solve_direct(
         lambda trial: inverse(matrix, trial),
-        trace,
+        scale,
         lambda vector: all_gather(x.apply(x.adjoint(own_rows(vector)))),
         all_gather(residual),
         shift,

@@ -69,25 +69,30 @@ class Draw(NamedTuple):
     """Accepted proposals, shape (chains,); NaN if one of the chain's ratios was NaN."""
 
 
+def _changed(levels: jax.Array, sites: jax.Array, steps: jax.Array) -> jax.Array:
+    kind = jnp.uint8 if levels.shape[1] < 255 else jnp.int32
+    every_site = jnp.arange(levels.shape[1], dtype=kind)
+    for site, step in zip(sites.astype(kind).T, steps.T, strict=True):
+        levels += jnp.where(every_site == site[:, None], step[:, None], 0)
+    return levels
+
+
 def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.Array) -> Draw:
     """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|² q'/q)."""
-    every_site = jnp.arange(levels.shape[1], dtype=jnp.int32)
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
-        (levels, cache, memory), accepted = chain
+        levels, cache, memory, accepted = chain
         proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
-        proposed = levels
-        for site, step in zip(proposal.sites.T, proposal.steps.T, strict=True):
-            proposed += jnp.where(every_site == site[:, None], step[:, None], 0)
-        ratio, new_cache = ratios.propose(cache, proposal, proposed)
+        proposed = _changed(levels, proposal.sites, proposal.steps)
+        ratio, pending = ratios.propose(cache, proposal, proposed)
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
         accept = uniform < ratio * proposal.hastings
-
-        def pick(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jnp.where(accept.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-
-        picked = jax.tree.map(pick, (proposed, new_cache, proposal.memory), chain[0])
-        return (picked, jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept)), None
+        return (
+            _changed(levels, proposal.sites, proposal.steps * accept[:, None]),
+            ratios.commit(cache, pending, accept),
+            jax.tree.map(lambda a, b: jnp.where(accept[:, None], a, b), proposal.memory, memory),
+            jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept),
+        ), None
 
     def sweep(index: jax.Array, carry: tuple) -> tuple:
         levels, memory, accepted, samples = carry
@@ -96,9 +101,9 @@ def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.
             return jax.random.bits(jax.random.fold_in(key, index), (walk.sweep,), jnp.uint64)
 
         # A fresh cache every sweep keeps rounding errors from piling up.
-        start: Any = ((levels, ratios.cache(levels), memory), accepted)
+        start: Any = (levels, ratios.cache(levels), memory, accepted)
         bits = jax.vmap(draw_bits, out_axes=1)(keys)
-        ((levels, _, memory), accepted), _ = jax.lax.scan(attempt, start, bits)
+        (levels, _, memory, accepted), _ = jax.lax.scan(attempt, start, bits)
         slot = jnp.maximum(index - walk.discard, 0)
         samples = jax.lax.dynamic_update_index_in_dim(samples, levels, slot, axis=1)
         return levels, memory, accepted, samples

@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
 
 class Move(Protocol):
     def start(self, levels: jax.Array) -> Any:
-        """What the move remembers of levels (chains, sites), as arrays (chains, ...)."""
+        """What the move remembers of levels (chains, sites), as arrays (chains, k)."""
 
     def propose(self, memory: Any, levels: jax.Array, bits: jax.Array) -> Proposal: ...
 

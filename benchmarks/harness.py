@@ -1,0 +1,75 @@
+"""Running one program in its own process, and reading its times and memory."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+WORKLOADS = HERE / "workloads"
+VMCSHARD = [sys.executable, "-m", "vmcshard"]
+# The first step compiles, and NetKet's second may compile again.
+SKIPPED = 2
+
+
+@dataclass(frozen=True)
+class Timing:
+    rows: list[dict[str, Any]]
+    first_step: float
+    """Seconds from starting the process to its first row of history."""
+    peak_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        """The mean, not the median, so that occasional work such as logging counts."""
+        return statistics.mean(row["seconds"] for row in self.rows[SKIPPED:])
+
+
+def read_history(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def measure(command: Sequence[Any], history: Path, patience: float = 3600) -> Timing:
+    with tempfile.TemporaryFile("w+") as output:
+        start, first = time.perf_counter(), None
+        # An empty compilation cache, as on a user's first run.
+        environment = os.environ | {"VMCSHARD_CACHE": str(history.parent / "cache")}
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, env=environment
+        )
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if first is None and history.exists() and history.stat().st_size:
+                first = time.perf_counter() - start
+            if time.perf_counter() - start > patience:
+                process.kill()
+            time.sleep(0.05)
+        process.returncode = os.waitstatus_to_exitcode(ended[1])
+        if process.returncode:
+            output.seek(0)
+            raise RuntimeError(f"exit status {process.returncode}: {output.read()[-2000:]}")
+    first = first or time.perf_counter() - start
+    return Timing(read_history(history), first, ended[2].ru_maxrss * 1024)
+
+
+def run_vmcshard(file: Path, steps: int, *options: str, prefix: Sequence[str] = ()) -> Timing:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = [f"--set=steps={steps}", "--set=measure.samples=1", *options]
+        command = [*prefix, *VMCSHARD, "run", file, "--output", folder, *settings]
+        return measure(command, Path(folder) / "history.jsonl")
+
+
+def workload(name: str) -> Path:
+    """A shipped workload by name, or any run file by path."""
+    return Path(name).resolve() if name.endswith(".toml") else WORKLOADS / f"{name}.toml"
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    for row in (columns, ["---"] * len(columns), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.commands import call, energies
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.mark.parametrize(
+    ("line", "needs", "slurm", "hosts"),
+    [
+        ("srun -N2 vmcshard run small.toml --devices 2", (), True, ["node1"] * 2 + ["node2"] * 2),
+        ("sbatch -Q -n2 --wrap 'vmcshard run small.toml'", (), True, ["node1"]),
+        (
+            "mpirun.openmpi -n 3 vmcshard run small.toml",
+            ("mpirun.openmpi",),
+            False,
+            ["localhost"] * 3,
+        ),
+        (
+            "salloc -N2 mpirun.mpich -n 2 vmcshard run small.toml",
+            ("mpirun.mpich",),
+            True,
+            ["node1", "node2"],
+        ),
+    ],
+    ids=["srun", "batch script without srun", "open mpi", "mpich in an allocation"],
+)
+def test_every_launcher_gives_the_energies_of_one_process(
+    line, needs, slurm, hosts, shell, tmp_path, capsys
+):
+    drained = "\nwhile [[ $(squeue -h) ]]; do sleep 0.2; done" if slurm else ""
+    shell(line + drained, *needs, slurm=slurm)
+    report = json.loads(call(capsys, "shards", tmp_path / "runs/small", "--json")[1])
+    assert [shard["host"] for shard in report["shards"]] == hosts
+    assert report["audit"]["ok"]
+    call(capsys, "run", tmp_path / "small.toml", "--output", tmp_path / "alone")
+    assert len(energies(tmp_path / "alone")) == 6
+    np.testing.assert_allclose(
+        energies(tmp_path / "runs/small"), energies(tmp_path / "alone"), atol=1e-8
+    )
+
+
+def test_the_example_shows_each_ranks_shards(shell):
+    out = shell('srun -N2 --mpi=pmi2 python "$root/examples/shards.py"').stdout
+    for rank in (0, 1):
+        assert (
+            f"rank {rank}: samples (48, 20, 16), its own shards [(24, 20, 16)], fully addressable: False"
+            in out
+        )
+    assert out.count("over all 960 samples") == 1
+
+
+@pytest.mark.parametrize("call", ["vmcshard.initialize()", "vmcshard.VMC(None)"])
+def test_netket_before_initialize_never_gives_two_copies(shell, call):
+    done = shell(f"srun -n2 python -c 'import netket, vmcshard; {call}'", status=1)
+    assert "vmcshard.initialize() before `import netket`" in done.stderr
+
+
+def test_jobs_that_share_nodes_stay_apart(shell, tmp_path):
+    shell(
+        "srun -N2 vmcshard doctor --json > a.json & a=$!\n"
+        "srun -N2 -n3 vmcshard doctor --json > b.json; wait $a"
+    )
+    assert [len(json.loads((tmp_path / f"{n}.json").read_text())["ranks"]) for n in "ab"] == [2, 3]
+
+
+def test_a_rank_that_never_comes_is_named(shell):
+    script = "VMCSHARD_START_TIMEOUT=2 srun -N2 bash -c '((SLURM_PROCID)) || vmcshard doctor'"
+    assert "Rank 1 of 2 did not reach rank 0" in shell(script, status=1).stderr
+
+
+def test_a_really_full_disk_loses_nothing(shell):
+    done = shell(
+        """
+        mkdir disk; mount -t tmpfs -o size=400k tmpfs disk
+        run="vmcshard run small.toml --output disk/run --set checkpoint.every=1 --set checkpoint.keep=99"
+        $run --set steps=60 || echo "status $?"
+        mount -o remount,size=10m disk
+        $run --set steps=60; wc -l < disk/run/history.jsonl
+        """
+    )
+    assert "No space left" in done.stderr
+    assert "resuming from the checkpoint" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "damaged" not in done.stderr
+    assert (done.stdout.splitlines()[0], done.stdout.splitlines()[-1]) == ("status 1", "60")

@@ -1,0 +1,65 @@
+import pytest
+
+from tests.commands import history, timeless
+
+pytestmark = pytest.mark.cluster
+
+TOOLS = """
+rows() { cat "$1/history.jsonl" 2>/dev/null | wc -l; }
+until_rows() { until (($(rows "$1") > $2)); do [[ $(squeue -h) ]]; sleep 0.2; done; }
+until_restart() { until scontrol show job 1 | grep -q "Restarts=$1"; do [[ $(squeue -h) ]]; sleep 0.2; done; }
+drain() { while [[ $(squeue -h) ]]; do sleep 0.2; done; }
+state() { scontrol show job "$1" | grep -oE 'JobState=[A-Z]+|Restarts=[0-9]+' | xargs; }
+trap 'cat slurm-*.out >&2' EXIT
+"""
+
+
+def test_a_job_that_is_pre_empted_and_then_runs_out_of_time_ends_as_if_undisturbed(shell, tmp_path):
+    done = shell(
+        TOOLS
+        + """
+        touch slow
+        vmcshard submit "$root/tests/cluster/paced.py" --nodes 2 --cpus-per-task 4 --time 1m -- hit
+        until_rows hit 1
+        srun -p urgent -N2 -c4 true
+        until_restart 1
+        until_restart 2
+        rm slow; drain; state 1
+        srun -N2 vmcshard launch "$root/tests/cluster/paced.py" calm
+        """,
+        timeout=400,
+    )
+    assert "JobState=COMPLETED Restarts=2" in done.stdout
+    assert "stopped by SIGTERM" in done.stderr
+    assert "stopped by SIGUSR1" in done.stderr
+    assert len(history(tmp_path / "hit")) == 200
+    assert timeless(history(tmp_path / "hit")) == timeless(history(tmp_path / "calm"))
+
+
+def test_no_requeue_after_scancel_or_failure_and_odd_names_stay_text(shell, tmp_path):
+    odd = "a b'c\"d $HOME `touch oops` \\ #%j"
+    (tmp_path / "odd").write_text(odd)
+    done = shell(
+        TOOLS
+        + """
+        odd=$(<odd); cp small.toml "$odd.toml"
+        vmcshard submit "$odd.toml" --nodes 2 --output "$odd" --set steps=1e6 \\
+            --sbatch "--comment=$odd" --setup 'echo "set up $SLURM_JOB_ID"'
+        until_rows "$odd" 1
+        squeue -h -o '%j|%k'
+        scancel 1; drain; state 1
+        echo 'raise ValueError' > bad.py
+        vmcshard submit bad.py --nodes 2; drain; state 2
+        """
+    )
+    assert f"{odd}|{odd}\n" in done.stdout
+    assert "JobState=CANCELLED Restarts=0" in done.stdout
+    assert "JobState=FAILED Restarts=0" in done.stdout
+    assert "set up 1" in done.stderr
+    assert (tmp_path / odd / f"checkpoints/step-{len(history(tmp_path / odd)):06d}.h5").exists()
+    assert not (tmp_path / "oops").exists()
+
+
+def test_the_cpu_template(shell, tmp_path):
+    shell(TOOLS + 'sbatch -c2 "$root/slurm/cpu.sbatch" small.toml; drain')
+    assert len(history(tmp_path / "runs/small")) == 6

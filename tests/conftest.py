@@ -1,0 +1,33 @@
+"""The tests' process has eight CPU devices, and each test uses as many as it asks for."""
+
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("NETKET_NO_TIPS", "1")
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_enable_x64", True)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilation_cache(tmp_path_factory):
+    os.environ["VMCSHARD_CACHE"] = str(tmp_path_factory.getbasetemp().parent / "compiled")
+
+
+@pytest.fixture(autouse=True)
+def devices(monkeypatch):
+    """devices(n) makes later engines use n devices; the default is one."""
+
+    def use(count):
+        monkeypatch.setattr(
+            "vmcshard.parallel.mesh.all_devices", lambda: jax.devices("cpu")[:count]
+        )
+
+    use(1)
+    return use

@@ -1,0 +1,117 @@
+import jax
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcshard
+from tests import networks, oracles
+from vmcshard.estimators.local import local_values
+from vmcshard.models import RBM
+from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.forward import ForwardRatios
+from vmcshard.models.rbm import RBMAnsatz
+from vmcshard.operators.convert import convert, space_of
+from vmcshard.operators.tables import Tables
+from vmcshard.sampling.moves import Proposal
+
+pytestmark = pytest.mark.core
+
+STRINGS = nk.operator.PauliStrings(
+    nk.hilbert.Qubit(6), ["XYZIXX", "IIYIII", "ZZIIXX"], [0.3, 1, 2 + 0j]
+)
+
+
+def prepared(hamiltonian, module, scale, kind=RBMAnsatz):
+    space = space_of(hamiltonian)
+    ansatz = kind(module, space)
+    parameters = jax.tree.map(lambda leaf: scale * leaf, ansatz.init(1))
+    return ansatz, parameters, Tables.of(convert(hamiltonian), space), space.probes(20)
+
+
+def by_netket(hamiltonian, module, parameters, spins):
+    connected, elements = hamiltonian.get_conn_padded(spins)
+    logs = [module.apply({"params": parameters}, s) for s in (connected, spins[:, None])]
+    return np.asarray((elements * np.exp(logs[0] - logs[1])).sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "module", "scale"),
+    [
+        (oracles.ising(6), RBM(), 30),
+        (oracles.ising(6), RBM(alpha=2), 400),
+        (oracles.heisenberg(6), RBM(alpha=500), 5),
+        (oracles.heisenberg(6), RBM(alpha=5, dtype=complex), 200),
+        (oracles.heisenberg(6, total_sz=None), nk.models.RBM(use_visible_bias=False), 50),
+        (oracles.heisenberg(5, spin=1), RBM(alpha=1.5, dtype=complex), 30),
+        (STRINGS, nk.models.RBM(use_hidden_bias=False, param_dtype=complex), 50),
+    ],
+    ids=["ising", "saturated", "3000 units", "complex", "no sector", "spin 1", "strings"],
+)
+def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
+    ansatz, parameters, tables, levels = prepared(hamiltonian, module, scale)
+    fast = jax.jit(lambda p: local_values(ansatz.ratios(p), tables, jax.numpy.asarray(levels)))
+    expected = by_netket(hamiltonian, module, parameters, ansatz.space.to_values(levels))
+    np.testing.assert_allclose(fast(parameters), expected, rtol=1e-9)
+
+    # A chain of cached updates, as in a sweep.
+    rng, ratios = np.random.default_rng(0), ansatz.ratios(parameters)
+    cache, propose, log_psi = ratios.cache(levels), jax.jit(ratios.propose), jax.jit(ansatz.log_psi)
+    for _ in range(30):
+        sites = np.stack([rng.permutation(levels.shape[1])[:2] for _ in levels])
+        new = levels.copy()
+        np.put_along_axis(new, sites, rng.integers(ansatz.space.levels, size=sites.shape), axis=1)
+        change = Proposal(sites, np.take_along_axis(new - levels, sites, axis=1), 1.0, ())
+        ratio, cache = propose(cache, change, new)
+        logs = 2 * (log_psi(parameters, new) - log_psi(parameters, levels)).real
+        np.testing.assert_allclose(np.log(ratio), logs, atol=1e-9)
+        levels = new
+
+
+def test_weights_beyond_the_range_of_the_shortcut_take_the_forward_pass(devices):
+    devices(3)
+    hamiltonian = oracles.ising(6)
+    module = nk.models.RBM(kernel_init=jax.nn.initializers.normal(60.0))
+    vmc = vmcshard.VMC(hamiltonian, module, sampler=vmcshard.Metropolis(samples=64, chains=16))
+    state = vmc.init()
+    assert np.isnan(vmc._setup.engine.ansatz.ratios(oracles.host(state.parameters)).g).any()
+    samples, energies = vmc._setup.programs.local_half(state)
+    spins = np.asarray(samples.spins).reshape(-1, 6)
+    expected = by_netket(hamiltonian, module, oracles.host(state.parameters), spins)
+    np.testing.assert_allclose(np.ravel(energies), expected, rtol=1e-9)
+    assert np.isfinite(samples.held.accepted).all()
+
+
+@pytest.mark.parametrize("batch", [7, 4096])
+@pytest.mark.parametrize(
+    "hamiltonian", [oracles.heisenberg(4, spin=1), STRINGS], ids=["spin 1", "strings"]
+)
+def test_the_packed_forward_pass(hamiltonian, batch):
+    module = networks.Net("real to complex")
+    ansatz, parameters, tables, levels = prepared(hamiltonian, module, 1, FlaxAnsatz)
+    actual = jax.jit(
+        lambda rows: local_values(ForwardRatios(ansatz, parameters, batch), tables, rows)
+    )
+    expected = by_netket(hamiltonian, module, parameters, ansatz.space.to_values(levels))
+    np.testing.assert_allclose(actual(levels), expected, rtol=1e-10)
+
+
+def test_only_a_true_rbm_takes_the_fast_path():
+    class Changed(nk.models.RBM):
+        pass
+
+    assert RBMAnsatz.serves(nk.models.RBM(alpha=3))
+    assert not RBMAnsatz.serves(nk.models.RBM(activation=jax.nn.relu))
+    assert not RBMAnsatz.serves(Changed())
+
+
+@pytest.mark.parametrize(
+    ("kind", "found"),
+    [
+        *((kind, kind) for kind in ("real", "real to complex", "holomorphic", "non-holomorphic")),
+        ("mixed", "non-holomorphic"),
+        ("clipped", "non-holomorphic"),
+    ],
+)
+def test_holomorphy_is_found_from_the_model(kind, found):
+    ansatz, parameters, _, _ = prepared(oracles.ising(6), networks.Net(kind), 1, FlaxAnsatz)
+    assert ansatz.coordinates(parameters).kind == found

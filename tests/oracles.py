@@ -1,0 +1,71 @@
+"""Answers from dense matrices and sums over all states, with none of the engine's code."""
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+
+def heisenberg(sites, spin=0.5, total_sz=0, **options):
+    hilbert = nk.hilbert.Spin(spin, sites, total_sz=total_sz)
+    if spin == 0.5:
+        return nk.operator.Heisenberg(
+            hilbert, nk.graph.Chain(sites), **{"sign_rule": False} | options
+        )
+    z, up = (
+        op(nk.hilbert.Spin(spin, 1), 0).to_dense()
+        for op in (nk.operator.spin.sigmaz, nk.operator.spin.sigmap)
+    )
+    bond = np.kron(z, z) + 2 * (np.kron(up, up.T) + np.kron(up.T, up))
+    return nk.operator.GraphOperator(hilbert, nk.graph.Chain(sites), bond_ops=[bond])
+
+
+def ising(sites, h=1.0, j=-1.0):
+    return nk.operator.Ising(nk.hilbert.Spin(0.5, sites), nk.graph.Chain(sites), h=h, J=j)
+
+
+def host(tree):
+    return jax.tree.map(np.asarray, tree)
+
+
+def amplitudes(module, parameters, hilbert):
+    logs = np.asarray(module.apply({"params": host(parameters)}, np.asarray(hilbert.all_states())))
+    psi = np.exp(logs - logs.real.max())
+    return psi / np.linalg.norm(psi)
+
+
+def local_values(operator, psi, spins):
+    rows = np.asarray(operator.hilbert.states_to_numbers(spins))
+    return (np.asarray(operator.to_dense()) @ psi)[rows] / psi[rows]
+
+
+def as_reals(parameters):
+    """Every real and imaginary part as one real vector, and the way back."""
+    leaves, structure = jax.tree.flatten(host(parameters))
+    flat, unravel = ravel_pytree([(a.real, a.imag) if np.iscomplexobj(a) else (a,) for a in leaves])
+
+    def back(vector):
+        return structure.unflatten([p[0] + 1j * p[1] if p[1:] else p[0] for p in unravel(vector)])
+
+    return np.asarray(flat), back
+
+
+def sr_system(module, parameters, hamiltonian, spins):
+    """X and e, in real coordinates with real and imaginary rows stacked, and the local energies."""
+    spins = np.asarray(spins).reshape(-1, spins.shape[-1])
+    flat, back = as_reals(parameters)
+    function = jax.jit(jax.jacfwd(lambda v: module.apply({"params": back(v)}, spins) + 0j))
+    jacobian = np.asarray(function(jnp.asarray(flat)))
+    energies = local_values(hamiltonian, amplitudes(module, parameters, hamiltonian.hilbert), spins)
+    x = (jacobian - jacobian.mean(axis=0)) / np.sqrt(len(spins))
+    e = 2 * (energies - energies.mean()) / np.sqrt(len(spins))
+    return np.concatenate([x.real, x.imag]), np.concatenate([e.real, e.imag]), energies
+
+
+def sr_direction(x, e, shift):
+    return np.linalg.solve(x.T @ x + shift * np.eye(x.shape[1]), x.T @ e)
+
+
+def relative(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)

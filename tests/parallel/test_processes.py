@@ -1,0 +1,81 @@
+"""Real jobs of several processes, on loopback."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import commands
+from tests.commands import ROOT, VMCSHARD, call, energies, history, vmcshard
+
+JOB = Path(__file__).with_name("job.py")
+
+
+def test_signals_callbacks_and_disagreements_on_one_rank_reach_all(tmp_path, capsys):
+    out = vmcshard("launch", "--processes", 2, JOB, "harmless", tmp_path / "run").stdout
+    for rank in (0, 1):
+        for subject in ("the seed", "the Hamiltonian", "steps"):
+            assert f"{rank}: The ranks disagree on {subject}\n" in out
+        assert f"{rank}: stopped after 5" in out
+        for name in ("SIGTERM", "SIGUSR1", "SIGINT"):
+            assert f"{rank}: {name} 75" in out
+            assert len(history(tmp_path / f"run-{name}")) == 4
+            assert (tmp_path / f"run-{name}/checkpoints/step-000004.h5").exists()
+    report = json.loads(call(capsys, "shards", tmp_path / "run", "--json")[1])
+    assert report["straggler"] == 1
+    assert report["audit"]["ok"]
+    assert [shard["fully_addressable"] for shard in report["shards"]] == [False, False]
+    (tmp_path / "run/logs/rank-0001.log").unlink()
+    assert "rank 1 has logged no shard" in call(capsys, "shards", tmp_path / "run")[1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (
+            "exception",
+            "Rank 1 failed with ValueError: a bug on one rank; its last finished step was 3",
+        ),
+        ("SIGKILL", "Rank 1 died"),
+        ("SIGSTOP", "Rank 1 has not answered"),
+        ("stuck", "Rank 1 is stuck in Python code"),
+        ("exit", "Rank 1 has ended while other ranks wait for it; its last finished step was 3"),
+    ],
+)
+def test_a_fault_on_one_rank_ends_the_job_and_is_named(fault, message, tmp_path):
+    done = vmcshard(
+        "launch", "--processes", 2, JOB, fault, tmp_path, status=1, env={"VMCSHARD_TIMEOUT": "8"}
+    )
+    assert message in done.stderr
+    assert message in (tmp_path / "logs/rank-0000.log").read_text()
+
+
+def test_repeated_term_exits_75_and_the_run_resumes_on_another_layout(tmp_path, capsys):
+    file, folder = commands.small_file(tmp_path), tmp_path / "run"
+    line = ["run", file, "--output", folder]
+    command = [*VMCSHARD, *line, "--set=steps=100000", "--processes=2", "--devices=2"]
+    with subprocess.Popen(command, env=None) as job:
+        commands.wait_for(lambda: len(history(folder)) > 2 or job.poll() is not None)
+        commands.wait_for(lambda: job.send_signal(signal.SIGTERM) or job.poll() is not None)
+    assert job.returncode == 75
+    steps = f"--set=steps={len(history(folder)) + 3}"
+    assert call(capsys, *line, steps)[0] == 0
+    assert call(capsys, "run", file, "--output", tmp_path / "alone", steps)[0] == 0
+    np.testing.assert_allclose(energies(folder), energies(tmp_path / "alone"), atol=1e-8)
+
+
+def test_killed_jobs_end_with_the_undisturbed_history():
+    done = commands.run(sys.executable, ROOT / "benchmarks/kill_test.py", "--kills", 2, timeout=600)
+    assert "identical" in done.stdout
+
+
+def test_doctor_ignores_a_proxy_and_prints_only_json():
+    proxy = {"http_proxy": "http://127.0.0.1:9", "no_proxy": ""}
+    report = json.loads(
+        vmcshard("doctor", "--processes", 2, "--devices", 2, "--json", env=proxy).stdout
+    )
+    assert [len(rank["devices"]) for rank in report["ranks"]] == [2, 2]
