@@ -7,6 +7,7 @@ NetKet runs with its packed kernel, and with the SR variant and chunk size in ne
 import argparse
 import json
 import math
+import re
 import sys
 import tempfile
 import tomllib
@@ -57,11 +58,15 @@ def tune(file: Path) -> dict[str, Any]:
     # With very many samples, the Gram matrix or a stored Jacobian would not fit in memory.
     variants = ["sample", "sample-on-the-fly", "cg", "cg-stored"] if samples <= 16384 else ["cg"]
     variants += ["parameter"] * (run_size(file) <= 40)
-    variant = min(variants, key=lambda name: trial(name, dividing(2048)))
-    return {
-        "variant": variant,
-        "chunk": min(map(dividing, CHUNKS), key=lambda c: trial(variant, c)),
-    }
+    ranked = sorted(variants, key=lambda name: trial(name, dividing(2048)))
+    if ranked[0].startswith("cg") and ranked[1:]:
+        # CG needs more iterations as the state develops, so five steps flatter it.
+        direct = next(name for name in ranked if not name.startswith("cg"))
+        longer = run_netket(file, 40, ranked[0], dividing(2048)).seconds
+        print(f"{file.stem}: {ranked[0]} over 40 steps: {longer:.4f} s", flush=True)
+        ranked[0] = ranked[0] if longer < trial(direct, dividing(2048)) else direct
+    chunk = min(map(dividing, CHUNKS), key=lambda size: trial(ranked[0], size))
+    return {"variant": ranked[0], "chunk": chunk}
 
 
 def run_size(file: Path) -> float:
@@ -80,16 +85,31 @@ def time_to(energy: float, timing: harness.Timing) -> float:
     return math.nan
 
 
+def pairs(theirs: harness.Timing, ours: harness.Timing) -> list[str]:
+    goal = max(min(row["energy"] for row in timing.rows) for timing in (theirs, ours))
+    return [
+        f"{theirs.seconds:.3g} / {ours.seconds:.3g}",
+        f"{theirs.seconds / ours.seconds:.1f}×",
+        f"{theirs.first_step:.1f} / {ours.first_step:.1f}",
+        f"{goal:.2f} in {time_to(goal, theirs):.0f} / {time_to(goal, ours):.0f}",
+        f"{theirs.peak_bytes >> 20} / {ours.peak_bytes >> 20}",
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     shipped = sorted(path.stem for path in harness.WORKLOADS.glob("*.toml"))
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--seconds", type=float, default=60, help="NetKet's time on each")
     parser.add_argument("--tune", action="store_true", help="search NetKet's settings; save them")
+    parser.add_argument("--phases", action="store_true", help="also time our step by phase")
     parser.add_argument("--set", action="append", default=[], help="passed to vmcshard run")
     options = parser.parse_args()
     tuned = json.loads(TUNED.read_text()) if TUNED.exists() else {}
-    table = []
+    phases = []
+    print("Pairs are NetKet / vmcshard.\n")
+    columns = ["Workload", "Steps", "Seconds a step", "Ratio", "First step (s)"]
+    harness.print_table([*columns, "Time to energy (s)", "Peak MiB"], [])
     for name in options.workloads:
         file = harness.workload(name)
         if options.tune or file.stem not in tuned:
@@ -100,22 +120,15 @@ def main() -> None:
         best = tuned[file.stem]
         steps = min(max(round(options.seconds / best["seconds"]), 6), 300)
         theirs = run_netket(file, steps, best["variant"], best["chunk"])
-        ours = harness.run_vmcshard(file, steps, *(f"--set={value}" for value in options.set))
-        goal = max(min(row["energy"] for row in timing.rows) for timing in (theirs, ours))
-        table.append(
-            [
-                file.stem,
-                steps,
-                f"{theirs.seconds:.3g} / {ours.seconds:.3g}",
-                f"{theirs.seconds / ours.seconds:.1f}×",
-                f"{theirs.first_step:.1f} / {ours.first_step:.1f}",
-                f"{goal:.2f} in {time_to(goal, theirs):.0f} / {time_to(goal, ours):.0f}",
-                f"{theirs.peak_bytes >> 20} / {ours.peak_bytes >> 20}",
-            ]
-        )
-    print("Pairs are NetKet / vmcshard.\n")
-    columns = ["Workload", "Steps", "Seconds a step", "Ratio", "First step (s)"]
-    harness.print_table([*columns, "Time to energy (s)", "Peak MiB"], table)
+        own_network = "factory" in tomllib.loads(file.read_text())["model"]
+        for precision in ["full", "mixed"][: 1 + own_network]:
+            label = file.stem + ", mixed" * (precision == "mixed")
+            settings = harness.sets([f"compute.precision={precision}", *options.set])
+            harness.print_row([label, steps, *pairs(theirs, harness.run_vmcshard(file, steps, *settings))])
+            if options.phases:
+                profiled = harness.run_vmcshard(file, 10, *settings, "--set=compute.profile=true")
+                phases.append(f"{label}: {re.search('milliseconds by phase.*', profiled.output)[0]}")
+    print("", *phases, sep="\n")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ class Timing:
     first_step: float
     """Seconds from starting the process to its first row of history."""
     peak_bytes: int
+    output: str
 
     @property
     def seconds(self) -> float:
@@ -51,17 +52,18 @@ def measure(command: Sequence[Any], history: Path, patience: float = 3600) -> Ti
                 process.kill()
             time.sleep(0.05)
         process.returncode = os.waitstatus_to_exitcode(ended[1])
-        if process.returncode:
-            output.seek(0)
-            raise RuntimeError(f"exit status {process.returncode}: {output.read()[-2000:]}")
+        output.seek(0)
+        text = output.read()
+    if process.returncode:
+        raise RuntimeError(f"exit status {process.returncode}: {text[-2000:]}")
     first = first or time.perf_counter() - start
-    return Timing(read_history(history), first, ended[2].ru_maxrss * 1024)
+    return Timing(read_history(history), first, ended[2].ru_maxrss * 1024, text)
 
 
-def run_vmcshard(file: Path, steps: int, *options: str, prefix: Sequence[str] = ()) -> Timing:
+def run_vmcshard(file: Path, steps: int, *options: str) -> Timing:
     with tempfile.TemporaryDirectory() as folder:
         settings = [f"--set=steps={steps}", "--set=measure.samples=1", *options]
-        command = [*prefix, *VMCSHARD, "run", file, "--output", folder, *settings]
+        command = [*VMCSHARD, "run", file, "--output", folder, *settings]
         return measure(command, Path(folder) / "history.jsonl")
 
 
@@ -70,6 +72,22 @@ def workload(name: str) -> Path:
     return Path(name).resolve() if name.endswith(".toml") else WORKLOADS / f"{name}.toml"
 
 
+def sets(settings: Sequence[str]) -> list[str]:
+    return [f"--set={setting}" for setting in settings]
+
+
+def check(command: Sequence[Any]) -> str:
+    """The standard output of a command that must succeed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-2000:]}")
+    return done.stdout
+
+
+def print_row(row: Sequence[Any]) -> None:
+    print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     for row in (columns, ["---"] * len(columns), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print_row(row)

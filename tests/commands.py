@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 VMCSHARD = [sys.executable, "-m", "vmcshard"]
+OPTIMISED = {"XLA_FLAGS": ""}
 
 SMALL = """\
 steps = 6

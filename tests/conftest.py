@@ -1,9 +1,14 @@
 """The tests' process has eight CPU devices, and each test uses as many as it asks for."""
 
+import gc
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("NETKET_NO_TIPS", "1")
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+# Compiling takes most of the suite's time. The tests that need speed take this flag away.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(100_000)
 
 import jax
 import pytest

@@ -109,7 +109,7 @@ def test_step_is_pure_compiles_once_and_can_be_scanned(devices, caplog):
     start = vmc.init()
     state, first = vmc.step(start)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        assert vmc.step(start)[1].energy == first.energy
+        assert float(vmc.step(start)[1].energy) == float(first.energy)
         energies = [float(first.energy)]
         for _ in range(3):
             state, info = vmc.step(state)
@@ -179,5 +179,6 @@ def test_refusals(hamiltonian, options, message):
 
 
 def test_importing_the_package_starts_nothing():
-    code = "import sys, vmcshard.cli; vmcshard.initialize(); print({'jax', 'netket'} & set(sys.modules))"
+    code = "import sys, vmcshard.cli; vmcshard.initialize()"
+    code += "; print({'jax', 'netket'} & set(sys.modules))"
     assert commands.run(sys.executable, "-c", code).stdout == "set()\n"

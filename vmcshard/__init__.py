@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from vmcshard.errors import InputError, RunError
     from vmcshard.estimators.statistics import Estimate
     from vmcshard.loading import load
-    from vmcshard.optimizers.settings import SR
+    from vmcshard.optimizers.settings import MARCH, SPRING, SR
+    from vmcshard.parallel.dealing import shard
     from vmcshard.parallel.exchange import gather
     from vmcshard.parallel.startup import initialize, rank_info
     from vmcshard.planning.resources import Compute
     from vmcshard.sampling.metropolis import Metropolis
 
 __all__ = [
+    "MARCH",
+    "SPRING",
     "SR",
     "VMC",
     "Compute",
@@ -32,9 +35,12 @@ __all__ = [
     "load",
     "models",
     "rank_info",
+    "shard",
 ]
 
 _HOMES = {
+    "MARCH": "optimizers.settings",
+    "SPRING": "optimizers.settings",
     "SR": "optimizers.settings",
     "VMC": "driver",
     "Compute": "planning.resources",
@@ -46,6 +52,7 @@ _HOMES = {
     "initialize": "parallel.startup",
     "load": "loading",
     "rank_info": "parallel.startup",
+    "shard": "parallel.dealing",
 }
 
 

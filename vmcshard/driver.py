@@ -40,8 +40,10 @@ class VMC:
         model: a Flax module, linen or NNX, from spins (batch, sites) to log ψ (batch,).
         graph: the NetKet lattice.
         sign: the sign rule of the wave function: "auto", "marshall" or "none".
+        symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
+            ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
         sampler: a `Metropolis`.
-        optimizer: an `SR`, or any optax transformation.
+        optimizer: an `SR`, `SPRING` or `MARCH`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
         compute: a `Compute`, for the memory budget and the precision.
     """
@@ -53,6 +55,7 @@ class VMC:
         *,
         graph: Any = None,
         sign: str = "auto",
+        symmetry: Any = None,
         sampler: Metropolis | None = None,
         optimizer: Any = None,
         seed: int = 0,
@@ -70,15 +73,9 @@ class VMC:
         with activity.doing("compiling"):
             problem = Problem.of(hamiltonian, graph, sign)
         self._request = Request(
-            problem, model, sampler or Metropolis(), optimizer, seed, compute or Compute()
+            problem, model, sampler or Metropolis(), optimizer, seed, compute or Compute(), symmetry
         )
         self._setup = Setup(self._request)
-
-    @classmethod
-    def _of(cls, request: Request) -> "VMC":
-        vmc = cls.__new__(cls)
-        vmc._request, vmc._setup = request, Setup(request)
-        return vmc
 
     def _build(self, request: Request) -> Setup:
         """The setup for a run, which is the constructor's unless a stored run changes it."""
@@ -104,7 +101,8 @@ class VMC:
             output: the run directory. What it holds is resumed; without it nothing is written.
             init_from: a run directory whose parameters start this run.
             checkpoint: ``{"every": steps or a duration, "keep": count}``.
-            measure: ``{"samples": count}`` for the final estimate.
+            measure: a dict with `samples` or `error` for the final estimate, `observables` as
+                for `Result.measure`, and `store_samples`.
             callback: gets each step's history row on every rank. False, on any rank, stops all.
         """
         if callback is not None and not callable(callback):

@@ -16,7 +16,7 @@ from vmcshard.planning.request import Request
 from vmcshard.planning.resources import Compute
 from vmcshard.planning.setup import Setup
 from vmcshard.runfile import build, reader
-from vmcshard.runs import checkpoint
+from vmcshard.runs import checkpoint, observed
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
@@ -83,11 +83,12 @@ def load(
     parameters = checkpoint.restore(saved.parameters, setup.parameters)
     state = setup.state(saved.step, parameters, spins=saved.spins)
     summary = exchange.on_first_rank(place.read_result)
+    result = Result(setup, state, stored.history, place)
+    result.observables = observed.read(place.observables, saved.step)
     if not summary or summary["steps"] != saved.step:
-        result = Result(setup, state, stored.history)
         result.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
         return result
     energy = summary["energy"] | ({"error": math.nan} if summary["energy"]["error"] is None else {})
-    result = Result(setup, state, stored.history, Estimate(**energy))
+    result._energy = Estimate(**energy)
     result.warnings = summary["warnings"]
     return result

@@ -16,10 +16,12 @@ from vmcshard.sampling.moves import Move
 from vmcshard.sampling.streams import Purpose
 from vmcshard.vmc import Engine, Info, Samples, State
 
-_STATE = State(REPLICATED, REPLICATED, REPLICATED, SHARDED, REPLICATED)  # type: ignore[arg-type]
+_STATE = State(REPLICATED, REPLICATED, REPLICATED, SHARDED, REPLICATED, REPLICATED)  # type: ignore[arg-type]
 _COMPILERS = ThreadPoolExecutor(3, "vmcshard-compile")
-# By default XLA aborts when CPU devices reach a collective 40 s apart, as they do in long steps.
 _CPU = {
+    # jax 0.10 would drop the barriers with which the kernels say what must not be fused.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # By default XLA aborts when devices reach a collective 40 s apart, as they do in long steps.
     "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
 }
@@ -96,6 +98,7 @@ class Programs:
         self.sample = program(draw, plain, (_STATE, SHARDED), False)
         self.local = program(engine.local_values, (REPLICATED, REPLICATED, SHARDED), SHARDED, False)
         self.update = program(engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True)
+        self.log_psi = program(engine.log_psi, (REPLICATED, SHARDED), SHARDED, False)
         self.repeats = 0
         """How often the forward pass has stood in."""
 
@@ -170,3 +173,18 @@ class Programs:
         if self._may_overflow and not _finite_here(values):
             return self._repeat().local_values(parameters, tables, spins)
         return values
+
+    def block_sums(self, values: Callable, groups: int, batch: int) -> Callable[..., np.ndarray]:
+        """`Engine.block_sums` as a function of parameters, tables, spins and the window's ends."""
+        function = functools.partial(self.engine.block_sums, values, groups, batch)
+        inputs = (REPLICATED, REPLICATED, SHARDED, REPLICATED)
+        program = Program(self.engine, function, inputs, REPLICATED, True)
+        again = functools.cache(lambda: self._repeat().block_sums(values, groups, batch))
+
+        def call(parameters: Any, tables: Any, spins: jax.Array, *window: int) -> np.ndarray:
+            sums = to_host(program(parameters, tables, spins, self.replicate(np.array(window))))
+            if self._may_overflow and not np.isfinite(sums).all():
+                return again()(parameters, tables, spins, *window)
+            return sums
+
+        return call

@@ -1,9 +1,10 @@
 """Counts, durations and sizes: read as people write them, and printed back."""
 
+import difflib
 import math
 import numbers
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from vmcshard.errors import InputError
@@ -43,6 +44,23 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value.lower() not in options:
         raise InputError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
     return value.lower()
+
+
+def flag(name: str, value: Any, *, optional: bool = False) -> None:
+    if not isinstance(value, bool) and not (optional and value is None):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
+def table(name: str, value: Any, keys: Sequence[str]) -> dict[str, Any]:
+    """A mapping with some of these keys, without the unset ones."""
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} must be a dict with keys from {', '.join(keys)}, not {value!r}.")
+    for key in value:
+        if key not in keys:
+            close = difflib.get_close_matches(str(key), keys, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its keys are {', '.join(keys)}."
+            raise InputError(f"{name} has no key {key!r}. {hint}")
+    return {key: item for key, item in value.items() if item is not None}
 
 
 def seconds(name: str, value: Any) -> float:

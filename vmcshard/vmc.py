@@ -11,13 +11,14 @@ The methods of `Engine` describe what one device does, and run inside `shard_map
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import in_batches
+from vmcshard.batching import in_batches, split, total
 from vmcshard.estimators.local import local_values
 from vmcshard.estimators.reduce import moments
 from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters, Ratios
@@ -43,6 +44,8 @@ class State(NamedTuple):
     spins: jax.Array
     """Where each chain stands, shape (chains padded to a multiple of the devices, sites)."""
     seed: jax.Array
+    progress: jax.Array
+    """The share of the run that is done, which `run` sets for schedules that have no `steps`."""
 
 
 class Info(NamedTuple):
@@ -84,6 +87,7 @@ class Batches:
     forward: int
     """Connected configurations in one forward pass."""
     jacobian: int
+    lanes: int = 1
 
 
 @dataclass(frozen=True)
@@ -105,20 +109,45 @@ class Engine:
     def sample(self, state: State, move: Move, purpose: jax.Array | int) -> Samples:
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
-        ratios = self._ratios(state.parameters)
+        ratios = self.ratios(state.parameters)
         draw = in_batches(
             lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
             (space.to_levels(state.spins), keys),
             self.batches.chains,
+            self.batches.lanes,
         )
         drawn = jnp.where(chains < self.layout.chains, draw.levels.shape[1], 0)
         held = Held(chains, jax.random.key_data(keys), drawn, draw.accepted)
         return Samples(space.to_values(draw.levels), held)
 
     def local_values(self, parameters: Parameters, tables: Tables, spins: jax.Array) -> jax.Array:
-        evaluate = functools.partial(local_values, self._ratios(parameters), tables)
-        values = in_batches(evaluate, self._rows(spins), self.batches.samples)
+        evaluate = functools.partial(local_values, self.ratios(parameters), tables)
+        values = in_batches(evaluate, self._rows(spins), self.batches.samples, self.batches.lanes)
         return values.reshape(spins.shape[:2])
+
+    def log_psi(self, parameters: Parameters, spins: jax.Array) -> jax.Array:
+        evaluate = functools.partial(self.ansatz.log_psi, local(parameters))
+        return in_batches(evaluate, self._rows(spins), self.batches.forward).reshape(
+            spins.shape[:2]
+        )
+
+    def block_sums(
+        self,
+        values: Callable[[Ratios, Any, jax.Array], jax.Array],
+        groups: int,
+        batch: int,
+        parameters: Parameters,
+        tables: Any,
+        spins: jax.Array,
+        window: jax.Array,
+    ) -> jax.Array:
+        """Σ values over a window of each chain's samples, by chain number modulo `groups`."""
+        chains, time = self.layout.own_chains()[:, None], jnp.arange(spins.shape[1])
+        counted = (chains < self.layout.chains) & (window[0] <= time) & (time < window[1])
+        member = jax.nn.one_hot(jnp.where(counted, chains % groups, -1).ravel(), groups)
+        ratios = self.ratios(parameters)
+        batches = split(member, batch, "constant"), split(self._rows(spins), batch)
+        return all_sum(total(lambda pair: pair[0].T @ values(ratios, tables, pair[1]), batches))
 
     def update(self, state: State, samples: Samples, energies: jax.Array) -> tuple[State, Info]:
         real = samples.held.drawn > 0
@@ -129,7 +158,8 @@ class Engine:
         with jax.default_matmul_precision("highest"):  # GPUs would otherwise round to TF32
             x = self.jacobian(state.parameters, samples)
             residual = x.residual((energies - energy.mean).ravel())
-            new = self.rule.update(x, residual, state.parameters, state.optimizer, state.step)
+            clock = state.step, state.progress
+            new = self.rule.update(x, residual, state.parameters, state.optimizer, clock)
 
         numbers = (energy.variance, acceptance, new.parameters)
         applied = (
@@ -149,7 +179,8 @@ class Engine:
             new.iterations,
             new.fallback_shift,
         )
-        return State(state.step + 1, parameters, optimizer, samples.spins[:, -1], state.seed), info
+        spins = samples.spins[:, -1]
+        return State(state.step + 1, parameters, optimizer, spins, state.seed, state.progress), info
 
     def jacobian(self, parameters: Parameters, samples: Samples) -> Jacobian:
         weights = (samples.held.drawn > 0) / float(self.layout.chains * self.walk.samples)
@@ -166,11 +197,10 @@ class Engine:
 
     def _derivatives(self, parameters: Parameters) -> Derivatives:
         parameters = self.coordinates.cast(parameters)
-        if structured := self.ansatz.derivatives(parameters, self.coordinates):
-            return structured
-        general = RecomputedDerivatives(self.ansatz, parameters, self.coordinates)
-        return StoredDerivatives(general) if self.store_jacobian else general
+        found = self.ansatz.derivatives(parameters, self.coordinates)
+        found = found or RecomputedDerivatives(self.ansatz, parameters, self.coordinates)
+        return StoredDerivatives(found) if self.store_jacobian else found
 
-    def _ratios(self, parameters: Parameters) -> Ratios:
+    def ratios(self, parameters: Parameters) -> Ratios:
         shortcut = self.ansatz.ratios(local(parameters)) if self.cached_ratios else None
         return shortcut or ForwardRatios(self.ansatz, local(parameters), self.batches.forward)

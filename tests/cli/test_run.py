@@ -9,11 +9,12 @@ import pytest
 
 import vmcshard
 from tests import commands
-from tests.commands import ROOT, call
+from tests.commands import OPTIMISED, ROOT, call
 
 
 def test_the_main_job_finds_the_ground_state(tmp_path):
-    done = commands.vmcshard("run", ROOT / "examples/heisenberg-ring.toml", cwd=tmp_path)
+    file = ROOT / "examples/heisenberg-ring.toml"
+    done = commands.vmcshard("run", file, cwd=tmp_path, env=OPTIMISED)
     folder = tmp_path / "runs/heisenberg-ring"
     result = json.loads((folder / "result.json").read_text())
     exact, energy = -35.617546, result["energy"]
@@ -28,7 +29,9 @@ def test_the_main_job_finds_the_ground_state(tmp_path):
 
 def test_80_000_samples_lie_evenly_on_eight_devices(tmp_path, capsys, devices):
     file = ROOT / "benchmarks/workloads/ising-80k.toml"
-    commands.vmcshard("run", file, "--devices", 8, "--output", tmp_path, "--set", "steps=1")
+    commands.vmcshard(
+        "run", file, "--devices", 8, "--output", tmp_path, "--set", "steps=1", env=OPTIMISED
+    )
     report = json.loads(call(capsys, "shards", tmp_path, "--json")[1])
     assert [shard["samples"] for shard in report["shards"]] == [10_000] * 8
     assert [shard["chains"] for shard in report["shards"]] == [
@@ -94,7 +97,8 @@ def test_terms_and_factories_give_the_operator_that_netket_builds(capsys, tmp_pa
     operator = nk.operator.PauliStrings(["XYI", "IZZ", "YII"], np.array([0.3, 1, -0.7], complex))
     expected = pytest.approx(np.linalg.eigvalsh(operator.to_dense())[0])
     terms = (
-        'kind = "terms"\nterms = [{op = "YX", sites = [1, 0], weight = 0.3}, {op = "zz", sites = [1, 2]},'
+        'kind = "terms"\nterms = [{op = "YX", sites = [1, 0], weight = 0.3},'
+        '{op = "zz", sites = [1, 2]},'
         '{op = "+", sites = [0], weight = "0.7j"}, {op = "-", sites = [0], weight = [0, -0.7]}]'
     )
     assert exact(capsys, tmp_path, problem("chain", [3], terms))[0] == expected

@@ -46,10 +46,8 @@ def test_every_launcher_gives_the_energies_of_one_process(
 def test_the_example_shows_each_ranks_shards(shell):
     out = shell('srun -N2 --mpi=pmi2 python "$root/examples/shards.py"').stdout
     for rank in (0, 1):
-        assert (
-            f"rank {rank}: samples (48, 20, 16), its own shards [(24, 20, 16)], fully addressable: False"
-            in out
-        )
+        shapes = "samples (48, 20, 16), its own shards [(24, 20, 16)]"
+        assert f"rank {rank}: {shapes}, fully addressable: False" in out
     assert out.count("over all 960 samples") == 1
 
 
@@ -76,7 +74,7 @@ def test_a_really_full_disk_loses_nothing(shell):
     done = shell(
         """
         mkdir disk; mount -t tmpfs -o size=400k tmpfs disk
-        run="vmcshard run small.toml --output disk/run --set checkpoint.every=1 --set checkpoint.keep=99"
+        run="vmcshard run small.toml --output disk/run --set checkpoint={every=1,keep=99}"
         $run --set steps=60 || echo "status $?"
         mount -o remount,size=10m disk
         $run --set steps=60; wc -l < disk/run/history.jsonl

@@ -9,7 +9,7 @@ from vmcshard.estimators.local import local_values
 from vmcshard.models import RBM
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.forward import ForwardRatios
-from vmcshard.models.rbm import RBMAnsatz
+from vmcshard.models.rbm_ansatz import RBMAnsatz
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.tables import Tables
 from vmcshard.sampling.moves import Proposal
@@ -61,7 +61,8 @@ def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
         new = levels.copy()
         np.put_along_axis(new, sites, rng.integers(ansatz.space.levels, size=sites.shape), axis=1)
         change = Proposal(sites, np.take_along_axis(new - levels, sites, axis=1), 1.0, ())
-        ratio, cache = propose(cache, change, new)
+        ratio, pending = propose(cache, change, new)
+        cache = ratios.commit(cache, pending, np.ones(len(levels), bool))
         logs = 2 * (log_psi(parameters, new) - log_psi(parameters, levels)).real
         np.testing.assert_allclose(np.log(ratio), logs, atol=1e-9)
         levels = new

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests import oracles
 from vmcshard import InputError
 from vmcshard.operators.convert import convert, space_of
-from vmcshard.operators.exact import all_levels, dimension, ground_energy, sparse_matrix
+from vmcshard.operators.exact import all_levels, dimension, ground_state, sparse_matrix
 from vmcshard.operators.tables import Tables
 
 pytestmark = pytest.mark.core
@@ -33,8 +33,7 @@ def random_local(rng, hilbert, is_complex):
         shape = (hilbert.local_size ** len(sites),) * 2
         matrix = rng.normal(size=shape) + 1j * is_complex * rng.normal(size=shape)
         matrix *= rng.random(shape) < 0.4
-        given_as = scipy.sparse.csr_matrix(matrix) if rng.random() < 0.5 else matrix
-        operator += nk.operator.LocalOperator(hilbert, given_as, sites.tolist())
+        operator += nk.operator.LocalOperator(hilbert, matrix, sites.tolist())
     return operator
 
 
@@ -81,8 +80,8 @@ def test_sums_products_and_lazy_operators(size):
     rng, hilbert = np.random.default_rng(3), nk.hilbert.Spin(size, 3)
     a, b = random_local(rng, hilbert, True), random_local(rng, hilbert, False)
     x, y = a.to_dense(), b.to_dense()
-    assert_same(nk.operator.SumOperator([a, b], coefficients=[0.5, -2]), 0.5 * x - 2 * y)
-    assert_same(nk.operator.ProductOperator([a, b], coefficient=3), 3 * x @ y)
+    assert_same(nk.operator.SumOperator(a, b, coefficients=[0.5, -2]), 0.5 * x - 2 * y)
+    assert_same(nk.operator.ProductOperator(a, b, coefficient=3), 3 * x @ y)
     assert_same(nk.operator.Adjoint(a), x.conj().T)
     assert_same(nk.operator.Transpose(a), x.T)
     assert_same(nk.operator.Squared(a), x.conj().T @ x)
@@ -108,7 +107,7 @@ def test_named_operators(operator):
     assert dimension(space) == operator.hilbert.n_states
     if operator.is_hermitian:
         lowest = np.linalg.eigvalsh(operator.to_dense())[0]
-        assert ground_energy(convert(operator), space) == pytest.approx(lowest)
+        assert ground_state(convert(operator), space)[0] == pytest.approx(lowest)
 
 
 def test_an_observable_is_projected_onto_the_sector():
@@ -119,10 +118,15 @@ def test_an_observable_is_projected_onto_the_sector():
     assert_same(operator, dense[np.ix_(rows, rows)])
 
 
+def test_a_sparse_term():
+    hilbert, matrix = nk.hilbert.Spin(0.5, 2), np.triu(np.arange(16.0).reshape(4, 4))
+    assert_same(nk.operator.LocalOperator(hilbert, scipy.sparse.csr_array(matrix), [0, 1]), matrix)
+
+
 def test_a_tiny_term_is_kept():
     hilbert = nk.hilbert.Spin(0.5, 2)
     operator = nk.operator.SumOperator(
-        [spin.sigmaz(hilbert, 0), spin.sigmax(hilbert, 1)], coefficients=[1, 1e-13]
+        spin.sigmaz(hilbert, 0), spin.sigmax(hilbert, 1), coefficients=[1, 1e-13]
     )
     assert sparse_matrix(convert(operator), space_of(operator))[0, 1] == pytest.approx(1e-13, abs=0)
 

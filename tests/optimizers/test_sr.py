@@ -9,6 +9,7 @@ import pytest
 import vmcshard
 from tests import networks, oracles
 from vmcshard.models import RBM, Jastrow
+from vmcshard.optimizers import cholesky
 from vmcshard.planning import resources
 
 pytestmark = pytest.mark.core
@@ -148,3 +149,35 @@ def test_a_non_finite_update_is_never_applied_or_saved(tmp_path):
         after, info = vmc.step(state)
     assert not info.applied
     jax.tree.map(np.testing.assert_array_equal, after.parameters, state.parameters)
+
+
+@pytest.mark.parametrize("name", ["complex rbm", "real to complex"])
+def test_the_gram_matrix_solved_in_place_over_the_mesh(name, devices, monkeypatch):
+    devices(3)
+    monkeypatch.setattr(resources, "_SHARDED_GRAM", 0)
+    optimizer = vmcshard.SR(RATE, SHIFT, solver="sample")
+    parameters, direction, spins, info = one_step(MODELS[name], optimizer)
+    x, e, _ = oracles.sr_system(MODELS[name], parameters, HAMILTONIAN, spins)
+    assert oracles.relative(direction, oracles.sr_direction(x, e, SHIFT)) < 1e-9
+    assert info.iterations < 8  # a wrong factor would be mended by more refinement
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_preconditioned_cg_reaches_its_residual_in_few_iterations(dtype, devices):
+    devices(2)
+    model, hamiltonian = RBM(dtype=dtype, scale=0.1), oracles.ising(8)
+    optimizer = vmcshard.SR(RATE, SHIFT, solver="cg")
+    parameters, direction, spins, info = one_step(model, optimizer, 500, hamiltonian)
+    x, e, _ = oracles.sr_system(model, parameters, hamiltonian, spins)
+    assert oracles.relative(x.T @ (x @ direction) + SHIFT * direction, x.T @ e) <= 1e-5
+    assert info.iterations < 25
+
+
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_the_blocked_factorisation(unit):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(803, 50)) + unit * rng.normal(size=(803, 50))
+    vector = a @ a[0] + 1
+    solve = jax.jit(lambda a, v: cholesky.blocked_inverse(cholesky.gram(a), jax.numpy.array(0.5))(v))
+    expected = np.linalg.solve(a @ a.conj().T + 0.5 * np.eye(803), vector)
+    assert oracles.relative(solve(a, vector), expected) < 1e-10

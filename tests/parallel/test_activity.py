@@ -4,7 +4,7 @@ from vmcshard.parallel.activity import Activity, diagnose
 
 
 def verdict(seconds, phase, longest=1.0, waiting=True, silent=0):
-    """Rank 1 has been in `phase` for `seconds`, and rank 0 has waited as long. The time-out is 10."""
+    """Rank 1 has been in `phase` for `seconds`, and rank 0 has waited. The time-out is 10."""
     first = Activity(communicating=waiting, meetings=5, longest=longest, since=0, heard=seconds)
     second = Activity(phase, meetings=4, last_step=41, since=0, heard=seconds - silent)
     return diagnose({0: first, 1: second}, seconds, timeout=10)

@@ -1,10 +1,12 @@
 """The `vmcshard` command. Commands import JAX only when they need it, so `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
 
-from vmcshard.cli import check, doctor, exact, launch, run, shards, submit
+from vmcshard.cli import check, doctor, exact, launch, measure, plot, run, shards, status, submit
 from vmcshard.errors import InputError, RunError
 from vmcshard.parallel import watchdog
 
@@ -21,10 +23,16 @@ app.command()(check.check)
 app.command()(exact.exact)
 app.command()(submit.submit)
 app.command()(doctor.doctor)
+app.command()(status.status)
 app.command()(shards.shards)
+app.command()(measure.measure)
+app.command()(plot.plot)
 
 
 def main() -> None:
+    # Importing and tracing make millions of objects that stay, and collecting scans them in vain.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # batch nodes may have an ASCII locale

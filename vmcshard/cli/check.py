@@ -16,18 +16,25 @@ def check(
 ) -> None:
     """Validate a run file, and print its sizes, solver, shards and memory. Nothing is run.
 
-    With --devices N, the plan is the one for a job of N CPU devices in all.
+    With --devices N, the plan is the one for a job of N CPU devices in all. Of a scan, the
+    last point is described.
     """
-    from vmcshard.runfile import reader
+    from vmcshard.runfile import scan
 
-    table = reader.read(file, overrides or [])
+    runs = scan.runs_of(scan.read(file, overrides or []))
     startup.initialize(devices=devices)
 
     from vmcshard.planning.setup import Setup
     from vmcshard.runfile import build
+    from vmcshard.runs.options import Measuring
+    from vmcshard.runs.result import check_observables
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
-        setup = Setup(build.request_of(table))
+        requests = {point: build.request_of(run) for point, run in runs.items()}
+        point = next(reversed(runs))
+        setup = Setup(requests[point])
+        measuring = Measuring.of(build.measuring_of(runs[point].measure, setup.request), {})
+        check_observables(setup, measuring)
         needed = setup.compile()
     layout, settings = setup.layout, setup.settings
     on_host = len(layout.mesh.local_devices) if setup.shapes.on_cpu else 0
@@ -41,17 +48,19 @@ def check(
             "bonds": setup.problem.graph.n_edges,
             "parameters": setup.coordinates.count,
             "solver": settings["optimizer"].get("solver"),
+            "points": len(runs),
             "shards": shards,
             "memory": {"device": needed, "budget": setup.budget, "process": process},
         }
         common.print_json({**facts, "warnings": setup.warnings, "settings": settings})
         return
+    if point:
+        print(f"scan: {len(runs)} points; the last is {point}")
     print(*setup.notes, *(f"warning: {text}" for text in setup.warnings), sep="\n")
     print(
         f"shards: {layout.devices} of up to {layout.per_device} chains and "
         f"{shards[0]['samples']} samples"
     )
-    print(
-        f"memory a device: {format_size(needed)} of arrays; the budget is {format_size(setup.budget)}"
-    )
+    budget = format_size(setup.budget)
+    print(f"memory a device: {format_size(needed)} of arrays; the budget is {budget}")
     print(f"memory of the process: {format_size(process)} at its peak, with Python and JAX")

@@ -1,7 +1,21 @@
 """`vmcshard run`."""
 
+import re
+from typing import Annotated
+
+import typer
+
 from vmcshard.cli import common
+from vmcshard.errors import InputError
 from vmcshard.runs import signals
+from vmcshard.runs.scan_directory import ScanDirectory
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"--part takes I/N with I from 0 to N − 1, such as 0/4, not {text!r}.")
+    return int(match[1]), int(match[2])
 
 
 def run(
@@ -10,29 +24,32 @@ def run(
     overrides: common.Overrides = None,
     devices: common.Devices = None,
     processes: common.Processes = None,
+    part: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Of a scan: every N-th point from the I-th.")
+    ] = None,
 ) -> None:
     """Optimise, or resume. The same line works under srun and mpirun."""
     signals.listen()
-    from vmcshard.runfile import reader
+    from vmcshard.runfile import scan
 
-    table = reader.read(file, overrides or [])
+    content, share = scan.read(file, overrides or []), _part(part or "0/1")
+    output = output or common.default_output(file)
+    if not isinstance(content, scan.Scan) and (part or ScanDirectory(output).exists):
+        what = "--part is for a scan" if part else f"{output} holds a scan"
+        raise InputError(f"{what}, and {file} has no [scan] table.")
     common.join(devices, processes)
 
-    from vmcshard.driver import VMC
     from vmcshard.parallel.startup import rank_info
-    from vmcshard.runfile import build
+    from vmcshard.runfile import build, scanning
+    from vmcshard.runs import observed
 
-    output = output or common.default_output(file)
-    result = VMC._of(build.request_of(table)).run(
-        table.steps,
-        max_time=table.max_time,
-        output=output,
-        init_from=table.init_from,
-        checkpoint=table.checkpoint.given(),
-        measure=table.measure.given(),
-    )
+    if isinstance(content, scan.Scan):
+        scanning.run_scan(content, output, share)
+        return
+    result = build.execute(content, output)
     if rank_info().rank == 0:
         print(f"energy  {result.energy}")
         if result.v_score is not None:
             print(f"V-score {result.v_score:.3g}")
+        print(*observed.in_words(result.observables), sep="\n", end="\n" * bool(result.observables))
         print(f"{result.steps} steps; results are in {output}")

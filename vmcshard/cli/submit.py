@@ -40,6 +40,9 @@ def submit(
         typer.Option(help="Stop this long before the limit. [default: a sixth of it, at most 5m]"),
     ] = None,
     max_requeues: Annotated[int, typer.Option(min=0, metavar="N", help="Then give up.")] = 100,
+    array: Annotated[
+        int | None, _count("Jobs that share a scan. [default: one a point; 1 with warm_start]")
+    ] = None,
     partition: Annotated[str | None, typer.Option(help="Slurm partition.")] = None,
     account: Annotated[str | None, typer.Option(help="Slurm account.")] = None,
     name: Annotated[str | None, typer.Option(help="Job name. [default: the file's stem]")] = None,
@@ -57,9 +60,9 @@ def submit(
     """Submit a Slurm job that checkpoints before its time limit and requeues until it is done."""
     options = [f"--devices={devices}"] if devices else []
     if file.suffix == ".py":
-        if output or overrides:
+        if output or overrides or array:
             raise InputError(
-                "--output and --set are for run files. Give a script's arguments after --."
+                "--output, --set and --array are for run files. Give a script's arguments after --."
             )
         if not file.is_file():
             raise InputError(f"The script {file} does not exist. Check the path.")
@@ -67,7 +70,7 @@ def submit(
     else:
         if arguments:
             raise InputError(f"A run file takes no arguments such as {arguments[0]!r}. Use --set.")
-        _check(file, overrides or [])
+        array = _checked_array(file, overrides or [], array)
         options += [f"--output={(output or common.default_output(file)).absolute()}"]
         command = ["run", str(file.absolute()), *options, *(f"--set={o}" for o in overrides or [])]
     script = slurm.Job(
@@ -80,6 +83,7 @@ def submit(
         gpus_per_node=gpus_per_node,
         minutes=slurm.minutes(time),
         margin=quantities.seconds("--margin", margin) if margin else None,
+        array=array,
         requeues=max_requeues,
         partition=partition,
         account=account,
@@ -98,12 +102,19 @@ def submit(
     print(answer.stdout, end="")
 
 
-def _check(file: Path, overrides: list[str]) -> None:
+def _checked_array(file: Path, overrides: list[str], array: int | None) -> int | None:
     """A mistake should show now, not after a night in the queue. No factory is run."""
-    from vmcshard.runfile import reader
+    from vmcshard.runfile import scan
 
-    table = reader.read(file, overrides)
-    if table.hamiltonian.factory is None:
+    content = scan.read(file, overrides)
+    if array and not isinstance(content, scan.Scan):
+        raise InputError(f"--array is for a scan, and {file} has no [scan] table.")
+    runs = list(scan.runs_of(content).values())
+    if all(run.hamiltonian.factory is None for run in runs):
         from vmcshard.runfile import build
 
-        build.problem_of(table, build.lattice_of(table))
+        build.check_any(runs)
+    if not isinstance(content, scan.Scan):
+        return None
+    # Slurm's default MaxArraySize.
+    return min(array or (1 if content.warm_start else 1000), len(runs))

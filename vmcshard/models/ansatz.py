@@ -5,12 +5,14 @@ a structured Jacobian; `forward.py` and `autodiff.py` supply both for all the ot
 """
 
 import abc
+import warnings
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import jax
 
 from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.layers import narrowed
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
 
@@ -70,7 +72,11 @@ class Ansatz(abc.ABC):
     path = "forward pass, automatic differentiation"
     """How ratios and derivatives are computed, for the log."""
     hidden_units = 0
-    """The size of one configuration's cache, if the ansatz has shortcuts."""
+    """The size of the cache of one configuration and term, if the ansatz has shortcuts."""
+    terms = 1
+    """How many times one amplitude evaluates the model."""
+    factored = False
+    """Whether `derivatives` gives J J† and products with J without forming J."""
 
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
@@ -84,3 +90,21 @@ class Ansatz(abc.ABC):
 
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives | None:
         return None
+
+    def narrowed(self) -> "Ansatz":
+        """The same function in single precision."""
+        return _SinglePrecision(self)
+
+
+class _SinglePrecision(Ansatz):
+    """The model is traced with 64-bit types switched off, whatever dtypes its code names."""
+
+    def __init__(self, inner: Ansatz) -> None:
+        self.inner = inner
+        self.space = inner.space
+
+    def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
+        parameters = narrowed(parameters)
+        with jax.enable_x64(False), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Explicitly requested dtype")
+            return self.inner.log_psi(parameters, levels)

@@ -1,5 +1,6 @@
 """Jacobians by automatic differentiation, which works for every ansatz."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.batching import like
-from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters
 from vmcshard.models.coordinates import Coordinates
 
 
@@ -18,6 +19,8 @@ class RecomputedDerivatives:
     ansatz: Ansatz
     parameters: Parameters
     coordinates: Coordinates
+    closed_form: Callable[[jax.Array], jax.Array] | None = None
+    """A faster way to `dense`."""
 
     def _pullback(self, levels: jax.Array) -> tuple[jax.Array, Any]:
         """log ψ by parts, and the map from u to Jᵀu."""
@@ -50,14 +53,14 @@ class RecomputedDerivatives:
             transposed = self._pullback(levels[None])[1]
             return jax.vmap(transposed)(jnp.eye(self.coordinates.parts)[:, None])
 
-        return jax.vmap(one)(rows)
+        return (self.closed_form or jax.vmap(one))(rows)
 
 
 @dataclass(frozen=True)
 class StoredDerivatives:
     """Differentiates once and keeps the whole matrix."""
 
-    source: RecomputedDerivatives
+    source: Derivatives
 
     def prepare(self, levels: jax.Array) -> jax.Array:
         return self.source.dense(levels)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from vmcshard.models.layers import single
 
 LogPsi = Callable[[Any, Any], jax.Array]
 
@@ -70,6 +72,10 @@ class Coordinates:
     def _splits(self, leaf: Any) -> bool:
         return jnp.iscomplexobj(leaf) and not self.holomorphic
 
+    def narrowed(self) -> "Coordinates":
+        leaves = (jax.ShapeDtypeStruct(leaf.shape, single(leaf.dtype)) for leaf in self.leaves)
+        return replace(self, leaves=tuple(leaves))
+
     def cast(self, tree: Any) -> Any:
         """Parameters in the precision in which they are differentiated."""
         return jax.tree.map(
@@ -92,6 +98,12 @@ class Coordinates:
                 values = values + 1j * vector[start : (start := start + leaf.size)]
             leaves.append(values.reshape(leaf.shape).astype(leaf.dtype))
         return self.structure.unflatten(leaves)
+
+    def rows(self, gradients: Any) -> jax.Array:
+        """J, shape (n, parts, size), from leaves (n, ...) of a real or holomorphic model."""
+        flat = jnp.concatenate([a.reshape(len(a), -1) for a in jax.tree.leaves(gradients)], axis=1)
+        parts = [flat] if self.holomorphic else [flat.real, flat.imag][: self.parts]
+        return jnp.stack(parts, axis=1, dtype=self.dtype)
 
     def split(self, values: jax.Array) -> jax.Array:
         """One number a sample, shape (n,), as one a Jacobian row, shape (n, parts)."""

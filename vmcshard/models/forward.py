@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import ceil_div, like
+from vmcshard.batching import ceil_div, like, stored
 from vmcshard.models.ansatz import Ansatz, Change, Parameters
 from vmcshard.operators.tables import Connections
 
@@ -39,7 +39,7 @@ class ForwardRatios:
             [jnp.ones((count, 1), bool), *(c.elements != 0 for c in connections)], axis=1
         )
         shifts = jnp.concatenate(
-            [jnp.zeros((1, sites), jnp.int8), *(_full_shifts(c, sites) for c in connections)]
+            [jnp.zeros((1, sites), jnp.int8), *(c.full_shifts(sites) for c in connections)]
         )
         batch = min(self.batch, wanted.size)
         room = ceil_div(wanted.size, batch) * batch
@@ -59,7 +59,7 @@ class ForwardRatios:
                 self.parameters, jnp.where(moved < top, moved, moved - top)
             )
             # Fused into the update, the model's last layer would run on one thread.
-            values = jax.lax.optimization_barrier(values)
+            values = stored(values)
             return jax.lax.dynamic_update_slice_in_dim(
                 results, values.astype(results.dtype), index * batch, axis=0
             )
@@ -75,10 +75,3 @@ class ForwardRatios:
             difference = logs[:, columns] - logs[:, :1]
             ratios.append(jnp.where(difference.real == -jnp.inf, 0, jnp.exp(difference)))
         return ratios
-
-
-def _full_shifts(connections: Connections, sites: int) -> jax.Array:
-    """The shift of every site under each change, shape (changes, sites)."""
-    bucket = connections.bucket
-    hit = bucket.sites[:, :, None] == jnp.arange(sites)
-    return jnp.sum(hit * bucket.shifts[:, :, None], axis=1, dtype=jnp.int8)

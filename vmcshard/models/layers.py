@@ -1,5 +1,6 @@
 """Small parts that the built-in models share."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.errors import InputError
+from vmcshard.symmetry.cells import Cells
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -21,15 +23,74 @@ def parse_dtype(dtype: Any) -> np.dtype:
     return parsed
 
 
+def single(dtype: Any) -> Any:
+    return jnp.complex64 if jnp.issubdtype(dtype, jnp.complexfloating) else jnp.float32
+
+
+def narrowed(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array.astype(single(array.dtype)), tree)
+
+
+def cells_of(model: Any) -> Cells:
+    if (cells := Cells.of(model.graph)) is None:
+        raise InputError(
+            f"This {type(model).__name__} needs a lattice, not a list of bonds. Pass a NetKet "
+            "lattice as graph=, or use a plain RBM or a CNN."
+        )
+    return cells
+
+
+@jax.custom_jvp
+def exp(z: jax.Array) -> jax.Array:
+    """For complex z, several times faster on a CPU, where XLA does not vectorise sin and cos."""
+    if not jnp.iscomplexobj(z):
+        return jnp.exp(z)
+    # A quarter of the angle is within π/4, where the Taylor series are short.
+    x = (z.imag - 2 * math.pi * jnp.round(z.imag / (2 * math.pi))) / 4
+    cos: Any = 0.0
+    sin: Any = 0.0
+    for k in reversed(range(9 if z.dtype == jnp.complex128 else 5)):
+        cos = cos * (x * x) + (-1) ** k / math.factorial(2 * k)
+        sin = sin * (x * x) + (-1) ** k / math.factorial(2 * k + 1)
+    sin *= x
+    for _ in range(2):
+        cos, sin = (cos - sin) * (cos + sin), 2 * cos * sin
+    size = jnp.exp(z.real)
+    return jax.lax.complex(size * cos, size * sin)
+
+
+exp.defjvps(lambda tangent, value, _: tangent * value)
+
+
+def reciprocal(z: jax.Array) -> jax.Array:
+    """Without the branches of a complex division; |z|² must be within range."""
+    if not jnp.iscomplexobj(z):
+        return 1 / z
+    inverse = 1 / abs2(z)
+    return jax.lax.complex(z.real * inverse, -z.imag * inverse)
+
+
+def tanh(x: jax.Array) -> jax.Array:
+    sign = jnp.where(x.real < 0, -1, 1).astype(x.real.dtype)
+    u = exp(-2 * sign * x)
+    return sign * (1 - u) * reciprocal(1 + u)
+
+
 def log_cosh(x: jax.Array) -> jax.Array:
     """Never overflows, and is holomorphic."""
     x = jnp.where(x.real < 0, -x, x)
-    return x + jnp.log1p(jnp.exp(-2 * x)) - float(np.log(2))
+    return x + jnp.log1p(exp(-2 * x)) - math.log(2)
 
 
-def real_dot(real: jax.Array, other: jax.Array) -> jax.Array:
+def log_mean_exp(x: jax.Array) -> jax.Array:
+    """Over the last axis."""
+    top = jax.lax.stop_gradient(x.real.max(axis=-1))
+    return top + jnp.log(exp(x - top[..., None]).mean(axis=-1))
+
+
+def real_dot(real: Any, other: jax.Array) -> jax.Array:
     """A real matrix times any other, at half the cost of promoting it to complex."""
-    real = real.astype(other.real.dtype)
+    real = jnp.asarray(real, other.real.dtype)
     if jnp.iscomplexobj(other):
         return jax.lax.complex(real @ other.real, real @ other.imag)
     return real @ other

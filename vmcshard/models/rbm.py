@@ -1,82 +1,79 @@
-"""The restricted Boltzmann machine, and the ansatz that gives it its shortcuts."""
+"""The restricted Boltzmann machine."""
 
-import math
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import netket as nk
+import numpy as np
 
+from vmcshard import quantities
 from vmcshard.errors import InputError
-from vmcshard.models.ansatz import Parameters
-from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.flax_adapter import FlaxAnsatz
-from vmcshard.models.layers import log_cosh, parse_dtype, real_dot
-from vmcshard.models.rbm_derivatives import RBMDerivatives
-from vmcshard.models.rbm_ratios import RBMRatios, Weights
-from vmcshard.quantities import number
+from vmcshard.models.layers import cells_of, log_cosh, parse_dtype, real_dot
+from vmcshard.symmetry import elements
 
 
 class RBM(nn.Module):
-    """log ψ = Σ_i a_i σ_i + Σ_j log cosh θ_j, with θ = σW + b and `alpha` hidden units a site.
+    """log ψ = Σ_i a_i σ_i + Σ_j log cosh θ_j, with θ = σW + b.
 
-    The parameters have the names and shapes of those of ``nk.models.RBM``.
+    A plain one has the parameter names and shapes of ``nk.models.RBM``.
+
+    Args:
+        alpha: hidden units a site.
+        dtype: of the weights; a complex one gives ψ a phase.
+        invariant: share the weights between all translations of the lattice.
+        bias: False drops a and b, which makes ψ even under a flip of all spins.
+        scale: the size of the starting weights.
+        graph: the lattice. `VMC` fills it in.
     """
 
     alpha: float = 1
     dtype: Any = "float64"
+    invariant: bool = False
+    bias: bool = True
+    scale: float = 0.01
+    graph: Any = None
 
     def __post_init__(self) -> None:
-        number("alpha", self.alpha)
+        quantities.number("alpha", self.alpha)
+        quantities.number("scale", self.scale)
+        quantities.flag("invariant", self.invariant)
+        quantities.flag("bias", self.bias)
         parse_dtype(self.dtype)
         super().__post_init__()
+
+    @nn.nowrap
+    def translations(self, sites: int) -> np.ndarray:
+        return cells_of(self).translations if self.invariant else np.arange(sites)[None]
+
+    @nn.nowrap
+    def orbits(self, sites: int) -> np.ndarray:
+        """Which sites share a visible bias, shape (biases, sites)."""
+        first = self.translations(sites).min(axis=0)
+        return np.unique(first)[:, None] == first
+
+    @nn.nowrap
+    def invariance(self, sites: int, centred: bool) -> np.ndarray:
+        """The symmetries that hold for any weights. `centred` spins change sign in a flip."""
+        flips = [False, True] if centred and not self.bias else [False]
+        return np.concatenate([elements.of(self.translations(sites), flip) for flip in flips])
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:
         sites, dtype = spins.shape[-1], parse_dtype(self.dtype)
-        hidden = int(self.alpha * sites)
-        if not hidden:
+        translations = self.translations(sites)
+        filters = int(self.alpha * sites / len(translations) + 1e-9)
+        if not filters:
             raise InputError(
                 f"alpha = {self.alpha} gives no hidden unit on {sites} sites. Raise it."
             )
-        small = nn.initializers.normal(0.01)
+        small = nn.initializers.normal(self.scale)
         dense = nn.Dense(
-            hidden, param_dtype=dtype, kernel_init=small, bias_init=small, name="Dense"
+            filters, self.bias, param_dtype=dtype, kernel_init=small, bias_init=small, name="Dense"
         )
-        bias = self.param("visible_bias", small, (sites,), dtype)
-        return jnp.sum(log_cosh(dense(spins)), axis=-1) + real_dot(spins, bias)
-
-
-class RBMAnsatz(FlaxAnsatz):
-    path = "cached ratios, factored Jacobian"
-
-    @staticmethod
-    def serves(module: Any) -> bool:
-        # Exact types: a subclass may compute something else.
-        return type(module) is RBM or (
-            type(module) is nk.models.RBM and module.activation is nk.nn.activation.log_cosh
-        )
-
-    def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
-        parameters = super().init(seed, most_bytes)
-        self.hidden_units = parameters["Dense"]["kernel"].shape[1]
-        return parameters
-
-    def weights(self, parameters: Parameters) -> Weights:
-        kernel = parameters["Dense"]["kernel"]
-        sites, hidden = kernel.shape
-        return Weights(
-            visible=parameters.get("visible_bias", jnp.zeros(sites, kernel.dtype)),
-            hidden=parameters["Dense"].get("bias", jnp.zeros(hidden, kernel.dtype)),
-            kernel=kernel,
-        )
-
-    def coordinates(self, parameters: Parameters) -> Coordinates:
-        return Coordinates.of(parameters, jnp.iscomplexobj(parameters["Dense"]["kernel"]))
-
-    def ratios(self, parameters: Parameters) -> RBMRatios:
-        return RBMRatios(self.weights(parameters), self.space)
-
-    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> RBMDerivatives:
-        return RBMDerivatives(self.weights, parameters, coordinates, self.space)
+        copies = spins[..., translations] if self.invariant else spins[..., None, :]
+        hidden = jnp.sum(log_cosh(dense(copies)), axis=(-2, -1))
+        if not self.bias:
+            return hidden
+        sums = real_dot(spins, self.orbits(sites).T.astype(float)) if self.invariant else spins
+        return hidden + real_dot(sums, self.param("visible_bias", small, sums.shape[-1:], dtype))

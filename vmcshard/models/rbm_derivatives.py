@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import like
+from vmcshard.batching import like, stored
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.layers import real_dot
-from vmcshard.models.precision import narrowed
+from vmcshard.models.layers import narrowed, real_dot, tanh
 from vmcshard.models.rbm_preconditioner import SurrogateMetric, is_worthwhile
 from vmcshard.models.rbm_ratios import Weights
 from vmcshard.operators.space import Space
@@ -19,6 +18,11 @@ from vmcshard.operators.space import Space
 class Factors(NamedTuple):
     spins: jax.Array
     tanh: jax.Array
+
+
+def _with_ones(spins: jax.Array, dtype: Any) -> jax.Array:
+    """So that the matrix product also serves the hidden bias, which spares a pass."""
+    return jnp.pad(spins.astype(dtype), ((0, 0), (0, 1)), constant_values=1)
 
 
 class RBMDerivatives:
@@ -47,27 +51,24 @@ class RBMDerivatives:
 
     def prepare(self, levels: jax.Array) -> Factors:
         weights, spins = self.expand(self.parameters), self.space.to_values(levels)
-        return Factors(spins, jnp.tanh(real_dot(spins, weights.kernel) + weights.hidden))
+        return Factors(spins, tanh(real_dot(spins, weights.kernel) + weights.hidden))
 
     def apply(self, rows: Factors, vector: jax.Array) -> jax.Array:
         v = Weights(*(part.astype(rows.tanh.dtype) for part in self.to_weights(vector)))
-        hidden = jnp.sum((real_dot(rows.spins, v.kernel) + v.hidden) * rows.tanh, axis=1)
-        return (hidden + jnp.sum(rows.spins * v.visible, axis=1))[:, None]
+        spins = _with_ones(rows.spins, v.kernel.real.dtype)
+        angles = real_dot(spins, jnp.vstack([v.kernel, v.hidden]))
+        visible = real_dot(spins, jnp.pad(v.visible, (0, 1)))
+        return (jnp.sum(angles * rows.tanh, axis=1) + visible)[:, None]
 
     def adjoint(self, rows: Factors, weights: jax.Array) -> jax.Array:
         weights = weights.astype(rows.tanh.dtype)
-        scaled = weights * rows.tanh.conj()
-        return self.from_weights(
-            Weights(
-                visible=jnp.sum(weights * rows.spins, axis=0),
-                hidden=scaled.sum(axis=0),
-                kernel=real_dot(rows.spins.T, scaled),
-            )
-        )
+        spins = stored(_with_ones(rows.spins, weights.real.dtype).T)
+        both = real_dot(spins, weights * rows.tanh.conj())
+        return self.from_weights(Weights(real_dot(spins, weights[:, 0])[:-1], both[-1], both[:-1]))
 
     def dense(self, rows: Factors) -> jax.Array:
-        def one(spins: jax.Array, tanh: jax.Array) -> jax.Array:
-            return self.from_weights(Weights(spins, tanh, spins[:, None] * tanh))
+        def one(spins: jax.Array, slopes: jax.Array) -> jax.Array:
+            return self.from_weights(Weights(spins, slopes, spins[:, None] * slopes))
 
         return jax.vmap(one)(*rows)[:, None]
 

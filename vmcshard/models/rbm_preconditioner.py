@@ -56,7 +56,9 @@ class SurrogateMetric:
         self.counted = 1 - binary * identity
 
         # In the singular vectors of B, the model nearly couples only V_ij with V_ji.
-        self.left, singular, self.right = jnp.linalg.svd(self.b)
+        left, singular, right = jnp.linalg.svd(self.b)
+        self.left: jax.Array = left
+        self.right: jax.Array = right
         spin = jnp.sum(self.left.conj() * (a @ self.left), axis=0).real
         rest = jnp.sum((self.right @ r) * self.right.conj(), axis=1).real
         self.rank = len(singular)

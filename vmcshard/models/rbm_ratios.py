@@ -8,6 +8,7 @@ g is a product over the changed sites, tabulated once a step. For real weights e
 positive, so saturated units lose no digits, as they would with tanh θ.
 """
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,16 +16,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import even_size
+from vmcshard.batching import even_size, stored
 from vmcshard.models.ansatz import Change
-from vmcshard.models.layers import abs2, real_dot
+from vmcshard.models.layers import abs2, exp, narrowed, real_dot, reciprocal
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
 
-# Within this, neither u nor |1 + u g|² can leave the range of float64 unnoticed.
-_LARGEST_ANGLE = 80.0
+# Within these, by bits, neither u nor |1 + u g|² can leave the range of floats unnoticed.
+_LARGEST_ANGLE = {64: 80.0, 32: 15.0}
 # Hidden units multiplied in one pass over the (samples, changes) array.
-_UNROLL = 24
+_UNROLL = 32
 
 
 class Weights(NamedTuple):
@@ -36,8 +37,9 @@ class Weights(NamedTuple):
     """W, shape (sites, units)."""
 
 
-def _exp_in_range(angle: jax.Array) -> jax.Array:
-    return jnp.where(jnp.abs(angle.real) < _LARGEST_ANGLE, jnp.exp(-2 * angle), jnp.nan)
+def exp_in_range(angle: jax.Array) -> jax.Array:
+    inside = jnp.abs(angle.real) < _LARGEST_ANGLE[jnp.finfo(angle.dtype).bits]
+    return jnp.where(inside, exp(-2 * angle), jnp.nan)
 
 
 def _in_range(product: jax.Array) -> jax.Array:
@@ -46,67 +48,104 @@ def _in_range(product: jax.Array) -> jax.Array:
     return jnp.where((size > 1e-290) & (size < 1e290), product, jnp.nan)
 
 
-def _take(table: jax.Array, index: Any) -> jax.Array:
+def take(table: jax.Array, index: Any) -> jax.Array:
     return table.at[index].get(mode="promise_in_bounds")
 
 
-def _product(factors: Sequence[jax.Array]) -> jax.Array:
+def product(factors: Sequence[jax.Array]) -> jax.Array:
     return functools.reduce(jnp.multiply, factors)
 
 
-def _row_product(factors: jax.Array) -> jax.Array:
-    """Folds the row first: XLA multiplies slices with vector instructions, and reduces without."""
-    width = factors.shape[1] // 4
-    folded = _product([factors[:, k * width : (k + 1) * width] for k in range(4)])
-    return jnp.prod(folded, axis=1) * jnp.prod(factors[:, 4 * width :], axis=1)
+def widened(array: jax.Array) -> jax.Array:
+    return array.astype(jnp.promote_types(array.dtype, "float64"))
+
+
+def fold_of(units: int) -> tuple[int, int]:
+    """How many slices `folded` should multiply, and how many units pad the last."""
+    slices = even_size(units, 8)
+    return slices, -units % slices
+
+
+def folded(u: jax.Array, slices: int) -> jax.Array:
+    """Π (1 + u) as fewer factors, (n, k). XLA vectorises products of slices, but not reductions."""
+    width = u.shape[1] // slices
+    return widened(product([1 + u[:, k * width : (k + 1) * width] for k in range(slices)]))
 
 
 class RBMRatios:
-    def __init__(self, weights: Weights, space: Space) -> None:
-        self.weights = Weights(*(w.astype(jnp.promote_types(w.dtype, "float64")) for w in weights))
+    """With `single`, the hidden units are in single precision, and long products in double."""
+
+    def __init__(self, weights: Weights, space: Space, single: bool = False) -> None:
+        visible, hidden, kernel = map(widened, weights)
+        self.slices, padding = fold_of(len(hidden))
+        # A unit without weights is a constant factor.
+        weights = Weights(
+            visible, jnp.pad(hidden, (0, padding)), jnp.pad(kernel, ((0, 0), (0, padding)))
+        )
+        self.working = narrowed(weights) if single else weights
         self.space = space
+        self.slope = weights.visible + weights.kernel.sum(axis=1)
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.levels, space.levels, dtype=float)
-        kernel = jnp.pad(self.weights.kernel, ((0, 1), (0, 0)))
-        slope = jnp.pad(self.weights.visible, (0, 1)) + kernel.sum(axis=1)
-        self.g = _exp_in_range(jumps[:, None] * kernel[:, None]).reshape(-1, kernel.shape[1])
-        self.log_gain = (jumps * slope[:, None]).ravel()
-        self.gain = jnp.exp(2 * self.log_gain.real)
+        angles = jumps[:, None] * jnp.pad(weights.kernel, ((0, 1), (0, 0)))[:, None]
+        self.g = exp_in_range(angles.astype(self.working.kernel.dtype).reshape(-1, angles.shape[2]))
+        self.gain = _in_range(exp(jumps * jnp.pad(self.slope, (0, 1))[:, None]).ravel())
+        self._labels: Any = None
 
-    def _row(self, sites: jax.Array, steps: jax.Array) -> jax.Array:
+    def relabelled(self, rows: jax.Array, signs: jax.Array) -> "RBMRatios":
+        """For `connected_from`: with table row r read from ``rows[r]``, its gain times a sign."""
+        other = copy.copy(self)
+        other.gain, other._labels = take(self.gain, rows) * signs, rows
+        return other
+
+    def row(self, sites: Any, steps: Any) -> Any:
         return sites * (2 * self.space.levels - 1) + (self.space.levels - 1) + steps
 
-    def cache(self, levels: jax.Array) -> jax.Array:
-        """u, shape (n, units)."""
-        angles = real_dot(self.space.to_values(levels), self.weights.kernel)
-        return _exp_in_range(angles + self.weights.hidden)
+    def u(self, levels: jax.Array) -> jax.Array:
+        """Shape (..., units)."""
+        angles = real_dot(self.space.to_values(levels), self.working.kernel)
+        return stored(exp_in_range(angles + self.working.hidden))
 
-    def propose(
-        self, cache: jax.Array, change: Change, proposed: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        rows = self._row(change.sites, change.steps).T
-        gain = _product([_take(self.gain, row) for row in rows])
-        before, after = 1 + cache, 1 + cache * self._g(rows)
-        if jnp.iscomplexobj(cache):
-            return _in_range(gain) * _in_range(_row_product(abs2(after) / abs2(before))), rows
-        return _in_range(gain) * _in_range(_row_product(after / before) ** 2), rows
+    def cache(self, levels: jax.Array) -> tuple[jax.Array, jax.Array]:
+        u = self.u(levels)
+        return u, abs2(folded(u, self.slices))
 
-    def commit(self, cache: jax.Array, pending: jax.Array, accept: jax.Array) -> jax.Array:
-        return cache * self._g(jnp.where(accept, pending, len(self.g) - 1))
+    def propose(self, cache: tuple, change: Change, proposed: jax.Array) -> tuple[jax.Array, tuple]:
+        (u, before), rows = cache, self.row(change.sites, change.steps).T
+        after = stored(abs2(self.folded_after(u, self.g, stored(rows))))
+        hidden = _in_range(jnp.prod(after / before, axis=1))
+        return _in_range(abs2(self._gain(rows))) * hidden, (rows, after)
+
+    def folded_after(self, u: jax.Array, g: jax.Array, rows: jax.Array) -> jax.Array:
+        """`folded` of u g. With one gather a slice, XLA fuses them all and stores no u g."""
+        pairs = zip(jnp.split(u, self.slices, 1), jnp.split(g, self.slices, 1), strict=True)
+        return widened(product([1 + a * product([take(b, r) for r in rows]) for a, b in pairs]))
+
+    def commit(self, cache: tuple, pending: tuple, accept: jax.Array) -> tuple:
+        (u, before), (rows, after) = cache, pending
+        g = self._g(stored(jnp.where(accept, rows, len(self.g) - 1)))
+        return u * g, jnp.where(accept[:, None], after, before)
 
     def _g(self, rows: Any) -> jax.Array:
-        return _product([_take(self.g, row) for row in rows])
+        if self._labels is not None:
+            rows = [take(self._labels, row) for row in rows]
+        return product([take(self.g, row) for row in rows])
+
+    def _gain(self, rows: Any) -> jax.Array:
+        return product([take(self.gain, row) for row in rows])
 
     def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
-        u = self.cache(levels)
-        low = (1 + u).conj() / abs2(1 + u)
+        return self.connected_from(self.u(levels), connections)
+
+    def connected_from(self, u: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
+        low = reciprocal(1 + u)
         return [self._bucket(low, u * low, connection) for connection in connections]
 
     def _switches(self, connections: Connections) -> list[tuple[jax.Array, list, list]]:
         """Factors of g, each as (condition, its table rows if true, its table rows if false)."""
         bucket = connections.bucket
-        down = list(self._row(bucket.sites, bucket.shifts - self.space.levels).T)
-        up = list(self._row(bucket.sites, bucket.shifts).T)
+        down = list(self.row(bucket.sites, bucket.shifts - self.space.levels).T)
+        up = list(self.row(bucket.sites, bucket.shifts).T)
         if self.space.levels == 2 and self.space.total is not None and len(up) == 2:
             # An exchange: one spin's direction fixes the other's.
             return [(connections.wraps[0], [down[0], up[1]], [up[0], down[1]])]
@@ -115,31 +154,26 @@ class RBMRatios:
     def _bucket(self, low: jax.Array, high: jax.Array, connections: Connections) -> jax.Array:
         """The gain times Π_j (low_j + high_j g_j), with the changes on the vectorised axis."""
         switches = self._switches(connections)
-        conditions = [condition for condition, _, _ in switches]
-        unroll = even_size(low.shape[1], max(_UNROLL // len(switches), 1))
+        conditions = stored([condition for condition, _, _ in switches])
+        most = max(_UNROLL // len(switches), 1)
+        unroll = max(k for k in range(1, most + 1) if low.shape[1] % k == 0)
 
-        def by_unit(array: jax.Array, fill: float) -> jax.Array:
-            padding = ((0, -array.shape[1] % unroll), (0, 0))
-            return jnp.pad(array.T, padding, constant_values=fill).reshape(-1, unroll, len(array))
+        def by_unit(array: jax.Array) -> jax.Array:
+            return array.T.reshape(-1, unroll, len(array))
 
-        tables = [
-            [by_unit(self._g(rows), 1) for rows in sides]
-            for _, *sides in switches
-        ]
-
-        def multiply(product: jax.Array, units: tuple) -> tuple[jax.Array, None]:
+        def multiply(so_far: jax.Array, units: tuple) -> tuple[jax.Array, None]:
             lows, highs, pairs = units
-            for j in range(unroll):
-                g = _product(
-                    [jnp.where(c, a[j], b[j]) for c, (a, b) in zip(conditions, pairs, strict=True)]
-                )
-                product *= lows[j][:, None] + highs[j][:, None] * g
-            return product, None
 
-        start = jnp.ones_like(conditions[0], dtype=low.dtype)
-        product, _ = jax.lax.scan(multiply, start, (by_unit(low, 1), by_unit(high, 0), tables))
-        gains: list[Any] = [
-            jnp.where(c, *(jnp.exp(sum(_take(self.log_gain, r) for r in rows)) for rows in sides))
-            for c, *sides in switches
-        ]
-        return _in_range(_product(gains)) * _in_range(product)
+            def unit(j: int) -> jax.Array:
+                choices = zip(conditions, pairs, strict=True)
+                g = product([jnp.where(c, a[j], b[j]) for c, (a, b) in choices])
+                return lows[j][:, None] + highs[j][:, None] * g
+
+            return so_far * product([unit(j) for j in range(unroll)]), None
+
+        tables = [[by_unit(self._g(rows)) for rows in sides] for _, *sides in switches]
+        units = stored((by_unit(low), by_unit(high), tables))
+        start = jnp.ones_like(conditions[0], dtype=self.gain.dtype)
+        hidden, _ = jax.lax.scan(multiply, start, units)
+        gain = product([jnp.where(c, *map(self._gain, sides)) for c, *sides in switches])
+        return _in_range(gain) * _in_range(hidden)

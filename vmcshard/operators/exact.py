@@ -1,4 +1,4 @@
-"""The exact ground-state energy of a small system."""
+"""The exact ground state of a small system."""
 
 import jax
 import numpy as np
@@ -36,26 +36,29 @@ def all_levels(space: Space) -> np.ndarray:
     return states
 
 
-def _keys(levels: np.ndarray) -> np.ndarray:
-    """Byte strings that sort as the configurations do, for any number of sites."""
+def keys(levels: np.ndarray, count: int) -> np.ndarray:
+    """Values that sort as the configurations do: integers if these suffice, else bytes."""
+    if count ** levels.shape[1] < 2**62:
+        return np.einsum("ni,i", levels, count ** np.arange(levels.shape[1])[::-1])
     return np.ascontiguousarray(levels + 1, np.int8).view(f"S{levels.shape[1]}").ravel()
 
 
 def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
     """The operator within the space, read from its term tables."""
     tables, states = Tables.of(operator, space), all_levels(space)
-    keys, connect = _keys(states), jax.jit(Tables.connect)
+    known, connect = keys(states, space.levels), jax.jit(Tables.connect)
     blocks = []
     for start in range(0, len(states), _BATCH):
         batch = states[start : start + _BATCH]
-        diagonal, connections = jax.device_get(connect(tables, batch))
+        padded = np.resize(batch, (min(_BATCH, len(states)), space.sites))  # one compilation
+        diagonal, connections = jax.device_get(connect(tables, padded))
         own = np.arange(len(batch))
-        entries = [(diagonal, own, start + own)]
+        entries = [(diagonal[own], own, start + own)]
         for bucket, elements, _ in connections:
-            rows, changes = np.nonzero(elements)
+            rows, changes = np.nonzero(elements[own])
             moved = batch[rows]
             moved[np.arange(len(rows))[:, None], bucket.sites[changes]] += bucket.shifts[changes]
-            columns = np.searchsorted(keys, _keys(moved % space.levels))
+            columns = np.searchsorted(known, keys(moved % space.levels, space.levels))
             entries.append((elements[rows, changes], rows, columns))
         values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         index = rows.astype(np.int32), columns.astype(np.int32)
@@ -63,7 +66,10 @@ def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
     return scipy.sparse.vstack(blocks, format="csr")
 
 
-def ground_energy(hamiltonian: Operator, space: Space) -> float:
+def ground_state(
+    hamiltonian: Operator, space: Space, tolerance: float = 1e-12
+) -> tuple[float, np.ndarray]:
+    """The lowest energy, and its amplitudes in the order of `all_levels`."""
     states = dimension(space)
     if (
         states > MOST_STATES
@@ -76,14 +82,16 @@ def ground_energy(hamiltonian: Operator, space: Space) -> float:
         )
     matrix = sparse_matrix(hamiltonian, space)
     if not any(hamiltonian.by_change):
-        return float(matrix.diagonal().real.min())
+        diagonal = matrix.diagonal().real
+        return float(diagonal.min()), 1.0 * (np.arange(len(diagonal)) == diagonal.argmin())
     if states <= 512:
-        return float(np.linalg.eigvalsh(matrix.toarray())[0])
+        values, vectors = np.linalg.eigh(matrix.toarray())
+        return float(values[0]), vectors[:, 0]
     # Lanczos tests convergence relative to the eigenvalue, so keep that away from zero.
     shift = abs(hamiltonian.constant) + hamiltonian.scale
     shifted = scipy.sparse.linalg.LinearOperator(
         matrix.shape, lambda v: matrix @ v - shift * v, dtype=matrix.dtype
     )
     start = np.random.default_rng(0).normal(size=matrix.shape[0])
-    lowest = scipy.sparse.linalg.eigsh(shifted, 1, which="SA", v0=start, tol=1e-12)[0]
-    return float(lowest[0].real + shift)
+    values, vectors = scipy.sparse.linalg.eigsh(shifted, 1, which="SA", v0=start, tol=tolerance)
+    return float(values[0].real + shift), vectors[:, 0]

@@ -40,6 +40,11 @@ class Connections(NamedTuple):
     wraps: tuple[jax.Array, ...]
     """For each changed site, whether its level steps down by levels − shift; (n, changes)."""
 
+    def full_shifts(self, sites: int) -> jax.Array:
+        """The shift of every site under each change, shape (changes, sites)."""
+        hit = self.bucket.sites[:, :, None] == jnp.arange(sites)
+        return jnp.sum(hit * self.bucket.shifts[:, :, None], axis=1, dtype=jnp.int8)
+
 
 @struct.dataclass
 class Tables:
@@ -72,11 +77,15 @@ class Tables:
 
     def connect(self, levels: jax.Array) -> tuple[jax.Array, list[Connections]]:
         """The diagonal elements (n,) and all other elements, for levels (n, sites)."""
+        parts, connections = self.elements(levels)
+        zeros = jnp.zeros_like(levels[:, 0], dtype=float if self.is_real else complex)
+        return sum((part.sum(axis=1) for part in parts), zeros), connections
+
+    def elements(self, levels: jax.Array) -> tuple[list[jax.Array], list[Connections]]:
+        """As `connect`, with the diagonal bucket by bucket."""
         features = self._features(levels)
-        diagonal = jnp.zeros_like(levels[:, 0], dtype=float if self.is_real else complex)
-        for bucket in self.diagonal:
-            diagonal += _elements(bucket, features).sum(axis=1)
-        return diagonal, [self._connections(bucket, levels, features) for bucket in self.buckets]
+        parts = [_elements(bucket, features) for bucket in self.diagonal]
+        return parts, [self._connections(bucket, levels, features) for bucket in self.buckets]
 
     def _features(self, levels: jax.Array) -> jax.Array:
         """φ_degree(level of site) in row (degree − 1) · sites + site, and a last row of ones."""

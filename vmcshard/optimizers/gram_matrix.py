@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard import batching
-from vmcshard.optimizers.cholesky import gram, lower_blocks
+from vmcshard.optimizers.cholesky import Panels, gram, panels_of
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.parallel import collectives
 from vmcshard.parallel.collectives import all_gather, all_sum, local
@@ -16,15 +16,15 @@ def is_factored(x: Jacobian) -> bool:
     return hasattr(x.derivatives, "kernel") and x.scale is None
 
 
-def replicated(x: Jacobian, dtype: Any, pieces: int) -> jax.Array:
-    """The lower blocks of X X†, on every device."""
+def replicated(x: Jacobian, dtype: Any, pieces: int) -> Panels:
+    """X X†, on every device."""
     if is_factored(x):
         factors = all_gather(_factors(x, dtype))
 
         def part(rows: slice) -> tuple:
             return jax.tree.map(lambda array: array[rows], factors)
 
-        return lower_blocks(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
+        return panels_of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
     indices = local(jnp.arange(pieces))
     own = batching.total(lambda index: gram(_own_columns(x, dtype, index, pieces)), indices)
     return local(all_sum(own))

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from vmcshard import batching
 from vmcshard.models.ansatz import Derivatives
+from vmcshard.models.autodiff import StoredDerivatives
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.precision import narrowed
+from vmcshard.models.layers import narrowed
 from vmcshard.parallel.collectives import all_sum, local
 
 
@@ -34,6 +35,10 @@ class Jacobian:
         self.dtype = jnp.promote_types(coordinates.dtype, "float64")
         self.rows = batching.each(derivatives.prepare, batching.split(levels, batch))
         self.root_weights = jnp.sqrt(batching.split(weights, batch, "constant"))[..., None]
+        if isinstance(derivatives, StoredDerivatives):  # slicing it would copy it in every product
+            self.rows, self.root_weights = jax.tree.map(
+                lambda a: a.reshape(1, -1, *a.shape[2:]), self.batches
+            )
         self.scale: jax.Array | None = None
 
         def sums(batch: tuple) -> jax.Array:
@@ -68,6 +73,7 @@ class Jacobian:
     def residual(self, deviations: jax.Array) -> jax.Array:
         """e = 2√w (E_loc − E), from the deviations of this device's samples."""
         parts = batching.split(self.coordinates.split(deviations), self.batch, "constant")
+        parts = parts.reshape(*self.root_weights.shape[:2], -1)
         return jnp.where(self.root_weights > 0, 2 * self.root_weights * parts, 0).ravel()
 
     def apply(self, vector: jax.Array) -> jax.Array:

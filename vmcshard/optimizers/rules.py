@@ -1,6 +1,5 @@
 """Update rules: from the Jacobian and the local energies to new parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -11,11 +10,14 @@ import optax
 
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.layers import abs2
 from vmcshard.optimizers.jacobian import Jacobian
+from vmcshard.optimizers.schedules import Rate, value_of
 from vmcshard.optimizers.solvers import SOLVERS, Method
 from vmcshard.parallel.collectives import from_device
 
-Schedule = Callable[[Any], Any]
+Clock = tuple[jax.Array, jax.Array]
+"""The step, and the share of the run that is done."""
 
 
 class Update(NamedTuple):
@@ -33,32 +35,52 @@ class Rule(Protocol):
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any: ...
 
     def update(
-        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, step: jax.Array
+        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, clock: Clock
     ) -> Update: ...
 
 
 @dataclass(frozen=True)
 class Reconfiguration:
-    """θ ← θ − η d, with d = (X†X + λ)⁻¹ X†e. The last d is kept as a start for the next solve."""
+    """θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p).
 
-    learning_rate: Schedule
-    diag_shift: Schedule
+    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last. MARCH also has D = diag(v)^−½, with
+    v ← β v + |d − d_last|² from v = 1.
+    """
+
+    learning_rate: Rate
+    diag_shift: Rate
     method: Method
+    norm_limit: float = 0
+    momentum: float = 0
+    beta: float | None = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
-        return {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
+        state = {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
+        return state | ({} if self.beta is None else {"spread": np.ones(coordinates.size)})
 
     def update(
-        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, step: jax.Array
+        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, clock: Clock
     ) -> Update:
-        shift = jnp.asarray(self.diag_shift(step), float)
-        solution = SOLVERS[self.method.solver](x, residual, shift, state["direction"], self.method)
+        shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
+        carried, guess, root = self.momentum * last, last, 1.0
+        if self.momentum:
+            residual, guess = residual - x.apply(carried), 0 * last
+        if self.beta is not None:
+            # A parameter that ψ does not depend on has v → 0, and must not swamp the solve.
+            root = jnp.maximum(state["spread"], 1e-8) ** -0.25
+            x = x.scaled(root)
+        solution = SOLVERS[self.method.solver](x, residual, shift, guess, self.method)
         # Devices may round the solve differently, and parameters must not drift apart.
-        direction, used = from_device(0, (solution.vector, solution.shift))
-        change = x.coordinates.unflatten(-self.learning_rate(step) * direction)
+        direction, used = from_device(0, (carried + root * solution.vector, solution.shift))
+        rate = value_of(self.learning_rate, *clock)
+        if self.norm_limit:
+            rate = jnp.minimum(rate, self.norm_limit / jnp.linalg.norm(direction))
+        new = {"direction": direction}
+        if self.beta is not None:
+            new["spread"] = self.beta * state["spread"] + abs2(direction - last)
         return Update(
-            optax.apply_updates(parameters, change),
-            {"direction": direction},
+            optax.apply_updates(parameters, x.coordinates.unflatten(-rate * direction)),
+            new,
             solution.ok,
             solution.iterations,
             jnp.where(used > shift * (1 + 1e-9), used, jnp.nan),
@@ -70,14 +92,16 @@ class GradientDescent:
     """An optax transformation of the energy gradient X†e, in NetKet's convention."""
 
     transformation: optax.GradientTransformation
+    factor: Rate = 1.0
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         return jax.device_get(self.transformation.init(parameters))
 
     def update(
-        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, step: jax.Array
+        self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, clock: Clock
     ) -> Update:
         gradient = x.coordinates.unflatten(from_device(0, x.adjoint(residual)))
         change, state = self.transformation.update(gradient, state, parameters)
+        change = optax.tree.scale(value_of(self.factor, *clock), change)
         parameters = optax.apply_updates(parameters, change)
         return Update(parameters, state, jnp.asarray(True), jnp.int32(0), jnp.asarray(jnp.nan))

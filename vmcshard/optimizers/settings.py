@@ -1,16 +1,39 @@
 """The optimisers as users name them. Whatever is left out is chosen from the problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import optax
 
 from vmcshard.errors import InputError
+from vmcshard.optimizers import schedules
 from vmcshard.optimizers.solvers import SOLVERS
 from vmcshard.quantities import choice, number
 
-Rate = float | Callable[[Any], Any]
+Rate = schedules.Rate | Mapping[str, Any]
+
+
+def _fraction(name: str, value: Any) -> float:
+    if number(name, value, zero=name != "tolerance") >= 1:
+        raise InputError(f"{name} must be below 1, not {value}.")
+    return float(value)
+
+
+def _solver(name: str, value: Any) -> str | None:
+    solver = choice(name, value, ["auto", *SOLVERS])
+    return None if solver == "auto" else solver
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "learning_rate": schedules.checked,
+    "diag_shift": schedules.checked,
+    "solver": _solver,
+    "tolerance": _fraction,
+    "norm_limit": lambda name, value: number(name, value, zero=True),
+    "momentum": _fraction,
+    "beta": _fraction,
+}
 
 
 @dataclass(frozen=True)
@@ -20,11 +43,9 @@ class Optimizer:
     learning_rate: Rate | None = None
 
     def __post_init__(self) -> None:
-        self._check_rate("learning_rate")
-
-    def _check_rate(self, name: str) -> None:
-        if (value := getattr(self, name)) is not None and not callable(value):
-            object.__setattr__(self, name, number(name, value, zero=True))
+        for name, value in vars(self).items():
+            if value is not None:
+                object.__setattr__(self, name, _CHECKS[name](name, value))
 
 
 @dataclass(frozen=True)
@@ -41,13 +62,15 @@ class Adam(SGD):
 
 @dataclass(frozen=True)
 class SR(Optimizer):
-    """Stochastic reconfiguration: θ ← θ − η (S + λ)⁻¹ ∇E, the step of NetKet's `VMC_SR`.
+    """Stochastic reconfiguration: θ ← θ − η d with d = (S + λ)⁻¹ ∇E, as NetKet's `VMC_SR`.
 
     Args:
-        learning_rate: η, as a number or a function of the step, such as an optax schedule.
+        learning_rate: η: a number, a function of the step such as an optax schedule, or a dict
+            such as ``{"kind": "cosine", "start": 0.02, "end": 0.001}``.
         diag_shift: λ, likewise.
         solver: "parameter", "sample" or "cg"; by default it is chosen from the shapes.
         tolerance: the relative residual at which "cg" stops.
+        norm_limit: the longest step ‖η d‖; 0 for none.
     """
 
     kind = "sr"
@@ -56,17 +79,25 @@ class SR(Optimizer):
     _: KW_ONLY
     solver: str | None = None
     tolerance: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_rate("diag_shift")
-        if self.tolerance is not None:
-            if number("tolerance", self.tolerance) >= 1:
-                raise InputError(f"tolerance must be below 1, such as 1e-5, not {self.tolerance}.")
-            object.__setattr__(self, "tolerance", float(self.tolerance))
-        if self.solver is not None:
-            solver = choice("solver", self.solver, ["auto", *SOLVERS])
-            object.__setattr__(self, "solver", None if solver == "auto" else solver)
+    norm_limit: float | None = None
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {kind.kind: kind for kind in (SR, Adam, SGD)}
+@dataclass(frozen=True, kw_only=True)
+class SPRING(SR):
+    """SR that keeps `momentum` times the last direction where the samples say nothing of it."""
+
+    kind = "spring"
+
+    momentum: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MARCH(SPRING):
+    """SPRING that moves less along parameters whose direction changes; `beta` is their memory."""
+
+    kind = "march"
+
+    beta: float | None = None
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {k.kind: k for k in (SR, SPRING, MARCH, Adam, SGD)}

@@ -8,11 +8,18 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard import batching
-from vmcshard.models.precision import single
+from vmcshard.models.layers import single
 from vmcshard.optimizers import gram_matrix, sharded_cholesky
-from vmcshard.optimizers.cholesky import gram, replicated_inverse, solve_direct, trace
+from vmcshard.optimizers.cholesky import (
+    Panels,
+    blocked_inverse,
+    gram,
+    library_inverse,
+    solve_direct,
+    trace,
+)
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.krylov import Solution, conjugate_gradients, with_fallback
+from vmcshard.optimizers.krylov import Linear, Solution, conjugate_gradients, with_fallback
 from vmcshard.parallel.collectives import agree, all_gather, all_sum, device_count, local, own_rows
 
 _MOST_ITERATIONS = 1000
@@ -27,6 +34,8 @@ class Method:
     """The relative residual at which "cg" stops."""
     single_factor: bool = False
     """Whether the bulk of the solve is in single precision, and refined in double."""
+    blocked: bool = False
+    """Whether a replicated matrix is factorised by matrix products, not by the library."""
     pieces: int = 1
     """In how many pieces of parameters the Jacobian passes through the all-to-all."""
     sharded: bool = False
@@ -34,6 +43,10 @@ class Method:
 
     def matrix_dtype(self, exact: Any) -> Any:
         return single(exact) if self.single_factor else exact
+
+    def inverse(self, matrix: Panels, shift: jax.Array) -> Linear:
+        blocked = self.blocked and len(matrix) > 2
+        return (blocked_inverse if blocked else library_inverse)(matrix, shift)
 
 
 def in_parameter_space(
@@ -44,7 +57,7 @@ def in_parameter_space(
     own = batching.total(lambda batch: gram(x.dense(batch).astype(dtype).conj().T), x.batches)
     matrix = local(all_sum(own))
     return solve_direct(
-        lambda trial: replicated_inverse(matrix, trial),
+        lambda trial: method.inverse(matrix, trial),
         trace(matrix),
         x.normal,
         x.adjoint(residual),
@@ -58,12 +71,14 @@ def in_sample_space(
 ) -> Solution:
     """Factorises the Gram matrix: d = X†(XX† + λ)⁻¹ e."""
     dtype = method.matrix_dtype(x.coordinates.dtype)
+    matrix: Any
+    inverse: Any
     if method.sharded:
         matrix = gram_matrix.sharded(x, dtype, method.pieces)
         inverse, scale = sharded_cholesky.sharded_inverse, sharded_cholesky.trace(matrix)
     else:
         matrix = gram_matrix.replicated(x, dtype, method.pieces)
-        inverse, scale = replicated_inverse, trace(matrix)
+        inverse, scale = method.inverse, trace(matrix)
     solution = solve_direct(
         lambda trial: inverse(matrix, trial),
         scale,

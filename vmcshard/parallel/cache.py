@@ -45,7 +45,7 @@ def _prune(folder: Path) -> None:
 def enable() -> Path | None:
     """Returns the folder, unless the cache is off, cannot be written, or is the user's own."""
     chosen = os.environ.get("VMCSHARD_CACHE")
-    if chosen in ("", "0", "off") or jax.config.jax_compilation_cache_dir:
+    if chosen in ("", "0", "off") or jax.config.values["jax_compilation_cache_dir"]:
         return None
     try:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"

@@ -26,16 +26,25 @@ class Collective:
         return self.calls * (iterations if self.iterative else 1)
 
 
-def census(jaxpr: Any, calls: int = 1, loops: int = 0) -> Iterator[Collective]:
-    """Loops of unknown length count once: the solver's retries, and within them its iterations."""
+def census(jaxpr: Any, calls: int = 1, iterative: bool = False) -> Iterator[Collective]:
+    """Loops of unknown length count once. The innermost is the solver's; the others retry it."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if kind := _KINDS.get(name.removesuffix("_invariant")):
             size = sum(v.aval.size * v.aval.dtype.itemsize for v in equation.outvars)
-            yield Collective(kind, size, calls, iterative=loops >= 2)
+            yield Collective(kind, size, calls, iterative)
         for inner in jax.extend.core.jaxprs_in_params(equation.params):
             repeats = equation.params["length"] if name == "scan" else 1
-            yield from census(inner, calls * repeats, loops + (name == "while"))
+            innermost = name == "while" and not _has_while(inner)
+            yield from census(inner, calls * repeats, iterative or innermost)
+
+
+def _has_while(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive.name == "while"
+        or any(map(_has_while, jax.extend.core.jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
 
 
 def replay(found: list[Collective], iterations: int, seed: jax.Array) -> jax.Array:

@@ -10,7 +10,6 @@ import hashlib
 import ipaddress
 import json
 import os
-import secrets
 import socket
 import threading
 import time
@@ -18,6 +17,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from vmcshard.errors import RunError
+from vmcshard.parallel import mpi
 from vmcshard.parallel.launchers import Launch, Seat, expand_hosts
 
 _PORTS = range(20000, 32000)  # below the range that Linux hands out by itself
@@ -104,49 +104,12 @@ def _address(hosts: list[str], rank: int) -> str:
     return address
 
 
-def _through_mpi(launch: Launch, timeout: float) -> tuple[str, str]:
-    def give_up() -> None:
-        message = (
-            f"error: Rank {launch.rank} waited {timeout:g} s for MPI to start. Another rank "
-            "probably never reached vmcshard.initialize(), or the nodes cannot reach each other.\n"
-        )
-        os.write(2, message.encode())
-        os._exit(1)
-
-    # mpi4py's wheel holds a module for each MPI, and the wrong one aborts under this launcher.
-    os.environ.setdefault("MPI4PY_MPIABI", launch.launcher)
-    timer = threading.Timer(timeout, give_up)
-    timer.start()
-    try:
-        world = _import_mpi(launch.launcher).COMM_WORLD
-        if world.size != launch.size:
-            raise RunError(
-                f"The launcher started {launch.size} ranks, but mpi4py sees {world.size}: it uses "
-                "another MPI library. Load the MPI module that this mpirun belongs to."
-            )
-        hosts = world.allgather(socket.gethostname())
-        return world.bcast((_address(hosts, 0), secrets.token_hex()) if world.rank == 0 else None)
-    finally:
-        timer.cancel()
-
-
-def _import_mpi(launcher: str) -> Any:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise RunError(
-            f"mpi4py cannot load the {launcher} library ({error}). Load the MPI module that this "
-            "mpirun belongs to, or build mpi4py for it: pip install --force-reinstall "
-            "--no-binary mpi4py mpi4py"
-        ) from None
-    return MPI
-
-
 def _address_and_token(launch: Launch, timeout: float) -> tuple[str, str]:
     if launch.launcher == "processes":
         return "127.0.0.1", os.environ["VMCSHARD_TOKEN"]
     if launch.launcher != "srun":
-        return _through_mpi(launch, timeout)
+        hosts, token = mpi.hosts_and_token(launch, timeout)
+        return _address(hosts, launch.rank), token
     names = ("CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT")
     token = ":".join(os.environ.get(f"SLURM_{name}", "") for name in names)
     hosts = expand_hosts(os.environ.get("SLURM_STEP_NODELIST", "")) or ["localhost"]

@@ -1,6 +1,7 @@
 """The physical problem: a checked Hamiltonian with its sign rule."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
 from vmcshard.quantities import choice
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,22 @@ class Problem:
             return False
         return self.hamiltonian.levels == 2 and signs.hides_antiferromagnet(self.hamiltonian)
 
+    @functools.cached_property
+    def bond_graph(self) -> Any:
+        """The graph, or failing that one that joins the sites of each term."""
+        if self.graph is not None:
+            return self.graph
+        pairs = (itertools.pairwise(site for site, _ in s) for s in self.hamiltonian.terms)
+        return nk.graph.Graph(sorted(set(itertools.chain(*pairs))), n_nodes=self.space.sites)
+
+    def has_translations(self, cells: Cells) -> bool:
+        """Whether the Hamiltonian that the model sees has them."""
+        steps = elements.of(cells.steps)
+        return all(elements.is_symmetry(step, self.rotated, self.space) for step in steps)
+
     def observable(self, operator: Any) -> Operator:
+        if isinstance(operator, Operator):
+            return operator
         other = space_of(operator)
         if (other.sites, other.levels) != (self.space.sites, self.space.levels):
             raise InputError(

@@ -1,21 +1,28 @@
 """Models and optimisers as the JSON of settings.json, and back."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
 
 from vmcshard import models
 from vmcshard.models.layers import parse_dtype
+from vmcshard.optimizers.schedules import Schedule
 from vmcshard.optimizers.settings import Optimizer
 
-MODELS: dict[str, Any] = {"rbm": models.RBM, "jastrow": models.Jastrow}
+MODELS: dict[str, Any] = {
+    "rbm": models.RBM,
+    "jastrow": models.Jastrow,
+    "cnn": models.CNN,
+    "vit": models.ViT,
+}
 CUSTOM = "custom"
 """Stands for code, which is never stored."""
 
 
 def model_fields(kind: Any) -> list[str]:
-    return [f.name for f in dataclasses.fields(kind) if f.name not in ("parent", "name")]
+    return [f.name for f in dataclasses.fields(kind) if f.name not in ("parent", "name", "graph")]
 
 
 def describe_model(module: Any) -> dict[str, Any]:
@@ -31,6 +38,11 @@ def build_model(record: dict[str, Any]) -> Any:
     return kind(**{name: record[name] for name in model_fields(kind) if name in record})
 
 
+def describe_symmetry(asked: Any) -> Any:
+    """What the user asked for, by which a resumed run tells whether that has changed."""
+    return json.loads(json.dumps(asked, default=lambda _: CUSTOM, skipkeys=True))
+
+
 def describe_optimizer(optimizer: Any) -> dict[str, Any]:
     if not isinstance(optimizer, Optimizer):
         return {"kind": "optax"}
@@ -39,6 +51,8 @@ def describe_optimizer(optimizer: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Schedule):
+        return dataclasses.asdict(value)
     if callable(value):
         return CUSTOM
     return value.item() if isinstance(value, np.generic) else value

@@ -9,6 +9,7 @@ from vmcshard.planning import defaults, records
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.resources import Compute
 from vmcshard.sampling.metropolis import Metropolis
+from vmcshard.symmetry.projector import Projector
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Request:
     optimizer: Any = None
     seed: int = 0
     compute: Compute = field(default_factory=Compute)
+    symmetry: Any = None
+    projector: Projector | None = None
+    """What `symmetry` came to at an earlier start, so that no search is repeated."""
     source: dict[str, Any] | None = None
     """The run file's content, if the problem came from one."""
     notes: tuple[str, ...] = ()
@@ -29,11 +33,20 @@ class Request:
     earlier: dict[str, Any] | None = None
     """The settings of an earlier start, whose solver and batch sizes are kept if they suit."""
 
+    @property
+    def units(self) -> str:
+        return self.source["hamiltonian"]["units"] if self.source else "pauli"
+
     def keeping(self, stored: dict[str, Any]) -> "Request":
         """With the choices of an earlier start of the run in the places that are open."""
         model, optimizer = self.model, self.optimizer
         if model is None and stored["model"]["kind"] != records.CUSTOM:
             model = records.build_model(stored["model"])
+        symmetry, projector, before = self.symmetry, None, stored["symmetry"]
+        asked = records.describe_symmetry(symmetry)
+        if symmetry is None or (asked == before["asked"] and records.CUSTOM not in str(asked)):
+            symmetry = before["asked"] or "none"
+            projector = before["projector"] and Projector.from_record(before["projector"])
         kept = {
             k: v for k, v in stored["optimizer"].items() if v != records.CUSTOM and k != "solver"
         }
@@ -44,6 +57,8 @@ class Request:
         return dataclasses.replace(
             self,
             model=model,
+            symmetry=symmetry,
+            projector=projector,
             sampler=defaults.fill(self.sampler, stored["sampler"]),
             optimizer=optimizer,
             compute=defaults.fill(self.compute, stored["compute"]),

@@ -89,11 +89,12 @@ def _batches(shapes: Shapes, solver: str | None, budget: int) -> Batches:
     room = budget / 8
     cached = min(room, _CPU_CACHE) if shapes.on_cpu else room
     most = 2**11 if shapes.on_cpu else 2**17
-    forward = _within(room, shapes.activations, _within(cached, shapes.activations, most, 64))
+    least = ceil_div(64, shapes.terms)
+    forward = _within(room, shapes.activations, _within(cached, shapes.activations, most, least))
     per_sample = shapes.connection_bytes
     if shapes.cached_ratios:
         chains = _within(cached, shapes.cache_bytes, most)
-        samples = _within(room, per_sample, _within(cached / 2, per_sample, most, 32))
+        samples = _within(room, per_sample, _within(cached / 2, per_sample, most, 128))
     else:
         chains, samples = 2 * forward, _within(room, per_sample, most // 2)
     each = shapes.differentiation_bytes(solver)
@@ -129,9 +130,11 @@ def plan(shapes: Shapes, sr: Any, least_shift: float, budget: int) -> Resources:
     methods: list[Method | None] = [None]
     if sr is not None:
         # On a CPU single precision is twice as fast, and refinement restores every digit.
-        single = shapes.on_cpu and shapes.double and least_shift >= 1e-5
+        coarse = shapes.on_cpu and least_shift >= 1e-5
         solvers = [sr.solver] if sr.solver else rank_solvers(shapes)
-        methods = [Method(solver, sr.tolerance, single) for solver in solvers]
+        methods = [
+            Method(solver, sr.tolerance, coarse and shapes.double, coarse) for solver in solvers
+        ]
     options = [_layout_for(shapes, method, budget) for method in methods]
     for option in options:
         if option.estimate <= budget:

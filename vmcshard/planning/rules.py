@@ -8,19 +8,18 @@ import numpy as np
 import optax
 
 from vmcshard.errors import InputError
-from vmcshard.optimizers.rules import GradientDescent, Reconfiguration, Rule, Schedule
+from vmcshard.optimizers.rules import GradientDescent, Reconfiguration, Rule
+from vmcshard.optimizers.schedules import Schedule
 from vmcshard.optimizers.settings import SGD, SR
 from vmcshard.optimizers.solvers import Method
 
 _STEPS = np.array([0, *(2**k for k in range(21))], np.int32)
 
 
-def _schedule(rate: Any) -> Schedule:
-    return rate if callable(rate) else lambda _: rate
-
-
 def least(name: str, rate: Any) -> float:
     """A rate's smallest value over a wide range of steps."""
+    if isinstance(rate, Schedule):
+        return min(rate.start, rate.end)
     if not callable(rate):
         return rate
     try:
@@ -38,11 +37,11 @@ def least(name: str, rate: Any) -> float:
 def rule_for(optimizer: Any, method: Method | None, parameters: Any) -> Rule:
     if isinstance(optimizer, SR | SGD):
         least("learning_rate", optimizer.learning_rate)
-        rate = _schedule(optimizer.learning_rate)
+        values = {k: v for k, v in vars(optimizer).items() if k not in ("solver", "tolerance")}
         if isinstance(optimizer, SGD):
-            return GradientDescent(optimizer.transformation(rate))
+            return GradientDescent(optimizer.transformation(1.0), values["learning_rate"])
         assert method
-        return Reconfiguration(rate, _schedule(optimizer.diag_shift), method)
+        return Reconfiguration(method=method, **values)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             "optimizer must be vmcshard.SR(...) or an optax transformation such as "

@@ -10,13 +10,12 @@ import numpy as np
 
 from vmcshard.batching import ceil_div
 from vmcshard.errors import InputError
-from vmcshard.models.flax_adapter import FlaxAnsatz
-from vmcshard.models.precision import SinglePrecision, narrowed_coordinates
-from vmcshard.models.rbm import RBMAnsatz
-from vmcshard.optimizers.settings import SGD, SR, Optimizer
+from vmcshard.models.projected import Projected
+from vmcshard.optimizers.schedules import Schedule
+from vmcshard.optimizers.settings import MARCH, SGD, SR, Optimizer
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, cache, memory, mesh
-from vmcshard.planning import defaults, records, resources, rules
+from vmcshard.planning import defaults, records, resources, rules, wavefunction
 from vmcshard.planning.request import Request
 from vmcshard.planning.shapes import Shapes, activation_bytes
 from vmcshard.programs import Programs
@@ -38,26 +37,36 @@ class Setup:
         self.budget = self.compute.memory or resources.default_budget()
         self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)
-        self.model = defaults.model(problem) if request.model is None else request.model
-        self.optimizer = request.optimizer
-        if self.optimizer is None:
-            self.optimizer = SR() if request.optimises else SGD()
-        if isinstance(self.optimizer, Optimizer):
+        self.optimizer = request.optimizer if request.optimises else SGD()
+        if isinstance(self.optimizer, Optimizer | None):
             self.optimizer = defaults.optimizer(self.optimizer, problem)
         self.layout = mesh.Layout(mesh.make_mesh(mesh.all_devices()), sampler.chains)
         self.walk = Walk(sampler.samples // sampler.chains, sampler.sweep, sampler.discard)
 
         with activity.doing("compiling"), mesh.on_this_process():
-            fast = self.compute.shortcuts and RBMAnsatz.serves(self.model)
-            self.ansatz = (RBMAnsatz if fast else FlaxAnsatz)(self.model, problem.space)
+            self.symmetry = request.symmetry
+            if self.symmetry is None:
+                self.symmetry = "auto" if request.model is None else "none"
+            self.model, self.projector = wavefunction.choose(
+                problem, request.model, request.projector or self.symmetry
+            )
+            self.ansatz = wavefunction.ansatz_of(
+                problem, self.model, self.projector, self.compute.shortcuts
+            )
             self.parameters = self.ansatz.init(request.seed, most_bytes=self.budget // 16)
+            if isinstance(self.ansatz, Projected) and self.ansatz.vanishes(self.parameters):
+                raise InputError(
+                    f"Nothing of the model is left in {self.ansatz.projector.description}: the "
+                    "sector is empty, or the model has that symmetry in another sector already. "
+                    "Choose another sector, or a model without the symmetry."
+                )
             self.coordinates = self.ansatz.coordinates(self.parameters)
             self.resources = self._plan()
             rule = rules.rule_for(self.optimizer, self.resources.method, self.parameters)
 
         mixed = self.compute.precision == "mixed"
         self.engine = Engine(
-            SinglePrecision(self.ansatz) if mixed and not fast else self.ansatz,
+            self.ansatz.narrowed() if mixed else self.ansatz,
             self._working_coordinates,
             self.layout,
             self.walk,
@@ -69,7 +78,7 @@ class Setup:
     @property
     def _working_coordinates(self) -> Any:
         mixed = self.compute.precision == "mixed"
-        return narrowed_coordinates(self.coordinates) if mixed else self.coordinates
+        return self.coordinates.narrowed() if mixed else self.coordinates
 
     @functools.cached_property
     def shapes(self) -> Shapes:
@@ -92,8 +101,9 @@ class Setup:
             double=np.finfo(coordinates.dtype).bits == 64,
             hidden=hidden,
             cached_ratios=bool(hidden),
-            structured=bool(hidden),
-            factored=bool(hidden),
+            terms=self.ansatz.terms,
+            structured=self.ansatz.factored,
+            factored=self.ansatz.factored and not isinstance(self.optimizer, MARCH),
             activations=activations // narrowing,
             tape=tape // narrowing,
         )
@@ -110,7 +120,7 @@ class Setup:
         return found
 
     def _as_before(self, shift: float) -> resources.Resources | None:
-        """The earlier start's solver, and on the same layout its batches, which fix the rounding."""
+        """The earlier start's solver, and on the same layout its batches, which fix rounding."""
         earlier = self.request.earlier
         if (
             not earlier
@@ -133,6 +143,11 @@ class Setup:
             if estimate > self.budget
             else resources.Resources(method, batches, store, estimate)
         )
+
+    @functools.cached_property
+    def follows_progress(self) -> bool:
+        rates = vars(self.engine.rule).values()
+        return any(isinstance(rate, Schedule) and rate.steps is None for rate in rates)
 
     @property
     def _platform(self) -> str:
@@ -180,6 +195,11 @@ class Setup:
                 "parameters": self.coordinates.count,
                 "sign_sites": list(self.problem.sign.sites),
             },
+            "symmetry": {
+                "asked": records.describe_symmetry(self.symmetry),
+                "fingerprint": self.projector and self.projector.fingerprint,
+                "projector": self.projector and self.projector.record(),
+            },
             "sampler": dataclasses.asdict(self.sampler),
             "optimizer": records.describe_optimizer(self.optimizer),
             "compute": {
@@ -208,6 +228,9 @@ class Setup:
             f"model: {words(records.describe_model(self.model))}; {self.coordinates.count:,} "
             f"parameters, {self.coordinates.kind}; {self.ansatz.path}"
             + ("; mixed precision" if self.compute.precision == "mixed" else ""),
+            f"symmetry: {projector.description}; {len(projector)} terms"
+            if (projector := self.projector)
+            else "symmetry: no projection",
             f"sampler: {words(dataclasses.asdict(sampler))}",
             f"optimizer: {words(records.describe_optimizer(self.optimizer))}",
         ]
@@ -221,6 +244,8 @@ class Setup:
     @property
     def warnings(self) -> list[str]:
         if self.problem.is_stoquastic or self.coordinates.has_phase:
+            return []
+        if self.projector and not self.projector.is_positive and self.problem.rotated.is_real:
             return []
         return [
             "This model is positive, so it cannot reach the ground state: with this sign rule the "
@@ -238,16 +263,20 @@ class Setup:
             "parameters": parameters,
             "optimizer": self.optimizer_state(parameters) if optimizer is None else optimizer,
             "seed": np.uint32(self.request.seed),
+            "progress": np.float64(0),
         }
 
-    def compile(self) -> int:
-        """Compiles what a step needs, allocating nothing, and returns its bytes a device."""
+    def outline(self) -> State:
+        """The shapes and shardings of a state."""
         replicated = mesh.outline(
             self._replicated(0, self.parameters, None), self.layout.mesh, mesh.REPLICATED
         )
         spins = jax.ShapeDtypeStruct((self.layout.padded, self.problem.space.sites), np.int8)
-        state = State(spins=mesh.outline(spins, self.layout.mesh, mesh.SHARDED), **replicated)
-        needed = self.programs.prepare(state)
+        return State(spins=mesh.outline(spins, self.layout.mesh, mesh.SHARDED), **replicated)
+
+    def compile(self) -> int:
+        """Compiles what a step needs, allocating nothing, and returns its bytes a device."""
+        needed = self.programs.prepare(self.outline())
         if needed > self.budget:
             raise resources.too_large(
                 needed, self.budget, getattr(self.request.optimizer, "solver", None)

@@ -54,6 +54,7 @@ class Shapes:
     itemsize: int
     double: bool
     hidden: int
+    terms: int
     cached_ratios: bool
     structured: bool
     factored: bool
@@ -66,12 +67,13 @@ class Shapes:
 
     @property
     def cache_bytes(self) -> int:
-        return 3 * self.hidden * self.itemsize + 16 * self.sweep
+        return 3 * self.hidden * self.terms * self.itemsize + 16 * self.sweep
 
     @property
     def connection_bytes(self) -> int:
         """Of one sample, while its local value is computed."""
-        return 4 * self.itemsize * (self.changes + self.hidden) + 4 * self.pieces
+        one_term = 4 * max(self.itemsize, 8) * (self.changes + self.hidden)
+        return one_term + 3 * self.itemsize * self.hidden * (self.terms - 1) + 4 * self.pieces
 
     def differentiation_bytes(self, solver: str | None) -> int:
         """Of one sample in a batch of the Jacobian."""

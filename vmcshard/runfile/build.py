@@ -1,6 +1,6 @@
 """A checked run file as a request to the engine."""
 
-import dataclasses
+from pathlib import Path
 from typing import Any
 
 from vmcshard import quantities
@@ -10,8 +10,12 @@ from vmcshard.planning import records
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.request import Request
 from vmcshard.planning.resources import Compute
+from vmcshard.planning.setup import Setup
 from vmcshard.runfile import factories, hamiltonians, lattices, schema
 from vmcshard.runfile.bonds import Bond
+from vmcshard.runs import session
+from vmcshard.runs.options import Limits
+from vmcshard.runs.result import Result
 from vmcshard.sampling.metropolis import Metropolis
 
 
@@ -40,7 +44,7 @@ def model_of(table: schema.Model, graph: Any) -> Any:
         if (model := factories.call(table.factory, graph=graph)) is None:
             raise InputError(f"{table.factory} returns nothing. It must return a Flax module.")
         return model
-    sizes = table.given("kind", "sign")
+    sizes = table.given("kind", "sign", "symmetry")
     if table.kind is None and not sizes:
         return None
     return _instance("model", records.MODELS, table.kind or "rbm", sizes)
@@ -59,6 +63,62 @@ def request_of(run: schema.RunFile) -> Request:
     source = run.model_dump(exclude_none=True)
     if run.lattice.file is not None:
         source["bonds"] = lattice.shells[0]
-    request = Request(problem, model_of(run.model, lattice.graph), sampler, optimizer, run.seed)
-    compute = Compute(**run.compute.given())
-    return dataclasses.replace(request, compute=compute, source=source, notes=tuple(notes))
+    return Request(
+        problem,
+        model_of(run.model, lattice.graph),
+        sampler,
+        optimizer,
+        run.seed,
+        Compute(**run.compute.given()),
+        run.model.symmetry,
+        source=source,
+        notes=tuple(notes),
+    )
+
+
+def check_any(runs: list[schema.RunFile]) -> None:
+    """Refuses runs of which none describes a problem. A scan may have a few bad points."""
+    for index, run in enumerate(runs, 1):
+        try:
+            Metropolis(**run.sampler.given())
+            _optimizer(run.optimizer)
+            problem_of(run, lattice_of(run))
+        except InputError:
+            if index in (len(runs), 20):
+                raise
+        else:
+            return
+
+
+def observable_of(table: schema.Observable, problem: Problem, units: str) -> Any:
+    """In the form that `Result.measure` takes."""
+    space = problem.space
+    if table.factory is not None:
+        made = factories.call(table.factory, hilbert=space.hilbert, graph=problem.graph)
+        return {table.name: problem.observable(made)}
+    if table.terms is None:
+        return table.name
+    terms = hamiltonians.listed_terms(table.terms, space.sites, f"{table.name}.terms")
+    return {table.name: hamiltonians.operator_of(terms, space.levels, units)}
+
+
+def measuring_of(table: schema.Measure, request: Request) -> dict[str, Any]:
+    given = table.given()
+    if table.observables is not None:
+        given["observables"] = [
+            observable_of(o, request.problem, request.units) for o in table.observables
+        ]
+    return given
+
+
+def execute(run: schema.RunFile, output: Path) -> Result:
+    request = request_of(run)
+    order = session.Order(
+        Limits(run.steps, run.max_time),
+        output.absolute(),
+        None if run.init_from is None else Path(run.init_from),
+        run.checkpoint.given(),
+        measuring_of(run.measure, request),
+        None,
+    )
+    return session.run(request, order, Setup)

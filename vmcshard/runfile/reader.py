@@ -81,6 +81,7 @@ def validate(table: dict[str, Any], path: Path) -> RunFile:
         (run.lattice, "file"),
         (run.hamiltonian, "factory"),
         (run.model, "factory"),
+        *((observable, "factory") for observable in run.measure.observables or []),
     ]
     for owner, key in places:
         if (value := getattr(owner, key)) is not None:
@@ -105,6 +106,7 @@ def _suggest(location: tuple) -> str:
         if name in table.model_fields:
             table = _table_in(table.model_fields[name].annotation) or table
     key, known = str(location[-1]).lower(), list(table.model_fields)
+    known += ["scan"] * (table is RunFile)
     homes = [
         f"in [{name}]"
         for name, field in RunFile.model_fields.items()

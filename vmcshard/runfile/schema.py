@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from vmcshard import quantities
+from vmcshard.runs import options
 
 MOST_SITES = 20_000
 DIMENSIONS = {
@@ -31,8 +32,8 @@ IT = "it"
 """Stands for the key in a validator's message."""
 
 
-def _by(check: Callable[..., Any], *arguments: Any, **options: Any) -> BeforeValidator:
-    return BeforeValidator(lambda value: check(IT, value, *arguments, **options))
+def _by(check: Callable[..., Any], *arguments: Any, **named: Any) -> BeforeValidator:
+    return BeforeValidator(lambda value: check(IT, value, *arguments, **named))
 
 
 def _real(value: Any) -> float:
@@ -74,11 +75,17 @@ def _interval(value: Any) -> Any:
     return quantities.count(IT, value)
 
 
+def _rate(value: Any) -> Any:
+    """A number, or the table of a schedule, which the optimiser checks."""
+    return value if isinstance(value, dict) else quantities.number(IT, value, zero=True)
+
+
 Count = Annotated[int, _by(quantities.count)]
 Index = Annotated[int, _by(quantities.count, least=0)]
 Real = Annotated[float, BeforeValidator(_real)]
 Positive = Annotated[float, _by(quantities.number)]
-Rate = Annotated[float, _by(quantities.number, zero=True)]
+NotNegative = Annotated[float, _by(quantities.number, zero=True)]
+Rate = Annotated[Any, BeforeValidator(_rate)]
 HalfInteger = Annotated[float, BeforeValidator(_half_integer)]
 Listed = BeforeValidator(_listed)
 
@@ -173,12 +180,21 @@ class Model(Table):
     factory: StrictStr | None = None
     sign: Annotated[str, _by(quantities.choice, ["auto", "marshall", "none"])] = "auto"
     dtype: StrictStr | None = None
+    symmetry: Any = None
     alpha: Positive | None = None
+    invariant: StrictBool | None = None
+    bias: StrictBool | None = None
+    scale: Positive | None = None
+    features: Count | None = None
+    depth: Count | None = None
+    kernel: Count | None = None
+    heads: Count | None = None
+    patch: Count | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.factory is not None:
-            self._refuse("factory", *self.given("factory", "sign"))
+            self._refuse("factory", *self.given("factory", "sign", "symmetry"))
         return self
 
 
@@ -193,14 +209,39 @@ class Sampler(Table):
 
 class Optimizer(Table):
     kind: StrictStr | None = None
-    learning_rate: Rate | None = None
-    diag_shift: Rate | None = None
+    learning_rate: Rate = None
+    diag_shift: Rate = None
     solver: StrictStr | None = None
     tolerance: Positive | None = None
+    norm_limit: NotNegative | None = None
+    momentum: NotNegative | None = None
+    beta: NotNegative | None = None
+
+
+class Observable(Table):
+    name: StrictStr
+    terms: Annotated[list[Term], Field(min_length=1)] | None = None
+    factory: StrictStr | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_name(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"name": value}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.terms is not None:
+            self._refuse("terms", "factory")
+        elif self.factory is None:
+            self.name = options.observable_name(self.name)
+        return self
 
 
 class Measure(Table):
-    samples: Annotated[int, _by(quantities.count, most=10**13)] | None = None
+    error: Positive | None = None
+    observables: Annotated[list[Observable], Listed] | None = None
+    store_samples: StrictBool | None = None
+    samples: Annotated[int, _by(quantities.count, most=options.MOST_SAMPLES)] | None = None
 
 
 class Checkpoint(Table):

@@ -13,7 +13,7 @@ from vmcshard.runs.files import write_json
 
 FORMAT = 1
 _PACKAGES = ("vmcshard", "jax", "jaxlib", "netket", "flax", "optax", "numpy", "h5py")
-_SECTIONS = ("seed", "hamiltonian", "model", "sampler", "optimizer", "compute", "run")
+_SECTIONS = ("seed", "hamiltonian", "model", "symmetry", "sampler", "optimizer", "compute", "run")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class RunDirectory:
     @property
     def result(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def observables(self) -> Path:
+        return self.path / "observables.h5"
+
+    @property
+    def samples(self) -> Path:
+        return self.path / "samples"
 
     @property
     def lock(self) -> Path:
@@ -57,7 +65,7 @@ class RunDirectory:
                 f"{self.path} is not a run directory: it has no settings.json. "
                 "Give the directory that a run wrote its output to."
             )
-        settings = _read_json(self.settings)
+        settings = read_json(self.settings)
         version = settings.get("format")
         if isinstance(version, int) and version > FORMAT:
             raise InputError(
@@ -77,7 +85,12 @@ class RunDirectory:
         write_json(self.settings, {"format": FORMAT, **settings, "versions": versions})
 
     def read_result(self) -> dict[str, Any] | None:
-        return _read_json(self.result) if self.result.is_file() else None
+        try:
+            return read_json(self.result)
+        except InputError:
+            if self.result.exists():  # a run that goes on removes it at any moment
+                raise
+            return None
 
 
 def _version(package: str) -> str | None:
@@ -87,7 +100,7 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:

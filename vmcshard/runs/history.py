@@ -11,10 +11,13 @@ from vmcshard.runs.files import write_whole, writing
 Row = dict[str, Any]
 
 
-def read(path: Path) -> list[Row]:
+def read(path: Path, last_bytes: int | None = None) -> list[Row]:
     """The rows that are whole, in the order of their steps."""
-    rows = {}
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
+    rows, data = {}, b""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0) if last_bytes else 0)
+        data = file.read()
+    for line in data.splitlines():
         with contextlib.suppress(ValueError, TypeError, KeyError):
             row = json.loads(line)
             rows[int(row["step"])] = row

@@ -11,7 +11,7 @@ import jax
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity, exchange, watchdog
 from vmcshard.planning.setup import Setup
-from vmcshard.runs import checkpoint, history
+from vmcshard.runs import checkpoint, history, observed
 from vmcshard.runs.checkpoint import Checkpoint
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.files import write_json, writing
@@ -129,9 +129,13 @@ class Journal:
                 checkpoint.save(self.directory, saved, keep)
         self.log.write("checkpoint", step=saved.step)
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def finish(self, summary: dict[str, Any], found: observed.Observed) -> None:
         if self.directory and self._lock:
             self._lock.verify()
+            if found:
+                observed.update(
+                    self.directory.observables, found, summary["steps"], summary["units"]
+                )
             write_json(self.directory.result, summary)
         self.log.write("finished", step=summary["steps"])
 

@@ -13,7 +13,7 @@ from vmcshard.errors import Interrupted, RunError
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
-from vmcshard.runs import phases, placement, resume, signals
+from vmcshard.runs import diagnostics, phases, placement, resume, signals
 from vmcshard.runs.files import strict
 from vmcshard.runs.history import Row
 from vmcshard.runs.journal import Journal
@@ -31,10 +31,12 @@ class Vote(NamedTuple):
     signal: int
     done: int
     checkpoint: int
+    percent: int
+    """Of `max_time`. It is coarse, so that a generous limit does not steer the schedules."""
 
 
-def vote(done: bool = False, checkpoint: bool = False) -> Vote:
-    own = np.array([signals.received(), done, checkpoint], np.int32)
+def vote(done: bool = False, checkpoint: bool = False, percent: int = 0) -> Vote:
+    own = np.array([signals.received(), done, checkpoint, percent], np.int32)
     return Vote(*exchange.from_all(own).max(axis=0).tolist())
 
 
@@ -69,15 +71,20 @@ class Loop:
     def fraction(self) -> float:
         return self.limits.fraction(self.step, time.perf_counter() - self.origin)
 
+    def _vote(self, stop: bool = False, checkpoint: bool = False) -> Vote:
+        percent = 100 * self.limits.time_fraction(time.perf_counter() - self.origin)
+        return vote(stop or self.fraction >= 1, checkpoint, int(min(percent, 100)))
+
     def run(self) -> None:
-        decision = vote(done=self.fraction >= 1)
+        decision = self._vote()
         if not decision.done:
             self.journal.discard_result()
         # A signal that came during start-up still lets one step through, so that a job whose
         # allocations are too short makes progress and is not requeued for ever.
         clock = time.perf_counter()
         while not decision.done:
-            state, info, samples = self._advance()
+            progress = max(self.limits.fraction(self.step, 0), decision.percent / 100)
+            state, info, samples = self._advance(progress)
             info = jax.tree.map(lambda value: to_host(value).item(), info)
             if not info.applied:
                 self._give_up(info)
@@ -85,10 +92,16 @@ class Loop:
             activity.own.last_step = self.step - 1
             self.log_shards(samples)
             stop = self._record(info, clock - before)
+            if diagnostics.has_collapsed(self.history):
+                raise RunError(
+                    f"Stopped at step {self.step}: the wave function has collapsed, and the chains "
+                    f"are frozen above earlier energies. {ADVICE} Use a new directory."
+                )
             due = self.checkpointing.is_due(self.step, clock - self._saved_at)
             with self._pace.waiting():
-                decision = vote(done=stop or self.fraction >= 1, checkpoint=due)
-            self._pace.tick(self.step - 1, samples, last=bool(decision.done or decision.signal))
+                decision = self._vote(stop, due)
+            last = bool(decision.done or decision.signal)
+            self._pace.tick(self.step - 1, clock - self.origin, samples, last)
             if decision.signal:
                 break
             if decision.checkpoint:
@@ -106,8 +119,10 @@ class Loop:
             shown = (f"{name.replace('_', ' ')} {1e3 * value:.1f}" for name, value in times.items())
             self.journal.display.say(f"milliseconds by phase: {', '.join(shown)}")
 
-    def _advance(self) -> tuple[State, Info, Samples]:
+    def _advance(self, progress: float) -> tuple[State, Info, Samples]:
         programs = self.setup.programs
+        if self.setup.follows_progress:
+            self.state = self.state._replace(progress=programs.replicate(np.float64(progress)))
         if jax.process_count() == 1:
             return programs.whole_step(self.state)
         # The same step, cut at its first all-reduce: no clock runs inside a compiled program,

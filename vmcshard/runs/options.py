@@ -1,26 +1,15 @@
 """The arguments of `run`, checked."""
 
-import difflib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from vmcshard import quantities
 from vmcshard.errors import InputError
 
 MOST_SAMPLES = 10**13
-
-
-def table(name: str, value: Any, keys: Sequence[str]) -> dict[str, Any]:
-    """A mapping with the keys of the run file's table of this name, without the unset ones."""
-    if not isinstance(value, Mapping):
-        raise InputError(f"{name} must be a dict with keys from {', '.join(keys)}, not {value!r}.")
-    for key in value:
-        if key not in keys:
-            close = difflib.get_close_matches(str(key), keys, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Its keys are {', '.join(keys)}."
-            raise InputError(f"{name} has no key {key!r}. {hint}")
-    return {key: item for key, item in value.items() if item is not None}
+NAMED = ("magnetization", "correlations", "structure_factor", "lanczos")
 
 
 @dataclass(frozen=True)
@@ -40,7 +29,10 @@ class Limits:
     def fraction(self, step: int, seconds: float) -> float:
         """How much of the run is done; 1 or more at its end."""
         by_steps = 0 if self.steps is None else step / self.steps if self.steps else 1
-        return max(by_steps, seconds / self.max_time if self.max_time else 0)
+        return max(by_steps, self.time_fraction(seconds))
+
+    def time_fraction(self, seconds: float) -> float:
+        return seconds / self.max_time if self.max_time else 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,7 @@ class Checkpointing:
     def of(cls, value: Any, stored: Mapping[str, Any]) -> "Checkpointing":
         if not isinstance(value, Mapping):
             value = {"every": value}
-        given = {**stored, **table("checkpoint", value, ["every", "keep"])}
+        given = {**stored, **quantities.table("checkpoint", value, ["every", "keep"])}
         every = given.get("every", cls.every)
         if isinstance(every, str):
             quantities.seconds("checkpoint every", every)
@@ -66,15 +58,53 @@ class Checkpointing:
         return seconds_since_last >= quantities.seconds("every", self.every)
 
 
+def observable_name(given: Any) -> str:
+    if isinstance(given, str):
+        given = re.sub(r"[ -]", "_", given.lower()).replace("magnetis", "magnetiz")
+    return quantities.choice("an observable", given, NAMED)
+
+
+def observables(given: Any) -> dict[str, Any]:
+    """Names, and mappings from names to operators, as one mapping; None for a built-in."""
+    found: dict[str, Any] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(item, Mapping):
+            found[observable_name(item)] = None
+            continue
+        for name, operator in item.items():
+            reserved = isinstance(name, str) and any(word in name for word in NAMED)
+            if not isinstance(name, str) or not re.fullmatch(r"\w[\w +-]{0,99}", name) or reserved:
+                raise InputError(
+                    f"{name!r} cannot name an operator. Use letters, digits and _, and none of "
+                    f"{', '.join(NAMED)}."
+                )
+            found[name] = operator
+    return found
+
+
 @dataclass(frozen=True)
 class Measuring:
     samples: int | None = None
+    error: float | None = None
+    observables: dict[str, Any] = field(default_factory=dict)
+    store_samples: bool = False
 
     @classmethod
     def of(cls, value: Any, stored: Mapping[str, Any]) -> "Measuring":
         if not isinstance(value, Mapping):
             value = {"samples": value}
-        samples = {**stored, **table("measure", value, ["samples"])}.get("samples")
-        if samples is not None:
-            samples = quantities.count("measure samples", samples, most=MOST_SAMPLES)
-        return cls(samples)
+        keys = ["samples", "error", "observables", "store_samples"]
+        given = {**stored, **quantities.table("measure", value, keys)}
+        samples, error = given.get("samples"), given.get("error")
+        quantities.flag("store_samples", store := given.get("store_samples", False))
+        return cls(
+            None if samples is None else quantities.count("samples", samples, most=MOST_SAMPLES),
+            None if error is None else quantities.number("error", error),
+            observables(given.get("observables", [])),
+            store,
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Operators are code, and are not stored."""
+        named = [name for name, operator in self.observables.items() if operator is None]
+        return {**vars(self), "observables": named}

@@ -34,7 +34,7 @@ class Pace:
         yield
         self._waited += time.perf_counter() - start
 
-    def tick(self, step: int, samples: Samples, last: bool) -> None:
+    def tick(self, step: int, elapsed: float, samples: Samples, last: bool) -> None:
         now = time.perf_counter()
         self._steps += 1
         if self._steps and not last and now - self._written < _EVERY_SECONDS:
@@ -47,6 +47,7 @@ class Pace:
         self.log.write(
             "progress",
             step=step,
+            elapsed=elapsed,
             samples_per_second=float(drawn.sum() * max(self._steps, 1) / seconds),
             acceptance=float(accepted[real].mean() / self._proposals) if real.any() else None,
             memory_mib=peak_resident() >> 20,

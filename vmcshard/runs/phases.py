@@ -1,4 +1,4 @@
-"""Where a step's time goes. Each phase runs alone on a copy of the state, so the run is unchanged."""
+"""Where a step's time goes. Each phase runs alone, and leaves the state as it was."""
 
 import functools
 import statistics

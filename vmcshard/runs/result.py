@@ -3,19 +3,23 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.estimators.observables import RECIPES
 from vmcshard.estimators.statistics import Estimate
+from vmcshard.operators.algebra import Operator
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
-from vmcshard.runs import export
+from vmcshard.runs import export, observed, sample_store
+from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.history import Row
-from vmcshard.runs.measurement import Measurement, default_samples
-from vmcshard.runs.options import MOST_SAMPLES
+from vmcshard.runs.measurement import Measurement, context_of, default_samples
+from vmcshard.runs.options import Measuring
 from vmcshard.vmc import State
 
 ROTATED = (
@@ -25,6 +29,15 @@ ROTATED = (
 )
 
 
+def check_observables(setup: Setup, asked: Measuring) -> None:
+    """Refuses now what could not be measured at the end of the run."""
+    for name, operator in asked.observables.items():
+        if operator is None:
+            RECIPES[name](context_of(setup))
+        else:
+            setup.problem.observable(operator)
+
+
 class Result:
     """In a job of several ranks, all must make the same calls on it.
 
@@ -32,15 +45,18 @@ class Result:
         parameters: the final parameters, replicated on the devices.
         history: one row a step, as in history.jsonl.
         steps: how many steps have been made, over all starts of the run.
+        observables: what `measure` of the run asked for, by name.
         warnings: reasons to doubt the result, in plain words.
     """
 
     def __init__(
-        self, setup: Setup, state: State, history: list[Row], energy: Estimate | None = None
+        self, setup: Setup, state: State, history: list[Row], directory: RunDirectory | None
     ) -> None:
         self._setup = setup
         self._state = state
-        self._energy = energy
+        self._directory = directory
+        self._energy: Estimate | None = None
+        self.observables: observed.Observed = {}
         self.parameters = state.parameters
         self.history = history
         self.steps = int(to_host(state.step))
@@ -57,8 +73,8 @@ class Result:
     def energy(self) -> Estimate:
         """From fresh samples at the final parameters."""
         if self._energy is None:
-            samples = default_samples(self._setup, self.steps)
-            self._energy = self._measurement.expect(self._setup.problem.hamiltonian, samples)
+            batches = self._measurement.draws(default_samples(self._setup, self.steps))
+            self._energy = self._measurement.expect(self._setup.problem.hamiltonian, batches)
         return self._energy
 
     @property
@@ -76,16 +92,64 @@ class Result:
             return spins
         return self._setup.programs.replicate(layout.collect(spins))
 
-    def expect(self, operator: Any, samples: int | None = None) -> Estimate:
-        """The mean of a NetKet spin operator, by default from as many samples as the energy's."""
+    def expect(
+        self, operator: Any, samples: int | None = None, *, error: float | None = None
+    ) -> Estimate:
+        """The mean of a NetKet spin operator, by default from as many samples as the energy's.
+
+        With `error`, sampling goes on until the error bar is that small, or `samples` are drawn.
+        """
+        asked = Measuring.of({"samples": samples, "error": error}, {})
+        samples = asked.samples if error else asked.samples or self.energy.samples
+        batches = self._measurement.draws(samples)
+        return self._measurement.expect(self._observable(operator), batches, asked.error)
+
+    def measure(
+        self, *observables: Any, samples: int | None = None, stored: bool = False
+    ) -> observed.Observed:
+        """Observables by name, in the basis of the Hamiltonian as written.
+
+        Args:
+            observables: "magnetization", "correlations", "structure_factor", "lanczos", or dicts
+                from names to NetKet operators.
+            samples: by default the energy's, and fewer for costly observables.
+            stored: read the samples that `store_samples` wrote, in place of drawing new ones.
+        """
+        asked = Measuring.of({"samples": samples, "observables": observables}, {})
+        check_observables(self._setup, asked)
+        if not stored:
+            samples = asked.samples or self.energy.samples
+            return self._measure(asked, self._measurement.draws, samples, not asked.samples)
+        reader = self._stored()
+        samples = min(asked.samples or reader.samples, reader.samples)
+        return self._measure(asked, reader.draws, samples, False)
+
+    def _stored(self) -> sample_store.Reader:
+        if self._directory is None:
+            raise InputError("This run has no directory. Run with output= and store_samples.")
+        return sample_store.Reader(self._directory.samples, self._setup, self.steps)
+
+    def _measure(
+        self, asked: Measuring, source: Callable[[int], Any], samples: int, thrifty: bool
+    ) -> observed.Observed:
+        found: observed.Observed = {}
+        for name, operator in asked.observables.items():
+            if operator is not None:
+                found[name] = self._measurement.expect(self._observable(operator), source(samples))
+            elif name != "correlations" or "structure_factor" not in asked.observables:
+                if name != "lanczos" and self._setup.problem.looks_rotated:
+                    warnings.warn(ROTATED, stacklevel=3)
+                origin = self.energy.mean.real if name == "lanczos" else 0.0
+                found |= self._measurement.named(name, origin, source, samples, thrifty)
+        return found
+
+    def _observable(self, operator: Any) -> Operator:
         problem = self._setup.problem
         observable = problem.observable(operator)
-        samples = self.energy.samples if samples is None else samples
-        samples = quantities.count("samples", samples, most=MOST_SAMPLES)
         transverse = any(observable.by_change) and observable.differences(problem.hamiltonian)
         if transverse and problem.looks_rotated:
-            warnings.warn(ROTATED, stacklevel=2)
-        return self._measurement.expect(observable, samples)
+            warnings.warn(ROTATED, stacklevel=3)
+        return observable
 
     def to_netket(self) -> Any:
         """The same wave function, sign rule included, as a NetKet `MCState`."""
@@ -94,13 +158,12 @@ class Result:
 
     def _summary(self) -> dict[str, Any]:
         """The content of result.json."""
-        source = self._setup.request.source or {}
         return {
             "energy": dataclasses.asdict(self.energy),
             "sites": self._setup.problem.space.sites,
             "steps": self.steps,
-            "units": source.get("hamiltonian", {}).get("units", "pauli"),
+            "units": self._setup.request.units,
             "v_score": self.v_score,
             "warnings": self.warnings,
-            "observables": {},
+            "observables": observed.summary(self.observables),
         }

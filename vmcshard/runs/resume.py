@@ -11,6 +11,7 @@ import numpy as np
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
+from vmcshard.planning import records
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import checkpoint, history
 from vmcshard.runs.checkpoint import Checkpoint
@@ -71,6 +72,8 @@ class Stored:
         old, new = self.settings["model"], setup.settings["model"]
         if old["sign_sites"] != new["sign_sites"]:
             return "its sign rule differs"
+        if self.settings["symmetry"]["fingerprint"] != setup.settings["symmetry"]["fingerprint"]:
+            return "its symmetry sector differs"
         if self.checkpoint is None:
             changed = (
                 f"{k} was {old.get(k)} and is now {new[k]}" for k in new if old.get(k) != new[k]
@@ -146,5 +149,13 @@ def with_parameters_of(setup: Setup, source: Stored, say: Say) -> Any:
 
 
 def request_like(request: Any, source: Stored) -> Any:
-    """Takes the model of the `init_from` run if none was asked for."""
-    return dataclasses.replace(request, model=request.keeping(source.settings).model)
+    """Takes the model and symmetry of the `init_from` run if no model was asked for."""
+    if request.model is not None:
+        return request
+    before = source.settings
+    symmetry = before["symmetry"]["asked"] if request.symmetry is None else request.symmetry
+    kept = request.keeping(before)
+    # Other couplings may have their ground state in another sector, so that is searched anew.
+    same = before["hamiltonian"]["fingerprint"] == request.problem.fingerprint
+    projector = kept.projector if same or records.CUSTOM in str(symmetry) else None
+    return dataclasses.replace(request, model=kept.model, symmetry=symmetry, projector=projector)

@@ -4,22 +4,24 @@ import contextlib
 import dataclasses
 import os
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel import exchange, launchers
 from vmcshard.planning import defaults
 from vmcshard.planning.request import Request
 from vmcshard.planning.setup import Setup
-from vmcshard.runs import diagnostics, placement, resume, signals
+from vmcshard.runs import diagnostics, placement, resume, sample_store, signals
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.loop import Callback, Loop, vote
 from vmcshard.runs.measurement import default_samples
 from vmcshard.runs.options import Checkpointing, Limits, Measuring
-from vmcshard.runs.result import Result
+from vmcshard.runs.result import ROTATED, Result, check_observables
 from vmcshard.runs.resume import Stored
 
 
@@ -41,6 +43,7 @@ def require_same_setup(setup: Setup) -> None:
         {
             "the Hamiltonian": settings["hamiltonian"],
             "the seed": settings["seed"],
+            "the symmetry": settings["symmetry"]["fingerprint"],
             **{f"the {name}": settings[name] for name in ("model", "sampler", "optimizer")},
             "the compute settings": {**settings["compute"], "profile": setup.compute.profile},
             "the model's starting parameters": placement.digest(setup.parameters),
@@ -97,11 +100,14 @@ def _open(
         except InputError as error:
             raise InputError(f"init_from: {error}") from None
         request = resume.request_like(request, source)
+    if measuring.store_samples and not order.output:
+        raise InputError("store_samples needs a directory to write to. Pass output=.")
     setup = build(request)
+    check_observables(setup, measuring)
     run_settings = {
         **dataclasses.asdict(limits),
         "checkpoint": dataclasses.asdict(checkpointing),
-        "measure": dataclasses.asdict(measuring),
+        "measure": measuring.record(),
     }
     require_same_setup(setup)
     exchange.require_same(run_settings)
@@ -134,6 +140,40 @@ def _open(
     return loop, measuring
 
 
+def _final_energy(result: Result, measuring: Measuring, directory: RunDirectory | None) -> Estimate:
+    setup, measurement = result._setup, result._measurement
+    default = None if measuring.error else default_samples(setup, result.steps)
+    batches = measurement.draws(measuring.samples or default)
+    if not (measuring.store_samples and directory):
+        return measurement.expect(setup.problem.hamiltonian, batches, measuring.error)
+    writer = sample_store.Writer(directory.samples, setup, result.parameters, result.steps)
+    with contextlib.closing(writer):
+        batches = writer.passing(batches)
+        energy = measurement.expect(setup.problem.hamiltonian, batches, measuring.error)
+        writer.finish()
+    return energy
+
+
+def _doubts(result: Result, loop: Loop, measuring: Measuring) -> list[str]:
+    setup, energy = loop.setup, result.energy
+    accepted = setup.layout.collect(result._measurement.first.held.accepted)
+    proposals, constant = setup.walk.sweeps * setup.walk.sweep, setup.problem.hamiltonian.constant
+    found = diagnostics.examine(energy, loop.history, accepted, proposals, constant.real)
+    if measuring.error and not energy.error <= measuring.error:
+        found.append(
+            f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "
+            "the samples of [measure] ran out. Raise them, or leave them out."
+        )
+    if loop.diverged_copies:
+        found.append(
+            "The devices' copies of the parameters differed, which points to faulty hardware. "
+            "See `vmcshard shards`, and repeat the run on other nodes."
+        )
+    if set(measuring.observables) - {"lanczos"} and setup.problem.looks_rotated:
+        found.append(ROTATED)
+    return found
+
+
 def _conclude(loop: Loop, measuring: Measuring) -> Result:
     setup, journal = loop.setup, loop.journal
 
@@ -141,15 +181,22 @@ def _conclude(loop: Loop, measuring: Measuring) -> Result:
         if journal.directory and (number := vote().signal):
             loop.interrupt(number)
 
-    result = Result(setup, loop.state, loop.history)
-    loop.log_shards(result._measurement.first)
-    samples = measuring.samples or default_samples(setup, loop.step)
-    result._energy = result._measurement.expect(setup.problem.hamiltonian, samples, between_draws)
-    found = diagnostics.examine(result.energy, loop.history, loop.diverged_copies)
+    result = Result(setup, loop.state, loop.history, journal.directory)
+    measurement = result._measurement
+    loop.log_shards(measurement.first)
+    measurement.between = between_draws
+    result._energy = _final_energy(result, measuring, journal.directory)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ROTATED[:30])  # it is among the doubts
+        result.observables = result._measure(
+            measuring, measurement.draws, result.energy.samples, not measuring.samples
+        )
+    measurement.between = lambda: None
+    found = _doubts(result, loop, measuring)
     result.warnings = setup.warnings + found
     for warning in found:
         journal.warn(warning)
-    journal.finish(result._summary())
     journal.log.write("result", energy=str(result.energy))
+    journal.finish(result._summary(), result.observables)
     vote()  # no rank returns before result.json is there
     return result

@@ -24,12 +24,16 @@ until wait "$step"; status=$?; ! kill -0 "$step" 2>/dev/null; do :; done
 wait "$step" 2>/dev/null; last=$?
 ((last == 127)) || status=$last
 
+# The last job of an array has the number of the whole array, so it is named by its task.
+job=$SLURM_JOB_ID
+[[ -z ${{SLURM_ARRAY_TASK_ID:-}} ]] || job=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
+
 # {stopped} means "stopped after a checkpoint". A job that Slurm no longer counts as running was
 # cancelled, or was pre-empted and is requeued by Slurm itself.
-if ((status == {stopped})) && [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
+if ((status == {stopped})) && [[ $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
     if ((${{SLURM_RESTART_COUNT:-0}} < {requeues})); then
-        echo "vmcshard: requeueing job $SLURM_JOB_ID"
-        scontrol requeue "$SLURM_JOB_ID"
+        echo "vmcshard: requeueing job $job"
+        scontrol requeue "$job"
     else
         echo "vmcshard: not finished after {requeues} requeues; submit again to go on" >&2
     fi
@@ -77,6 +81,8 @@ class Job:
     minutes: int
     margin: float | None
     """Seconds before the limit at which the ranks are told to stop."""
+    array: int | None
+    """Jobs that share the points of a scan."""
     requeues: int
     partition: str | None
     account: str | None
@@ -97,6 +103,7 @@ class Job:
             "time": f"{self.minutes // 60:02d}:{self.minutes % 60:02d}:00",
             "partition": self.partition,
             "account": self.account,
+            "array": self.array and f"0-{self.array - 1}",
             "signal": f"USR1@{margin}",
             "open-mode": "append",
         }
@@ -104,11 +111,12 @@ class Job:
         srun = ["srun", "--kill-on-bad-exit=0", "--wait=60", "--export=ALL"]
         if self.cpus_per_task:
             srun.append(f"--cpus-per-task={self.cpus_per_task}")  # some versions do not inherit it
+        part = f' --part="$SLURM_ARRAY_TASK_ID/{self.array}"' if self.array else ""
         return _SCRIPT.format(
             directives="\n".join(map(_directive, [*options, "--requeue", *self.extra])),
             setup="".join(f"{line}\n" for line in ["set -e", *self.setup, "set +e"] if self.setup),
             directory=shlex.quote(self.directory),
-            command=shlex.join([*srun, *self.command]),
+            command=shlex.join([*srun, *self.command]) + part,
             stopped=Interrupted.status,
             requeues=self.requeues,
         ).replace("\n\n\n", "\n\n")

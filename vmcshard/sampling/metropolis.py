@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vmcshard.batching import like
+from vmcshard.batching import like, stored
 from vmcshard.models.ansatz import Ratios
 from vmcshard.quantities import choice, count
 from vmcshard.sampling.choice import ALIASES, MOVES
@@ -70,10 +70,11 @@ class Draw(NamedTuple):
 
 
 def _changed(levels: jax.Array, sites: jax.Array, steps: jax.Array) -> jax.Array:
-    kind = jnp.uint8 if levels.shape[1] < 255 else jnp.int32
-    every_site = jnp.arange(levels.shape[1], dtype=kind)
-    for site, step in zip(sites.astype(kind).T, steps.T, strict=True):
-        levels += jnp.where(every_site == site[:, None], step[:, None], 0)
+    """On levels (sites, chains): with the chains last, this is a few vector instructions."""
+    kind = jnp.uint8 if len(levels) < 255 else jnp.uint16
+    every_site = jnp.arange(len(levels), dtype=kind)[:, None]
+    for site, step in zip(*stored((sites.astype(kind).T, steps.T)), strict=True):
+        levels += jnp.where(every_site == site, step, 0)
     return levels
 
 
@@ -82,11 +83,11 @@ def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
         levels, cache, memory, accepted = chain
-        proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
+        proposal = move.propose(memory, levels.T, (bits >> 32).astype(jnp.uint32))
         proposed = _changed(levels, proposal.sites, proposal.steps)
-        ratio, pending = ratios.propose(cache, proposal, proposed)
+        ratio, pending = ratios.propose(cache, proposal, proposed.T)
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
-        accept = uniform < ratio * proposal.hastings
+        accept = stored(uniform < (ratio := stored(ratio)) * proposal.hastings)
         return (
             _changed(levels, proposal.sites, proposal.steps * accept[:, None]),
             ratios.commit(cache, pending, accept),
@@ -101,9 +102,10 @@ def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.
             return jax.random.bits(jax.random.fold_in(key, index), (walk.sweep,), jnp.uint64)
 
         # A fresh cache every sweep keeps rounding errors from piling up.
-        start: Any = (levels, ratios.cache(levels), memory, accepted)
+        start: Any = (levels.T, ratios.cache(levels), memory, accepted)
         bits = jax.vmap(draw_bits, out_axes=1)(keys)
         (levels, _, memory, accepted), _ = jax.lax.scan(attempt, start, bits)
+        levels = levels.T
         slot = jnp.maximum(index - walk.discard, 0)
         samples = jax.lax.dynamic_update_index_in_dim(samples, levels, slot, axis=1)
         return levels, memory, accepted, samples

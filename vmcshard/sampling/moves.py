@@ -39,7 +39,8 @@ def _take(table: Array, index: jax.Array) -> jax.Array:
 
 
 def _levels_at(levels: jax.Array, sites: jax.Array) -> jax.Array:
-    return jnp.take_along_axis(levels, sites, axis=1, mode="clip")
+    # The sampler stores levels as (sites, chains), so this transposition costs nothing.
+    return jnp.take_along_axis(levels.T, sites.T, axis=0, mode="clip").T
 
 
 @struct.dataclass

@@ -1,0 +1,57 @@
+"""The collectives and memory of the compiled step on simulated devices. Nothing is run.
+
+The model is a ViT on the 6×6 lattice. Bytes are those of each result on one device.
+"""
+
+import argparse
+
+import harness
+
+import vmcshard
+
+PLANS = {
+    "parameter": {"samples": 65536, "features": 12},
+    "cg": {"samples": 65536, "features": 12},
+    "sample": {"samples": 2048, "features": 48},
+    "sample, sharded": {"samples": 16384, "features": 48},
+}
+
+
+def row(name: str, samples: int, features: int) -> list[str]:
+    import netket as nk
+
+    from vmcshard.runs.phases import collectives_of
+
+    graph = nk.graph.Square(6)
+    setup = vmcshard.VMC(
+        nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 36, total_sz=0), graph),
+        vmcshard.models.ViT(features, invariant=False),
+        graph=graph,
+        sampler=vmcshard.Metropolis(samples=samples, chains=2048),
+        optimizer=vmcshard.SR(solver=name.split(",")[0]),
+        compute=vmcshard.Compute(memory="32GiB"),
+    )._setup
+    assert setup.resources.method.sharded == name.endswith("sharded")
+    found = collectives_of(setup.programs, setup.outline())
+
+    def total(kinds: tuple[str, ...], iterative: bool) -> str:
+        chosen = [c for c in found if c.kind in kinds and c.iterative == iterative]
+        size = sum(c.bytes * c.calls for c in chosen) / 2**20
+        return f"{sum(c.calls for c in chosen)}: {size:.3g} MiB" if chosen else "none"
+
+    kinds = ("all-reduce", "all-gather", "all-to-all")
+    sizes = [name, setup.layout.devices, f"{samples:,} × {setup.coordinates.count:,}"]
+    return [*sizes, total(kinds[:2], False), total(kinds[2:], False), total(kinds, True), setup.compile() >> 20]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--devices", type=int, default=8)
+    vmcshard.initialize(devices=parser.parse_args().devices)
+    columns = ["Solver", "Devices", "Samples × parameters", "All-reduce and -gather", "All-to-all"]
+    rows = [row(name, **plan) for name, plan in PLANS.items()]
+    harness.print_table([*columns, "In each iteration", "MiB a device"], rows)
+
+
+if __name__ == "__main__":
+    main()

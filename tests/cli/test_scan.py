@@ -1,0 +1,65 @@
+import csv
+import json
+import sys
+
+import pytest
+
+from tests import commands
+from tests.commands import call
+
+SCAN = '[scan]\n"hamiltonian.h" = [0.5, 1.0]\nsampler.move = ["flip", "exchange"]\nwarm_start = true\n'
+
+
+def test_a_scan_from_start_to_figure(tmp_path, capsys):
+    file, folder = tmp_path / "scan.toml", tmp_path / "scan"
+    file.write_text(commands.SMALL + SCAN)
+    line = ["run", file, "--output", folder]
+    assert call(capsys, *line, "--part=0/4")[0] == 0
+    states = [p["state"] for p in json.loads(call(capsys, "status", folder, "--json")[1])["points"]]
+    assert states == ["finished", "pending", "pending", "pending"]
+    before = (folder / "h=0.5,move=flip/result.json").stat().st_mtime_ns
+
+    status, _, err = call(capsys, *line)
+    assert status == 1
+    assert "2 of 4 points failed" in err
+    assert f"starting from the parameters of {folder / 'h=0.5,move=flip'}" in err
+    assert (folder / "h=0.5,move=flip/result.json").stat().st_mtime_ns == before
+    rows = list(csv.DictReader((folder / "summary.csv").read_text().splitlines()))
+    assert [row["state"] for row in rows] == ["finished", "failed"] * 2
+    result = json.loads((folder / "h=1,move=flip/result.json").read_text())
+    assert (rows[2]["hamiltonian.h"], float(rows[2]["energy"])) == ("1.0", result["energy"]["mean"])
+    assert "cannot reach all states" in call(capsys, "status", folder)[1]
+
+    assert "peak" in call(capsys, "measure", folder, "structure_factor")[1]
+    for target, label in ((folder, "peak of structure factor"), (folder / "h=1,move=flip", "spin correlation")):
+        assert call(capsys, "plot", target, "--output", tmp_path / "a.svg", "--reference=-7.7")[0] == 0
+        assert label in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ('"hamiltonian.hh" = [1]', "Did you mean h?"),
+        ("seed = 3", "must be a list"),
+        ("seed = [1, 1]", "twice"),
+        ('"sampler.samples" = [10, 0]', "at the point samples=0"),
+        ('"hamiltonian.total_sz" = [0, 1]', "does not conserve"),
+        (f"seed = {list(range(200))}\nsteps = {list(range(200))}", "limit is 10,000"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_scan_leaves_nothing(table, message, tmp_path, capsys):
+    (tmp_path / "bad.toml").write_text(f"{commands.SMALL}[scan]\n{table}")
+    status, _, err = call(capsys, "run", tmp_path / "bad.toml", "--output", tmp_path / "out")
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert message in err
+
+
+def test_status_and_help_import_nothing_heavy():
+    code = (
+        "import atexit, sys; from vmcshard.cli import main\n"
+        "atexit.register(lambda: print({'jax', 'netket', 'numpy', 'pydantic'} & set(sys.modules)))\n"
+        "main()"
+    )
+    for words in (["--help"], ["status", commands.ROOT / "tests/data/format-1"]):
+        assert commands.run(sys.executable, "-c", code, *words).stdout.endswith("set()\n")

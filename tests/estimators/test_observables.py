@@ -1,0 +1,104 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import pytest
+import scipy.linalg
+
+import vmcshard
+from tests import oracles
+from vmcshard.estimators.observables import RECIPES, momenta
+from vmcshard.models import RBM
+from vmcshard.runs.measurement import Measurement, context_of
+
+MODEL = RBM(dtype=complex, scale=0.25)
+
+
+def sums_over_states(hamiltonian, graph, psi):
+    hilbert, sites = hamiltonian.hilbert, hamiltonian.hilbert.size
+    spin = (hilbert.local_size - 1) / 2
+    whole, one = nk.hilbert.Spin(spin, sites), nk.hilbert.Spin(spin, 1)
+    full = np.zeros(whole.n_states, complex)
+    full[np.asarray(whole.states_to_numbers(hilbert.all_states()))] = psi
+    up, z = (op(one, 0).to_dense() for op in (nk.operator.spin.sigmap, nk.operator.spin.sigmaz))
+
+    def applied(matrix, site):
+        factors = [matrix if k == site else np.eye(len(z)) for k in range(sites)]
+        return functools.reduce(np.kron, factors) @ full
+
+    images = np.array([[applied(m, i) for i in range(sites)] for m in (up + up.T, -1j * (up - up.T), z)])
+    pairs = np.einsum("ais,ajs->aij", images.conj(), images).real
+    waves = np.exp(1j * momenta(graph) @ graph.positions.T)
+    sides = (-1.0) ** np.arange(sites)
+    dense = np.asarray(hamiltonian.to_dense())
+    basis = np.stack([psi, dense @ psi], axis=1)
+    return {
+        "magnetization": (images @ full.conj()).real.T,
+        "magnetization_squared": pairs[2].mean(),
+        "staggered_magnetization_squared": sides @ pairs[2] @ sides / sites**2,
+        "correlations": pairs.sum(axis=0),
+        **{f"correlations_{2 * a}": pair for a, pair in zip("xyz", pairs, strict=True)},
+        "structure_factor": np.einsum("qi,ij,qj->q", waves, pairs.sum(0), waves.conj()).real / sites,
+        "lanczos": scipy.linalg.eigvalsh(basis.conj().T @ dense @ basis, basis.conj().T @ basis)[0],
+    }
+
+
+def written(setup, hamiltonian, parameters):
+    levels = setup.problem.space.to_levels(np.asarray(hamiltonian.hilbert.all_states()))
+    signs = 1 - 2.0 * setup.problem.sign.parity(levels)
+    return levels, signs * oracles.amplitudes(MODEL, parameters, hamiltonian.hilbert)
+
+
+@pytest.mark.parametrize(
+    "hamiltonian",
+    [oracles.heisenberg(4, total_sz=None), oracles.heisenberg(4, spin=1), oracles.heisenberg(4, spin=1, total_sz=None)],
+    ids=["spin 1/2", "spin 1, sector", "spin 1"],
+)
+def test_local_values_weighted_by_all_states_are_exact(hamiltonian):
+    graph = nk.graph.Chain(4)
+    setup = vmcshard.VMC(hamiltonian, MODEL, graph=graph)._setup
+    assert setup.problem.sign.sites
+    levels, psi = written(setup, hamiltonian, setup.parameters)
+    found = {}
+    for name in ("magnetization", "structure_factor", "lanczos"):
+        recipe = RECIPES[name](context_of(setup, -3.0)._replace(batch=50))
+        values = jax.jit(lambda p, t, f=recipe.values: f(setup.ansatz.ratios(p), t, jnp.asarray(levels)))
+        found |= recipe.finish(abs(psi) ** 2 @ np.asarray(values(setup.parameters, recipe.tables)))
+    for name, expected in sums_over_states(hamiltonian, graph, psi).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("chains", [5, 100])
+def test_sampled_observables_agree_within_their_errors(chains, devices):
+    devices(3)
+    hamiltonian, graph = oracles.heisenberg(6), nk.graph.Chain(6)
+    sampler = vmcshard.Metropolis(chains=chains, samples=1000)
+    result = vmcshard.VMC(hamiltonian, MODEL, graph=graph, sampler=sampler).run(0)
+    _, psi = written(result._setup, hamiltonian, result.parameters)
+    expected = sums_over_states(hamiltonian, graph, psi)
+    found = result.measure("Structure factor", "lanczos", samples=8500)
+    assert found["lanczos"].samples == 8500
+    assert abs(found["lanczos"].mean - expected["lanczos"]) < 4 * found["lanczos"].error < 0.5
+    upper = np.triu_indices(6, 1)
+    pulls = (found["correlations"].mean - expected["correlations"])[upper] / found["correlations"].error[upper]
+    assert 0.4 < np.sqrt(np.mean(pulls**2)) < 1.8
+    precise = result.expect(hamiltonian, error=0.03)
+    assert 0.015 < precise.error <= 0.03
+    assert abs(precise.mean - psi.conj() @ hamiltonian.to_dense() @ psi) < 4 * precise.error
+
+
+@pytest.mark.parametrize(("chains", "samples", "sweep"), [(128, 256, 6), (3, 3000, 1)])
+def test_two_sigma_covers_the_exact_energy_over_200_seeds(chains, samples, sweep):
+    hamiltonian = oracles.ising(6)
+    sampler = vmcshard.Metropolis(chains=chains, samples=samples, sweep=sweep)
+    setup = vmcshard.VMC(hamiltonian, RBM(scale=0.25), sampler=sampler)._setup
+    psi = oracles.amplitudes(setup.model, setup.parameters, hamiltonian.hilbert)
+    exact, state, covered = psi @ hamiltonian.to_dense() @ psi, setup.state(0, setup.parameters), []
+    for seed in range(200):
+        measurement = Measurement(setup, state._replace(seed=setup.programs.replicate(np.uint32(seed))))
+        found = measurement.expect(setup.problem.hamiltonian, measurement.draws(samples))
+        covered.append(abs(found.mean - exact) < 2 * found.error)
+    assert 0.91 <= np.mean(covered) <= 0.99
+    assert sweep > 1 or found.tau > 2

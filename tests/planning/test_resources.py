@@ -1,0 +1,98 @@
+import dataclasses
+import re
+
+import jax
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcshard
+from tests import commands, networks, oracles
+from vmcshard.models import RBM
+from vmcshard.parallel import census
+from vmcshard.parallel.mesh import entered
+from vmcshard.runs import phases
+
+
+def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path, capsys):
+    file = commands.ROOT / "benchmarks/workloads/ising-80k.toml"
+    options = ["--set=sampler.samples=1e8", "--set=compute.memory=1GiB"]
+    status, _, err = commands.call(capsys, "run", file, "--output", tmp_path / "out", *options)
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert "Lower samples" in err
+
+
+def test_a_small_budget_changes_the_batches_and_not_the_run():
+    def run(memory):
+        vmc = vmcshard.VMC(
+            oracles.heisenberg(10),
+            networks.Net("real to complex", width=60),
+            sampler=vmcshard.Metropolis(samples=111, chains=37),
+            optimizer=vmcshard.SR(1e-4, 1e-2, solver="sample"),
+            compute=vmcshard.Compute(memory=memory),
+        )
+        assert vmc._setup.compile() <= vmc._setup.budget
+        return vmc._setup.resources, [row["energy"] for row in vmc.run(2).history]
+
+    (roomy, expected), (cramped, found) = run("1GiB"), run("3MiB")
+    assert (roomy.store_jacobian, cramped.store_jacobian) == (True, False)
+    assert cramped.method.pieces > 1
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("model", [RBM(dtype=complex, scale=0.2), networks.Net()], ids=["rbm", "net"])
+def test_mixed_precision_is_close_and_the_estimate_is_in_full(model):
+    def run(precision):
+        sampler = vmcshard.Metropolis(samples=64)
+        compute = vmcshard.Compute(precision=precision)
+        vmc = vmcshard.VMC(oracles.heisenberg(6), model, symmetry="auto", sampler=sampler, compute=compute)
+        return vmc, vmc.run(2)
+
+    (_, full), (vmc, mixed) = run("full"), run("mixed")
+    assert 0 < abs(mixed.history[1]["energy"] - full.history[1]["energy"]) < 1e-3
+    assert vmc._setup.measuring.engine.ansatz is vmc._setup.ansatz
+
+
+@pytest.mark.parametrize(
+    ("model", "solver", "symmetry"),
+    [
+        (RBM(dtype=complex), "cg", None),
+        (RBM(dtype=complex, invariant=True), "parameter", "auto"),
+        (networks.Net("holomorphic"), "sample", "auto"),
+    ],
+    ids=["rbm", "projected rbm", "network"],
+)
+def test_the_step_lowers_for_cuda_without_callbacks_or_complex_scatter(model, solver, symmetry, devices):
+    devices(2)
+    options = {"graph": nk.graph.Chain(6), "symmetry": symmetry, "optimizer": vmcshard.SR(solver=solver)}
+    setup = vmcshard.VMC(oracles.heisenberg(6), model, **options)._setup
+    programs = setup.programs
+    with entered(setup.layout.mesh):
+        traced = programs.step.jitted.trace(setup.outline(), programs.move, programs.hamiltonian)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "callback" not in text
+    assert "lapack" not in text
+    results = re.findall(r'"stablehlo.scatter".*?\}\) : .*?-> (\S+)', text, re.DOTALL)
+    assert len(results) == text.count('"stablehlo.scatter"')
+    assert not [result for result in results if "complex" in result]
+
+
+def test_a_sharded_gram_matrix_shrinks_with_the_devices_and_only_rows_are_exchanged(devices):
+    def look(count):
+        devices(count)
+        sampler, optimizer = vmcshard.Metropolis(samples=16384), vmcshard.SR(solver="sample")
+        setup = vmcshard.VMC(oracles.ising(6), networks.Net(), sampler=sampler, optimizer=optimizer)._setup
+        assert setup.resources.method.sharded
+        return setup.compile(), phases.collectives_of(setup.programs, setup.outline())
+
+    (two, _), (eight, collectives) = look(2), look(8)
+    assert eight < 0.3 * two
+    assert "all-to-all" in {entry.kind for entry in collectives}
+
+
+def test_phases_are_timed_on_request(tmp_path, devices):
+    devices(2)
+    sampler, compute = vmcshard.Metropolis(samples=32), vmcshard.Compute(profile=True)
+    vmcshard.VMC(oracles.ising(4), RBM(), sampler=sampler, compute=compute).run(1, output=tmp_path)
+    pattern = r"phases step=1 sampling=\S+ local_energy=\S+ jacobian=\S+ solve=\S+ communication=\S+"
+    assert re.search(pattern, (tmp_path / "logs/rank-0000.log").read_text())

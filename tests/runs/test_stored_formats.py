@@ -1,0 +1,28 @@
+"""tests/data holds a run directory of each released format. They must open for ever."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import vmcshard
+from tests.commands import ROOT, call, history
+
+DATA = ROOT / "tests/data"
+
+
+def test_format_1_loads_measures_and_resumes(tmp_path, capsys):
+    folder = shutil.copytree(DATA / "format-1", tmp_path / "scan")
+    assert json.loads(call(capsys, "status", folder, "--json")[1])["state"] == "finished"
+    point = folder / "seed=0"
+    result, rows = vmcshard.load(point), history(point)
+    found = result.measure("correlations", {"energy": result._setup.problem.hamiltonian}, stored=True)
+    assert found["energy"].mean == pytest.approx(result.energy.mean, abs=1e-9)
+    stored = result.observables["correlations"].mean
+    np.testing.assert_allclose(found["correlations"].mean, stored, atol=1e-9)
+    assert call(capsys, "shards", point)[0] == 0
+    assert call(capsys, "run", DATA / "format-1.toml", "--output", folder, "--set=steps=6")[0] == 0
+    assert history(point)[:4] == rows
+    assert len(history(point)) == 6
+    assert "afresh" not in (point / "logs/rank-0000.log").read_text()

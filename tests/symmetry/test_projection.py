@@ -1,0 +1,203 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcshard
+from tests import networks, oracles
+from vmcshard.estimators.local import local_values
+from vmcshard.models import CNN, RBM
+from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.sampling.moves import Proposal
+from vmcshard.symmetry import search
+from vmcshard.symmetry.projector import Projector
+
+RING, SQUARE = nk.graph.Chain(6), nk.graph.Square(3)
+WIDE = RBM(alpha=1.5, scale=0.3)
+COMPLEX = WIDE.clone(dtype=complex)
+
+
+def j1j2(sites, j2, **space):
+    graph = nk.graph.Chain(sites, max_neighbor_order=2)
+    hilbert = nk.hilbert.Spin(0.5, sites, **{"total_sz": 0} | space)
+    return nk.operator.Heisenberg(hilbert, graph, J=[1, j2], sign_rule=[False, False]), graph
+
+
+def setup_of(hamiltonian, model, graph, symmetry, **options):
+    return vmcshard.VMC(hamiltonian, model, graph=graph, symmetry=symmetry, **options)._setup
+
+
+def as_written(setup, spins):
+    levels = setup.problem.space.to_levels(np.asarray(spins))
+    signs = 1 - 2.0 * setup.problem.sign.parity(levels)
+    return signs * np.exp(setup.log_psi(setup.parameters, levels))
+
+
+def assert_parallel(a, b):
+    assert abs(np.vdot(a, b)) == pytest.approx(np.linalg.norm(a) * np.linalg.norm(b), rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("sector", "characters"),
+    [
+        ({"momentum": [2 / 3, 0], "irrep": 1}, lambda g: g.one_arm_irreps(2 * np.pi / 3, 0)[1]),
+        ({"momentum": 0, "irrep": 4}, lambda g: g.space_group_irreps(0, 0)[4]),
+        ({"group": SQUARE.space_group(), "irrep": 2}, lambda g: g.character_table()[2]),
+    ],
+    ids=["momentum", "two-dimensional irrep", "group"],
+)
+def test_it_is_netkets_projection(sector, characters):
+    hamiltonian = nk.operator.Ising(nk.hilbert.Spin(0.5, 9), SQUARE, h=1.0)
+    model, group = networks.Net("holomorphic"), SQUARE.space_group()
+    setup, states = setup_of(hamiltonian, model, SQUARE, sector), hamiltonian.hilbert.all_states()
+    theirs = nk.nn.blocks.SymmExpSum(model, group, characters=nk.utils.HashableArray(characters(group)))
+    logs = jax.jit(theirs.apply)({"params": {"module": setup.parameters}}, states)
+    assert_parallel(as_written(setup, states), np.nan_to_num(np.exp(np.asarray(logs))))
+
+
+@pytest.mark.parametrize("total_sz", [0, None], ids=["sector", "no sector"])
+def test_quantum_numbers_are_those_of_the_hamiltonian_as_written(total_sz):
+    hamiltonian = oracles.heisenberg(6, total_sz=total_sz)
+    setup = setup_of(hamiltonian, WIDE, RING, {"momentum": 0.333, "spin_flip": -1})
+    states = np.asarray(hamiltonian.hilbert.all_states())
+    psi = as_written(setup, states)
+    close = functools.partial(np.testing.assert_allclose, atol=1e-12 * abs(psi).max())
+    assert setup.problem.sign.sites
+    close(as_written(setup, np.roll(states, 1, axis=1)), np.exp(1j * np.pi / 3) * psi)
+    close(as_written(setup, -states), -psi)
+    again = Projector.from_record(setup.projector.record())
+    assert again.fingerprint == setup.projector.fingerprint
+
+
+FAST = {
+    "positive": (oracles.heisenberg(6), WIDE, RING, "auto"),
+    "real, with a phase and masks": (oracles.heisenberg(6, total_sz=None), WIDE, RING, {"momentum": 1 / 3}),
+    "complex, with nodes": (j1j2(6, 0.3)[0], COMPLEX, RING, {"momentum": 2 / 3, "spin_flip": -1}),
+    "spin 1": (oracles.heisenberg(4, spin=1), COMPLEX, nk.graph.Chain(4), "auto"),
+    "invariant": (oracles.ising(6), RBM(2, invariant=True, scale=0.3), RING, "none"),
+    "invariant and projected": (oracles.ising(6), RBM(3, complex, True, scale=0.3), RING, "auto"),
+    "netket": (
+        oracles.ising(6),
+        nk.models.RBMSymm(RING.space_group(), alpha=4, param_dtype=complex),
+        RING,
+        "spin_flip",
+    ),
+    "learned": (j1j2(6, 0.9)[0], COMPLEX, RING, "auto"),
+}
+
+
+@pytest.mark.parametrize("case", [pytest.param(c, marks=[pytest.mark.core] * ("nodes" in c)) for c in FAST])
+def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
+    if case == "learned":
+        monkeypatch.setattr(search, "is_small", lambda *_: False)
+    hamiltonian = FAST[case][0]
+    setup = setup_of(*FAST[case])
+    ansatz, space, coordinates = setup.ansatz, setup.problem.space, setup.coordinates
+    assert ansatz.path == "cached ratios, closed-form Jacobian"
+    assert (case == "learned") == bool(setup.projector and setup.projector.learned)
+    states = np.asarray(hamiltonian.hilbert.all_states())
+    psi = as_written(setup, states)
+    alive = abs(psi) > 1e-9 * abs(psi).max()
+    levels = space.to_levels(states[alive])
+    # Swap two sites, then two others, so that the second proposal uses a committed cache.
+    path = [levels, levels[:, [1, 0, *range(2, space.sites)]]]
+    path.append(path[1][:, [3, 1, 2, 0, *range(4, space.sites)]])
+
+    @jax.jit
+    def both(parameters):
+        ratios, rows = ansatz.ratios(parameters), jnp.asarray(levels)
+        cache, product = ratios.cache(rows), 1
+        for old, new, pair in zip(path, path[1:], ([0, 1], [0, 3]), strict=False):
+            change = Proposal(np.tile(pair, (len(old), 1)), (new - old)[:, pair], 1.0, ())
+            ratio, pending = ratios.propose(cache, change, new)
+            cache, product = ratios.commit(cache, pending, np.ones(len(old), bool)), product * ratio
+        fast = ansatz.derivatives(parameters, coordinates).dense(rows)
+        slow = RecomputedDerivatives(ansatz, parameters, coordinates).dense(rows)
+        return local_values(ratios, setup.tables, rows), product, fast, slow
+
+    energies, product, fast, slow = both(setup.parameters)
+    np.testing.assert_allclose(energies, (hamiltonian.to_dense() @ psi / psi)[alive], rtol=1e-8)
+    np.testing.assert_allclose(fast, slow, atol=1e-9 * abs(slow).max())
+    expected = abs(as_written(setup, space.to_values(path[2])) / psi[alive]) ** 2
+    np.testing.assert_allclose(product, expected, rtol=1e-8, atol=1e-20)
+
+
+@pytest.mark.parametrize("model", [COMPLEX, networks.Net()], ids=["rbm", "forward pass"])
+def test_an_excited_sector_with_nodes_is_optimised_on_several_devices(model, devices):
+    devices(3)
+    hamiltonian, graph = j1j2(6, 0.3)
+    vmc = vmcshard.VMC(
+        hamiltonian,
+        model,
+        graph=graph,
+        symmetry={"momentum": 2 / 3, "spin_flip": -1},
+        sampler=vmcshard.Metropolis(samples=120, chains=60),
+        optimizer=vmcshard.SR(0.02, 1e-3, norm_limit=0.2),
+    )
+    result = vmc.run(100)
+    states, unit = np.asarray(hamiltonian.hilbert.all_states()), np.eye(20)
+    shift, flip = (unit[np.asarray(hamiltonian.hilbert.states_to_numbers(s))] for s in (np.roll(states, 1, 1), -states))
+    powers = (np.linalg.matrix_power(np.exp(-2j * np.pi / 3) * shift, n) for n in range(6))
+    projector = sum(powers) @ (unit - flip) / 12
+    lowest = np.linalg.eigvalsh(projector @ hamiltonian.to_dense() @ projector)[0]
+    assert lowest - 4 * result.energy.error - 1e-9 < result.energy.mean < lowest * (1 - 2e-3)
+    assert result.samples.sharding.shard_shape(result.samples.shape) == (20, 2, 6)
+
+
+def disordered():
+    graph, rng = nk.graph.Chain(8), np.random.default_rng(0)
+    terms = {f"{'I' * i}{2 * a}{'I' * (6 - i)}": w for i, w in enumerate(rng.normal(size=7)) for a in "XYZ"}
+    hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
+    return nk.operator.PauliStrings(hilbert, list(terms), np.array(list(terms.values()), complex)), graph
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "graph"),
+    [
+        (oracles.heisenberg(6), RING),
+        j1j2(10, 0.2),
+        j1j2(10, 0.7),
+        j1j2(8, 0.7),
+        (j1j2(8, 0.6)[0], None),
+        j1j2(7, 0.3, total_sz=0.5),
+        (oracles.ising(7, h=-1.0), nk.graph.Chain(7)),
+        (oracles.ising(7, h=0.4, j=1.0), nk.graph.Chain(7)),
+        (oracles.heisenberg(5, spin=1), nk.graph.Chain(5)),
+        disordered(),
+    ],
+)
+def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
+    setup = setup_of(hamiltonian, None, graph, None)
+    values, vectors = np.linalg.eigh(hamiltonian.to_dense())
+    psi = as_written(setup, hamiltonian.hilbert.all_states())
+    overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
+    assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
+    assert not setup.warnings
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "model", "graph", "symmetry", "message"),
+    [
+        (disordered()[0], WIDE, nk.graph.Chain(8), "translations", "lacks the symmetry"),
+        (disordered()[0], RBM(invariant=True), nk.graph.Chain(8), None, "lack them"),
+        (oracles.heisenberg(6, total_sz=1), WIDE, RING, {"spin_flip": 1}, "lacks the symmetry"),
+        (oracles.ising(6), WIDE, RING, {"momentum": 0.5}, "multiple of 2/6"),
+        (oracles.ising(6), WIDE, RING, {"momentum": 0, "irrep": 2}, "from 0 to 1"),
+        (oracles.ising(6), WIDE, RING, {"momentun": 0}, "Did you mean"),
+        (oracles.ising(6), WIDE, None, "point_group", "needs a lattice"),
+        (oracles.ising(6), CNN(invariant=True), RING, {"momentum": 1}, "another sector"),
+        (oracles.ising(6), nk.models.Jastrow(), RING, {"spin_flip": -1}, "Nothing of the model"),
+    ],
+)
+def test_refusals(hamiltonian, model, graph, symmetry, message):
+    with pytest.raises(vmcshard.InputError, match=message):
+        setup_of(hamiltonian, model, graph, symmetry)
+
+
+def test_a_network_gives_up_invariance_where_the_problem_lacks_it():
+    assert setup_of(oracles.ising(6), CNN(2, 1), RING, None).model.invariant
+    assert not setup_of(oracles.ising(6), CNN(2, 1), RING, {"momentum": 1}).model.invariant
+    assert not setup_of(disordered()[0], CNN(2, 1), nk.graph.Chain(8), None).model.invariant

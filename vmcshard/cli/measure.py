@@ -1,0 +1,108 @@
+"""`vmcshard measure`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vmcshard.cli import common
+from vmcshard.errors import InputError
+from vmcshard.runs import options
+from vmcshard.runs.directory import RunDirectory
+from vmcshard.runs.scan_directory import ScanDirectory
+
+_HELP = f"energy, {', '.join(options.NAMED)}, or FILE.py:FUNCTION for an operator."
+
+
+def _name(text: str) -> str:
+    if ".py:" in text:
+        return text
+    return "energy" if text.lower() == "energy" else options.observable_name(text)
+
+
+def _measure_run(
+    directory: RunDirectory, names: list[str], asked: options.Measuring, stored: bool, trust: bool
+) -> tuple[Any, Any]:
+    from vmcshard.loading import load
+    from vmcshard.runfile import build, schema
+
+    result = load(directory.path, trust=trust)
+    problem, units = result._setup.problem, result._setup.request.units
+    operators: dict[str, Any] = {"energy": problem.hamiltonian} if "energy" in names else {}
+    for name in (name for name in names if ".py:" in name):
+        table = schema.Observable(name=name.rpartition(":")[2], factory=str(Path(name).absolute()))
+        operators |= build.observable_of(table, problem, units)
+    found: Any = {}
+    if asked.error:
+        found = {
+            n: result.expect(o, asked.samples, error=asked.error) for n, o in operators.items()
+        }
+        operators = {}
+    named = [name for name in names if name in options.NAMED]
+    return result, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
+
+
+def measure(
+    directory: common.Directory,
+    observables: Annotated[
+        list[str] | None, typer.Argument(metavar="[OBSERVABLE]...", help=_HELP)
+    ] = None,
+    samples: Annotated[
+        float | None, typer.Option(metavar="N", help="[default: as many as the energy took]")
+    ] = None,
+    error: Annotated[
+        float | None, typer.Option(help="Sample energy and operators until this error bar.")
+    ] = None,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Read the samples that store_samples wrote.")
+    ] = False,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Allow running a factory that the run names.")
+    ] = False,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: DIR/observables.h5]")
+    ] = None,
+    devices: common.Devices = None,
+    processes: common.Processes = None,
+    as_json: common.Json = False,
+) -> None:
+    """Observables of a saved state, or of every finished point of a scan.
+
+    Without names: the energy, magnetization and correlations.
+    """
+    names = [_name(text) for text in observables or ["energy", "magnetization", "correlations"]]
+    asked = options.Measuring.of({"samples": samples, "error": error}, {})
+    if error and (stored or set(names) & set(options.NAMED)):
+        raise InputError("--error goes with fresh samples of energy or an operator. Use --samples.")
+    scan = ScanDirectory(directory)
+    runs: dict[Any, RunDirectory] = {None: RunDirectory(directory)}
+    if scan.exists:
+        runs = {n: scan.point(n) for n in scan.points() if scan.point(n).result.is_file()}
+        if output or not runs:
+            raise InputError("A scan is measured in its finished points, and takes no --output.")
+    if output and (output.is_dir() or not output.absolute().parent.is_dir()):
+        raise InputError(f"--output must be a file in an existing directory, not {output}.")
+    for run in runs.values():
+        run.read_settings()
+    common.join(devices, processes)
+
+    from vmcshard.parallel import exchange, startup
+    from vmcshard.runs import observed
+
+    first, report = startup.rank_info().rank == 0, {}
+    for point, run in runs.items():
+        with contextlib.redirect_stdout(sys.stderr):  # a factory may print
+            result, found = _measure_run(run, names, asked, stored, trust)
+        path = output or run.observables
+        report[point] = {"step": result.steps, "observables": observed.summary(found)}
+        report[point] |= {"file": str(path), "warnings": result.warnings}
+        if first:
+            observed.update(path, found, result.steps, result._setup.request.units)
+        if first and not as_json:
+            lines = [*observed.in_words(found), *(f"warning: {w}" for w in result.warnings)]
+            print(*[point] * scan.exists, *lines, f"saved in {path}", sep="\n", flush=True)
+    exchange.share(None)
+    if first and as_json:
+        common.print_json({"points": report} if scan.exists else report[None])

@@ -1,0 +1,59 @@
+"""`vmcshard status`."""
+
+import collections
+import datetime
+from typing import Any
+
+from vmcshard.cli import common
+from vmcshard.runs.directory import RunDirectory
+from vmcshard.runs.scan_directory import ScanDirectory
+from vmcshard.runs.status import report
+
+
+def _energy(found: dict[str, Any]) -> str | None:
+    if found.get("energy") is None:
+        return None
+    error = "" if found["error"] is None else f" ± {found['error']:.6f}"
+    return f"{found['energy']:.6f}{error}"
+
+
+def _left(found: dict[str, Any]) -> str | None:
+    seconds = found.get("seconds_left")
+    return str(datetime.timedelta(seconds=round(min(seconds, 1e10)))) if seconds else None
+
+
+def _print_run(found: dict[str, Any]) -> None:
+    target = "" if found["target_steps"] is None else f" of {found['target_steps']}"
+    origin = "final estimate" if found["state"] == "finished" else "last step"
+    seconds = found["seconds_per_step"]
+    lines = {
+        "state": ": ".join(filter(None, [found["state"], found["reason"]])),
+        "steps": f"{found['steps']}{target}; newest checkpoint: {found['checkpoint'] or 'none'}",
+        "energy": _energy(found) and f"{_energy(found)} ({origin})",
+        "speed": seconds
+        and f"{seconds:.3g} s a step, {found['samples_per_second']:,.0f} samples/s",
+        "time left": _left(found),
+    }
+    for title, text in [*lines.items(), *(("warning", text) for text in found["warnings"])]:
+        if text:
+            print(f"{title:<10} {text}")
+
+
+def _print_scan(found: dict[str, Any]) -> None:
+    points = found["points"]
+    counts = collections.Counter(point["state"] for point in points)
+    print(f"scan {found['state']}: {', '.join(f'{n} {state}' for state, n in counts.items())}")
+    rows = [[p["point"], p["state"], p.get("steps"), _energy(p), _left(p)] for p in points]
+    common.print_table(["point", "state", "steps", "energy", "time left"], rows)
+    for point in points:
+        if point["state"] == "failed":
+            print(f"error at {point['point']}: {point['reason']}")
+        for text in point.get("warnings", []):
+            print(f"warning at {point['point']}: {text}")
+
+
+def status(directory: common.Directory, as_json: common.Json = False) -> None:
+    """Progress of a live, stopped or finished run, or of a scan."""
+    scan = ScanDirectory(directory)
+    found = scan.report() if scan.exists else report(RunDirectory(directory))
+    (common.print_json if as_json else _print_scan if scan.exists else _print_run)(found)

@@ -1,0 +1,182 @@
+"""The observables that have names. Each is some local values, and a function of their means."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.errors import InputError
+from vmcshard.estimators.tiled import Tiled, lanczos_moments
+from vmcshard.models.ansatz import Ratios
+from vmcshard.operators.algebra import Operator, factor, multiply_out, spin_matrix
+from vmcshard.operators.space import Space
+from vmcshard.operators.tables import Tables
+from vmcshard.symmetry.cells import Cells
+
+MOST_CORRELATED_SITES = 1024
+
+
+class Context(NamedTuple):
+    space: Space
+    graph: Any
+    signs: np.ndarray
+    """−1 on the sites of the sign rule, which inverts σˣ and σʸ there."""
+    unit: float
+    """1 for σ, and 1/2 for S."""
+    hamiltonian: Tables
+    energy: float
+    batch: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    values: Callable[[Ratios, Any, jax.Array], jax.Array]
+    """(ratios, tables, levels) → real local values (n, columns)."""
+    tables: Any
+    ratios: int
+    """Amplitude ratios that one sample takes."""
+    sample_bytes: int
+    finish: Callable[[np.ndarray], dict[str, Any]]
+    """From the columns' means to the named results."""
+
+
+def _product(levels: int, *letters: str) -> Operator:
+    """One string of letters for each site."""
+    matrices = (
+        np.linalg.multi_dot([np.eye(levels), *(spin_matrix(levels, a) for a in word)])
+        for word in letters
+    )
+    factors = {site: factor(levels, matrix) for site, matrix in enumerate(matrices)}
+    return Operator.collect(levels, multiply_out(factors, 1))
+
+
+def _all_values(ratios: Ratios, parts: list[Tiled], levels: jax.Array) -> jax.Array:
+    return jnp.concatenate([part.values(ratios, levels) for part in parts], axis=1)
+
+
+def _recipe(values: Any, parts: list[Tiled], finish: Any) -> Recipe:
+    changes = sum(part.tables.changes for part in parts)
+    size = 64 * changes + 24 * sum(part.tables.pieces for part in parts)
+    return Recipe(values, parts, changes, size, finish)
+
+
+def magnetization(context: Context) -> Recipe:
+    space, sites = context.space, context.space.sites
+    # In a sector of total Sz, ⟨σˣ⟩ = ⟨σʸ⟩ = 0.
+    axes = "XYZ" if space.total is None else "Z"
+    parts = [Tiled.of(_product(space.levels, a), np.arange(sites)[:, None], space) for a in axes]
+    patterns = {"magnetization_squared": np.ones(sites)}
+    if (sides := _sublattices(context.graph)) is not None:
+        patterns["staggered_magnetization_squared"] = sides
+
+    def values(ratios: Ratios, parts: list[Tiled], levels: jax.Array) -> jax.Array:
+        local = _all_values(ratios, parts, levels)
+        means = local[:, -sites:] @ np.stack(list(patterns.values()), axis=1) / sites
+        return jnp.concatenate([means**2, local], axis=1)
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        by_site = np.zeros((sites, 3))
+        by_site[:, -len(axes) :] = context.unit * means[len(patterns) :].reshape(-1, sites).T
+        by_site[:, :2] *= context.signs[:, None]
+        squares = dict(zip(patterns, context.unit**2 * means, strict=False))
+        return {"magnetization": by_site, "mean_magnetization": by_site.mean(axis=0), **squares}
+
+    return _recipe(values, parts, finish)
+
+
+def _sublattices(graph: Any) -> np.ndarray | None:
+    if graph is None or not graph.n_edges:
+        return None
+    nearest = graph.to_igraph().subgraph_edges(
+        np.flatnonzero(np.array(graph.edge_colors) == min(graph.edge_colors)), False
+    )
+    bipartite, sides = nearest.is_bipartite(return_types=True)
+    return 1.0 - 2 * np.array(sides) if bipartite and nearest.is_connected() else None
+
+
+def correlations(context: Context) -> Recipe:
+    space, sites = context.space, context.space.sites
+    if not 2 <= sites <= MOST_CORRELATED_SITES:
+        raise InputError(
+            f"All correlations are measured on 2 to {MOST_CORRELATED_SITES:,} sites, not {sites}. "
+            "Measure the ones that you need as operators."
+        )
+    pairs = np.stack(np.triu_indices(sites, 1), axis=1)
+    # In a sector of total Sz, ⟨σʸσʸ⟩ = ⟨σˣσˣ⟩.
+    axes = "XYZ" if space.total is None else "XZ"
+    parts = []
+    for a in axes:
+        parts.append(Tiled.of(_product(space.levels, a, a), pairs, space))
+        parts.append(Tiled.of(_product(space.levels, a + a), np.arange(sites)[:, None], space))
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        found = {}
+        for axis, row in zip(axes, context.unit**2 * means.reshape(len(axes), -1), strict=True):
+            matrix = np.diag(row[len(pairs) :])
+            matrix[pairs[:, 0], pairs[:, 1]] = matrix[pairs[:, 1], pairs[:, 0]] = row[: len(pairs)]
+            found[axis] = matrix * (1 if axis == "Z" else np.outer(context.signs, context.signs))
+        named = {f"correlations_{2 * a.lower()}": found.get(a, found["X"]) for a in "XYZ"}
+        return {"correlations": sum(named.values()), **named}
+
+    return _recipe(_all_values, parts, finish)
+
+
+def momenta(graph: Any) -> np.ndarray:
+    """Those of the cluster, in Cartesian axes; with a basis, over two zones each way."""
+    if (cells := Cells.of(graph)) is None:
+        raise InputError(
+            "The structure factor needs the sites' positions. Use a lattice (graph= in a script), "
+            "or measure the correlations."
+        )
+    zones = 1 if cells.basis == 1 else 2
+    steps = np.indices([zones * n for n in cells.extent]).reshape(len(cells.extent), -1)
+    return np.linalg.solve(graph.basis_vectors, 2 * np.pi * steps / np.c_[cells.extent].T).T
+
+
+def structure_factor(context: Context) -> Recipe:
+    """S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N, with the correlations that it comes from."""
+    angles = momenta(context.graph) @ np.asarray(context.graph.positions).T
+    recipe, waves = correlations(context), np.stack([np.cos(angles), np.sin(angles)])
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        found = recipe.finish(means)
+        for part in ("", "_zz"):
+            sums = np.sum(waves @ found[f"correlations{part}"] * waves, axis=(0, 2))
+            found[f"structure_factor{part}"] = sums / context.space.sites
+        return found
+
+    return _recipe(recipe.values, recipe.tables, finish)
+
+
+def lanczos(context: Context) -> Recipe:
+    """The lowest energy of (1 + αH)ψ."""
+
+    def values(ratios: Ratios, tables: tuple, levels: jax.Array) -> jax.Array:
+        return lanczos_moments(ratios, *tables, levels, context.batch)
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        first, second, third = means
+        variance, skew = second - first**2, third - 3 * first * second + 2 * first**3
+        if variance <= 1e-24 * context.energy**2:
+            return {"lanczos": context.energy + first}
+        half = skew / (2 * variance)
+        root = math.sqrt(half**2 + variance)
+        return {
+            "lanczos": context.energy
+            + first
+            + (-variance / (half + root) if half > 0 else half - root)
+        }
+
+    changes = context.hamiltonian.changes
+    size = changes * (3 * context.space.sites + 128) + 24 * context.hamiltonian.pieces
+    tables = context.hamiltonian, np.float64(context.energy)
+    return Recipe(values, tables, changes * (changes + 2), size, finish)
+
+
+RECIPES: dict[str, Callable[[Context], Recipe]] = {
+    recipe.__name__: recipe for recipe in (magnetization, correlations, structure_factor, lanczos)
+}

@@ -1,0 +1,104 @@
+"""A residual convolutional network on any lattice."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.models.layers import log_mean_exp, parse_dtype
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
+
+_HEADS = 4
+
+
+class CNN(nn.Module):
+    """Blocks x → x + conv(gelu(conv(gelu(x)))) on the unit cells, then linear read-outs y and z.
+
+    log ψ = Σ_cells y + log mean exp z. The sum is extensive, and the mean over cells and heads is
+    a superposition, which can change sign. All weights are real.
+
+    Args:
+        features: channels of each cell.
+        depth: residual blocks.
+        kernel: the width of a filter, in cells. Without a lattice, a filter has one weight for
+            each distance along the bonds up to this width, less one.
+        dtype: of log ψ; a complex one gives ψ a phase. By default it follows the Hamiltonian.
+        invariant: under translations. By default it is, if the Hamiltonian and the sector are.
+        graph: the lattice. `VMC` fills it in.
+    """
+
+    features: int = 16
+    depth: int = 2
+    kernel: int = 3
+    dtype: Any = None
+    invariant: bool | None = None
+    graph: Any = None
+
+    def __post_init__(self) -> None:
+        quantities.count("features", self.features, most=4096)
+        quantities.count("depth", self.depth, most=200)
+        quantities.count("kernel", self.kernel, most=31)
+        quantities.flag("invariant", self.invariant, optional=True)
+        parse_dtype(self.dtype)
+        super().__post_init__()
+
+    @nn.nowrap
+    def invariance(self, sites: int, centred: bool) -> np.ndarray:
+        cells = Cells.of(self.graph) if self.invariant is not False else None
+        return elements.of(cells.translations if cells else np.arange(sites)[None])
+
+    @nn.nowrap
+    def _surroundings(self) -> Callable[[jax.Array], jax.Array]:
+        """(n, cells, channels) → (n, cells, taps · channels).
+
+        A gather and a matrix product, since XLA's float64 convolution has very slow per-sample
+        gradients on a CPU.
+        """
+        if cells := Cells.of(self.graph):
+            widths = [min(int(self.kernel), n) for n in cells.extent]
+            table = cells.neighbours(
+                list(itertools.product(*(np.arange(w) - (w - 1) // 2 for w in widths)))
+            )
+            edge = ((0, 0), (0, int(not all(cells.periodic))), (0, 0))
+            return lambda x: jnp.pad(x, edge)[:, table].reshape(*x.shape[:2], -1)
+        if self.graph is None:
+            raise InputError("A CNN needs its lattice. Pass a NetKet graph as graph=.")
+        shells = np.asarray(self.graph.distances()) == np.arange(self.kernel)[:, None, None]
+        shells = shells / np.sqrt(np.maximum(shells.sum(axis=2, keepdims=True), 1))
+        return lambda x: jnp.einsum("tij,njc->nitc", jnp.asarray(shells, x.dtype), x).reshape(
+            *x.shape[:2], -1
+        )
+
+    @nn.compact
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        dtype = parse_dtype(self.dtype)
+        real, features = np.finfo(dtype).dtype, int(self.features)
+        cells, surroundings = Cells.of(self.graph), self._surroundings()
+        count = cells.count if cells else spins.shape[-1]
+
+        def dense(x: jax.Array, size: int, gain: float, bias: bool = True) -> jax.Array:
+            start = nn.initializers.variance_scaling(gain, "fan_in", "normal")
+            return nn.Dense(size, bias, param_dtype=real, kernel_init=start)(x)
+
+        x = spins.reshape(-1, count, spins.shape[-1] // count).astype(real)
+        x = dense(surroundings(x), features, 1.0)
+        if self.invariant is False or cells is None:
+            x += self.param("places", nn.initializers.normal(0.1), (count, features), real)
+        for block in range(int(self.depth)):
+            inner = dense(surroundings(nn.gelu(x / math.sqrt(block + 1))), features, 2.0)
+            x += dense(surroundings(nn.gelu(inner)), features, 2.0)
+        x = nn.gelu(x / math.sqrt(self.depth + 1))
+        out = dense(x, (1 + _HEADS) * (2 if dtype.kind == "c" else 1), 0.1, bias=False)
+        if dtype.kind == "c":
+            out = jax.lax.complex(*jnp.split(out, 2, axis=-1))
+        extensive = out[..., 0].sum(axis=1) / math.sqrt(count)
+        superposed = log_mean_exp(out[..., 1:].reshape(len(out), -1))
+        return (extensive + superposed).reshape(spins.shape[:-1])

@@ -1,0 +1,96 @@
+"""Any ansatz projected onto a sector of a symmetry group."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.layers import exp, real_dot
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.projector import Projector
+
+LEARNED = "symmetry_coefficients"
+
+
+def is_node(terms: jax.Array, total: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """Whether the terms (..., k) cancel to rounding, and the size that stands for such a zero.
+
+    It is never exactly zero, so that a chain that starts on a node has finite ratios and leaves.
+    """
+    size = jnp.sum(jnp.abs(terms.real) + jnp.abs(terms.imag), axis=-1)
+    noise = jax.lax.stop_gradient(size) * float(jnp.finfo(dtype).eps)
+    return jnp.abs(total) <= 4 * noise, 1e-6 * noise
+
+
+class Projected(Ansatz):
+    """log Σ_k c_k φ(σ[p_k]). With learned coefficients, their logarithms are parameters too."""
+
+    def __init__(self, inner: FlaxAnsatz, projector: Projector) -> None:
+        self.inner = inner
+        self.projector = projector
+        self.space = inner.space
+        self.terms = len(projector)
+
+    def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
+        parameters = self.inner.init(seed, most_bytes)
+        if not self.projector.learned:
+            return parameters
+        dtype = np.result_type(*jax.tree.leaves(parameters))
+        # Equal coefficients would be a stationary point, in the symmetric sector.
+        noise = np.random.default_rng(seed).normal(0, 0.1, (2, self.terms))
+        start = noise[0] + 1j * noise[1] if dtype.kind == "c" else noise[0]
+        return {**parameters, LEARNED: start.astype(dtype)}
+
+    def own(self, parameters: Parameters) -> Parameters:
+        """Those of the model."""
+        return {name: value for name, value in parameters.items() if name != LEARNED}
+
+    def moved(self, levels: jax.Array) -> jax.Array:
+        """σ[p_k], shape (n, terms, sites)."""
+        return elements.act(self.projector.elements, levels, self.space.levels)
+
+    def weighted(self, parameters: Parameters, levels: jax.Array, logs: jax.Array) -> tuple:
+        """From log φ (n, terms): the terms over the largest φ, and the logarithm of that."""
+        if self.projector.learned:
+            logs += parameters[LEARNED].astype(logs.dtype)
+        top = jax.lax.stop_gradient(logs.real.max(axis=1, keepdims=True))
+        top = jnp.where(jnp.isfinite(top), top, 0)
+        coefficients = self.projector.coefficients
+        dtype = jnp.result_type(logs, 1j) if np.iscomplexobj(coefficients) else logs.dtype
+        terms = exp(logs - top) * jnp.asarray(coefficients, dtype)
+        if self.projector.masks.any():
+            odd = real_dot(levels, jnp.asarray(self.projector.masks.T, top.dtype)) % 2
+            terms *= 1 - 2 * odd
+        return terms, top[:, 0]
+
+    def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
+        rows = self.moved(levels).reshape(-1, self.space.sites)
+        logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
+        terms, top = self.weighted(parameters, levels, logs)
+        total = terms.sum(axis=1)
+        node, floor = is_node(terms, total, logs.dtype)
+        total = jnp.where(node, floor, total)
+        return top + jnp.log(total if self.projector.is_positive else total + 0j)
+
+    def coordinates(self, parameters: Parameters) -> Coordinates:
+        inner = self.inner.coordinates(self.own(parameters))
+        turned = np.iscomplexobj(self.projector.coefficients) and not inner.holomorphic
+        return Coordinates.of(parameters, inner.holomorphic, 2 if turned else inner.parts)
+
+    def vanishes(self, parameters: Parameters) -> bool:
+        """Whether the projection leaves nothing of the model on some random configurations."""
+
+        def all_nodes(parameters: Parameters, levels: jax.Array) -> jax.Array:
+            rows = self.moved(levels).reshape(-1, self.space.sites)
+            logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
+            terms, _ = self.weighted(parameters, levels, logs)
+            return is_node(16 * terms, terms.sum(axis=1), logs.dtype)[0].all()
+
+        if self.projector.is_positive:
+            return False
+        return bool(jax.jit(all_nodes)(parameters, self.space.probes(32)))

@@ -1,0 +1,108 @@
+"""A vision transformer with factored attention, for chains and square lattices."""
+
+import itertools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.models.layers import cells_of, log_cosh, log_mean_exp, parse_dtype
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
+
+
+def _relative(patches: Cells) -> np.ndarray:
+    """A number for each displacement between two patches, shape (patches, patches)."""
+    steps = patches.coordinates[:, None] - patches.coordinates
+    steps = np.where(patches.periodic, steps % patches.extent, steps)
+    labels = np.unique(steps.reshape(-1, steps.shape[2]), axis=0, return_inverse=True)[1]
+    return labels.reshape(steps.shape[:2])
+
+
+class ViT(nn.Module):
+    """Attention weights depend only on the displacement between patches, and all are real.
+
+    That makes the network invariant under translations by whole patches. Averaging ψ over the
+    shifts within a patch makes it invariant under all.
+
+    Args:
+        features: channels of each patch; a multiple of `heads`.
+        depth: layers, each with attention and a two-layer perceptron.
+        heads: of the attention.
+        patch: its side, in cells. By default it is 2 along directions of even length.
+        dtype: of log ψ; a complex one gives ψ a phase. By default it follows the Hamiltonian.
+        invariant: under translations. By default it is, if the Hamiltonian and the sector are.
+        graph: the lattice. `VMC` fills it in.
+    """
+
+    features: int = 24
+    depth: int = 2
+    heads: int = 4
+    patch: int | None = None
+    dtype: Any = None
+    invariant: bool | None = None
+    graph: Any = None
+
+    def __post_init__(self) -> None:
+        features = quantities.count("features", self.features, most=4096)
+        if features % quantities.count("heads", self.heads):
+            raise InputError(f"features must be a multiple of the {self.heads} heads.")
+        quantities.count("depth", self.depth, most=200)
+        if self.patch is not None:
+            quantities.count("patch", self.patch)
+        quantities.flag("invariant", self.invariant, optional=True)
+        parse_dtype(self.dtype)
+        super().__post_init__()
+
+    @nn.nowrap
+    def invariance(self, sites: int, centred: bool) -> np.ndarray:
+        alone = self.invariant is False
+        return elements.of(np.arange(sites)[None] if alone else cells_of(self).translations)
+
+    @nn.nowrap
+    def _patches(self) -> tuple[Cells, np.ndarray]:
+        """The grid of patches, and their sites under each shift: (shifts, patches, sites)."""
+        cells = cells_of(self)
+        sides = [int(self.patch or 2 - n % 2) if n > 1 else 1 for n in cells.extent]
+        if any(n % side for n, side in zip(cells.extent, sides, strict=True)):
+            raise InputError(f"patch = {self.patch} must divide the extent {list(cells.extent)}.")
+        extent = tuple(n // side for n, side in zip(cells.extent, sides, strict=True))
+        grid = np.ravel_multi_index(tuple((cells.coordinates // sides).T), extent)
+        sites = np.argsort(np.repeat(grid, cells.basis), kind="stable").reshape(grid.max() + 1, -1)
+        shifting = np.array(cells.periodic) & (self.invariant is not False)
+        shifts = list(itertools.product(*map(range, np.where(shifting, sides, 1))))
+        return Cells(extent, cells.periodic, sites.shape[1]), cells.shifted(shifts)[:, sites]
+
+    @nn.compact
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        dtype = parse_dtype(self.dtype)
+        real, features, heads = np.finfo(dtype).dtype, int(self.features), int(self.heads)
+        patches, sites = self._patches()
+        relative = _relative(patches)
+
+        def dense(x: jax.Array, size: int = features) -> jax.Array:
+            return nn.Dense(size, param_dtype=real)(x)
+
+        def norm(x: jax.Array, scale: float = 1.0) -> jax.Array:
+            return nn.LayerNorm(param_dtype=real, scale_init=nn.initializers.constant(scale))(x)
+
+        x = dense(spins[..., sites].reshape(-1, *sites.shape[1:]).astype(real))
+        if self.invariant is False:
+            x += self.param("places", nn.initializers.normal(0.1), x.shape[1:], real)
+        start = nn.initializers.normal(patches.count**-0.5)
+        for layer in range(int(self.depth)):
+            weights = self.param(f"attention_{layer}", start, (heads, relative.max() + 1), real)
+            values = dense(norm(x)).reshape(*x.shape[:2], heads, -1)
+            mixed = jnp.einsum("hij,njhc->nihc", jnp.asarray(weights)[:, relative], values)
+            x += dense(mixed.reshape(x.shape))
+            x += dense(nn.gelu(dense(norm(x), 2 * features)))
+        pooled = norm(x.sum(axis=1))
+        z = norm(dense(pooled), 0.5)
+        if dtype.kind == "c":
+            z = jax.lax.complex(z, norm(dense(pooled), 0.2))
+        logs = log_cosh(z).sum(axis=1).reshape(*spins.shape[:-1], len(sites))
+        return log_mean_exp(logs) if len(sites) > 1 else logs[..., 0]

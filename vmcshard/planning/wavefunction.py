@@ -1,0 +1,102 @@
+"""The wave function of a request: its model, fitted to the lattice, and its symmetry sector."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vmcshard import models
+from vmcshard.errors import InputError
+from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.layers import cells_of
+from vmcshard.models.projected import Projected
+from vmcshard.models.rbm_ansatz import RBMAnsatz
+from vmcshard.models.rbm_projected import ProjectedRBM
+from vmcshard.planning import defaults
+from vmcshard.planning.problem import Problem
+from vmcshard.symmetry import elements, search, sectors
+from vmcshard.symmetry.cells import Cells
+from vmcshard.symmetry.projector import Projector
+
+_ON_LATTICES = (models.RBM, models.CNN, models.ViT)
+
+
+def is_word(symmetry: Any, word: str) -> bool:
+    return isinstance(symmetry, str) and symmetry.lower() == word
+
+
+def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
+    if isinstance(symmetry, Projector):
+        return symmetry
+    if symmetry is False or is_word(symmetry, "none"):
+        return None
+    space, written = problem.space, problem.hamiltonian
+    if isinstance(symmetry, Mapping):
+        sector = sectors.explicit(symmetry, written, space, problem.graph)
+        return Projector.as_written(*sector, problem.sign, space)
+    if is_word(symmetry, "auto"):
+        offered: Any = search.candidates(problem.rotated, space, problem.graph)
+    else:
+        offered, most = (
+            sectors.named(symmetry, written, space, problem.graph),
+            sectors.MOST_ELEMENTS,
+        )
+    return search.ground_sector(problem.rotated, space, problem.is_stoquastic, offered, most)
+
+
+def _invariance(model: Any, problem: Problem) -> np.ndarray:
+    space = problem.space
+    if type(model) in _ON_LATTICES:
+        return model.invariance(space.sites, 2 * space.first == space.spacing * (1 - space.levels))
+    return elements.of(np.arange(space.sites)[None])
+
+
+def _bound(model: Any, problem: Problem, projector: Projector | None) -> Any:
+    """A built-in model with the fields that it leaves open filled in."""
+    if type(model) not in _ON_LATTICES:
+        return model
+    if model.graph is None and (model.invariant or type(model) is not models.RBM):
+        model = model.clone(graph=problem.bond_graph)
+    if model.graph is not None and model.graph.n_nodes != problem.space.sites:
+        raise InputError("The model's graph has another number of sites than the Hamiltonian.")
+    if model.dtype is None:
+        model = model.clone(dtype="float64" if problem.is_stoquastic else "complex128")
+    cells = cells_of(model) if model.invariant else Cells.of(model.graph)
+    possible = cells is not None and problem.has_translations(cells)
+    if model.invariant and not possible:
+        raise InputError(
+            "A translation-invariant model needs a Hamiltonian and a sign rule with the "
+            "translations of the lattice, and these lack them. Set invariant to false."
+        )
+    if model.invariant is None:
+        if cells and possible and projector is not None:
+            moving = projector.reduced(elements.of(cells.translations))
+            possible = len(moving) > 0 and not projector.learned
+        model = model.clone(invariant=possible)
+    return model
+
+
+def choose(problem: Problem, model: Any, symmetry: Any) -> tuple[Any, Projector | None]:
+    projector = _projector(problem, symmetry, defaults.most_symmetries(problem, model))
+    model = _bound(
+        defaults.model(problem, projector) if model is None else model, problem, projector
+    )
+    if projector is None:
+        return model, None
+    if not len(reduced := projector.reduced(_invariance(model, problem))):
+        raise InputError(
+            f"This model has no part in {projector.description}: its own symmetry puts it in "
+            "another sector. Set invariant to false, and bias to true for an RBM."
+        )
+    if len(reduced) == 1 and not reduced.masks.any():
+        reduced = dataclasses.replace(reduced, coefficients=np.ones(1), learned=False)
+    return model, reduced
+
+
+def ansatz_of(problem: Problem, model: Any, projector: Projector | None, shortcuts: bool) -> Any:
+    fast = shortcuts and RBMAnsatz.serves(model)
+    inner = (RBMAnsatz if fast else FlaxAnsatz)(model, problem.space)
+    if projector is None or (len(projector) == 1 and not projector.masks.any()):
+        return inner
+    return (ProjectedRBM if fast else Projected)(inner, projector)

@@ -1,0 +1,96 @@
+"""The [scan] table: one run for each combination of its values."""
+
+import copy
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.runfile import reader
+from vmcshard.runfile.schema import RunFile
+
+MOST_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    """Of its directory. It depends on the values alone, so a scan can gain points."""
+    values: dict[str, Any]
+    run: RunFile
+
+
+@dataclass(frozen=True)
+class Scan:
+    points: list[Point]
+    warm_start: bool
+
+
+def _axes(table: Any, prefix: str = "") -> Iterator[tuple[str, list]]:
+    """TOML reads a dotted key without quotes as nested tables."""
+    for key, values in table.items():
+        if isinstance(values, dict) and prefix.count(".") < 4:
+            yield from _axes(values, f"{prefix}{key}.")
+        elif isinstance(values, list) and values:
+            yield prefix + key, values
+        else:
+            raise InputError(f"scan.{prefix}{key} must be a list of values, not {values!r}.")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "_".join(f"{key}-{_text(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return "_".join(map(_text, value))
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _name(values: dict[str, Any]) -> str:
+    name = ",".join(f"{key.rpartition('.')[2]}={_text(value)}" for key, value in values.items())
+    safe = re.sub(r"[^\w.,=+-]", "_", name, flags=re.ASCII)[:100]
+    return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _expand(table: dict[str, Any], scan: Any, path: Path) -> Scan:
+    if not isinstance(scan, dict):
+        raise InputError(f'scan must be a table of lists, such as "seed" = [0, 1], not {scan!r}.')
+    quantities.flag("scan.warm_start", warm_start := scan.pop("warm_start", False))
+    axes = dict(_axes(scan))
+    if not axes:
+        raise InputError('[scan] is empty. Give it a list, such as "hamiltonian.h" = [0.5, 1].')
+    if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
+        raise InputError(f"The scan has {count:,} points, and the limit is {MOST_POINTS:,}.")
+    points: dict[str, Point] = {}
+    for combination in itertools.product(*axes.values()):
+        values, own = dict(zip(axes, combination, strict=True)), copy.deepcopy(table)
+        for key, value in values.items():
+            reader.assign(own, key, copy.deepcopy(value))
+        if (name := _name(values)).lower() in points:
+            raise InputError(f"The scan has the point {name} twice. Remove the repeated value.")
+        try:
+            points[name.lower()] = Point(name, values, reader.validate(own, path))
+        except InputError as error:
+            raise InputError(f"{error} (at the point {name} of [scan])") from None
+    return Scan(list(points.values()), warm_start)
+
+
+def read(path: Path, overrides: Sequence[str] = ()) -> RunFile | Scan:
+    table = reader.read_table(path, overrides)
+    if "scan" not in table:
+        return reader.validate(table, path)
+    scan = _expand(table, table.pop("scan"), path)
+    for key in (override.partition("=")[0].strip() for override in overrides):
+        if key in scan.points[0].values:
+            raise InputError(f"{key} is scanned, so --set would have no effect. Set scan.{key}.")
+    return scan
+
+
+def runs_of(content: RunFile | Scan) -> dict[str | None, RunFile]:
+    """By the point's name, or under None for a file without a scan."""
+    return {p.name: p.run for p in content.points} if isinstance(content, Scan) else {None: content}

@@ -1,0 +1,194 @@
+"""Stored samples: one HDF5 shard a rank, and a manifest of their ranges and checksums."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import h5py
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from vmcshard.batching import ceil_div
+from vmcshard.errors import InputError
+from vmcshard.parallel import activity, exchange
+from vmcshard.parallel.dealing import shard
+from vmcshard.parallel.mesh import SHARDED
+from vmcshard.planning.setup import Setup
+from vmcshard.runs.files import PARTIAL, write_json, writing
+from vmcshard.runs.measurement import Batch
+
+FORMAT = 1
+_AGAIN = "Restore it, or rerun with store_samples to write the samples again."
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file, activity.doing("compiling"):
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _own(array: jax.Array) -> np.ndarray:
+    pieces = sorted(array.addressable_shards, key=lambda piece: piece.index[0].start or 0)
+    return np.concatenate([np.asarray(piece.data) for piece in pieces])
+
+
+def _own_chains(setup: Setup) -> tuple[int, int]:
+    devices = enumerate(setup.layout.mesh.devices.flat)
+    own = [
+        setup.layout.chain_range(k) for k, d in devices if d.process_index == jax.process_index()
+    ]
+    return own[0][0], own[-1][1]
+
+
+class Writer:
+    """Passes batches on, and appends this rank's chains to its shard."""
+
+    def __init__(self, folder: Path, setup: Setup, parameters: Any, step: int) -> None:
+        self.folder, self.setup, self.parameters, self.step = folder, setup, parameters, step
+        self.path = folder / f"rank-{jax.process_index():04d}.h5"
+        self.partial = self.path.with_name(f".{self.path.name}{PARTIAL}")
+        self.chains, self.length = _own_chains(setup), 0
+        with writing(self.partial):
+            folder.mkdir(exist_ok=True)
+            self._stream = self.partial.open("w+b")  # HDF5 would ask for a lock on a path
+            self._file = h5py.File(self._stream, "w")
+            self._file.attrs.update(format=FORMAT, step=step, chains=self.chains)
+
+    def _append(self, name: str, values: np.ndarray) -> None:
+        if name not in self._file:
+            count, _, *rest = values.shape
+            chunks = (min(max(count, 1), 64), min(max(values.shape[1], 16), 256), *rest)
+            shape, most = (count, 0, *rest), (None, None, *rest)
+            self._file.create_dataset(name, shape, values.dtype, maxshape=most, chunks=chunks)
+        self._file[name].resize(self.length + values.shape[1], axis=1)
+        self._file[name][:, self.length :] = values
+
+    def passing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        space, sign = self.setup.problem.space, self.setup.problem.sign
+        for batch in batches:
+            kept = np.s_[: self.chains[1] - self.chains[0], : batch.used]
+            spins = _own(batch.spins)[kept]
+            logs = _own(self.setup.measuring.log_psi(self.parameters, batch.spins))[kept]
+            with writing(self.partial):
+                self._append("spins", spins)
+                self._append("log_psi", logs + 1j * np.pi * sign.parity(space.to_levels(spins)))
+            self.length += batch.used
+            yield batch
+
+    def finish(self) -> None:
+        with writing(self.path):
+            self._file.close()
+            self._stream.flush()
+            os.fsync(self._stream.fileno())
+            entry = {
+                "file": self.path.name,
+                "chains": self.chains,
+                "sha256": _checksum(self.partial),
+            }
+            shards = exchange.share(entry)  # older shards stay until every new one is whole
+            self.partial.replace(self.path)
+        exchange.share(None)
+        facts = {"format": FORMAT, "step": self.step, "sites": self.setup.problem.space.sites}
+        facts |= {"chains": self.setup.layout.chains, "length": self.length}
+        if jax.process_index() == 0:
+            write_json(self.folder / "manifest.json", {**facts, "shards": shards})
+            for path in self.folder.glob("rank-*.h5"):
+                if path.name not in {entry["file"] for entry in shards}:
+                    path.unlink()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            self._file.close()
+            self._stream.close()
+        self.partial.unlink(missing_ok=True)
+
+
+def _manifest(folder: Path, step: int) -> dict[str, Any]:
+    path = folder / "manifest.json"
+    if not path.is_file():
+        raise InputError(f"{folder} holds no manifest.json. Rerun with store_samples = true.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(f"{path} has a newer format than this one. Upgrade vmcshard.")
+        if manifest["step"] != step:
+            raise InputError(
+                f"The samples in {folder} are from step {manifest['step']}, and the run is at "
+                f"step {step}. Rerun with store_samples = true."
+            )
+        reached = 0
+        for entry in sorted(manifest["shards"], key=lambda entry: entry["chains"]):
+            first, end = entry["chains"]
+            if first < reached and first < end:
+                raise InputError(f"The shard {entry['file']} is duplicated in {path}. {_AGAIN}")
+            if first > reached or Path(entry["file"]).name != entry["file"] or not entry["sha256"]:
+                break
+            reached = max(reached, end)
+        if reached != manifest["chains"] or manifest["length"] < 1:
+            raise InputError(f"{path} lists no shard for the chains from {reached} on. {_AGAIN}")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). {_AGAIN}") from None
+    return manifest
+
+
+class Reader:
+    """Streams the samples onto whatever ranks there are now. Each checks some of the shards."""
+
+    def __init__(self, folder: Path, setup: Setup, step: int) -> None:
+        self.folder, self.setup = folder, setup
+        manifest = exchange.on_first_rank(lambda: _manifest(folder, step))
+        self.shards, self.length = manifest["shards"], manifest["length"]
+        self.samples = manifest["chains"] * self.length
+        faults = exchange.share([f for f in map(self._fault, shard(self.shards)) if f])
+        if manifest["chains"] != setup.layout.chains:
+            faults.append([f"{folder} holds another number of chains than the run"])
+        if any(faults):
+            raise InputError(f"{'; '.join(f for some in faults for f in some)}. {_AGAIN}")
+
+    def _fault(self, entry: dict[str, Any]) -> str | None:
+        path = self.folder / entry["file"]
+        if not path.is_file():
+            return f"The shard {path} is missing"
+        if (found := _checksum(path)) == entry["sha256"]:
+            return None
+        if twins := [other["file"] for other in self.shards if other["sha256"] == found]:
+            return f"The shard {path} is a duplicate of {twins[0]}"
+        return f"The shard {path} is damaged: its checksum does not match"
+
+    def draws(self, samples: int) -> Iterator[Batch]:
+        layout, each = self.setup.layout, self.setup.walk.samples
+        length = min(ceil_div(samples, layout.chains), self.length)
+        first, end = _own_chains(self.setup)
+        first = min(first, layout.chains - 1)  # padding repeats the last chain
+        shape = (layout.padded, each, self.setup.problem.space.sites)
+        with contextlib.ExitStack() as stack:
+            parts = []
+            for entry in sorted(self.shards, key=lambda entry: entry["chains"]):
+                low, high = entry["chains"]
+                if max(low, first) < min(high, end):
+                    file = h5py.File(stack.enter_context((self.folder / entry["file"]).open("rb")))
+                    rows = slice(max(first - low, 0), end - low)
+                    parts.append((stack.enter_context(file)["spins"], rows))
+
+            def read(start: int) -> np.ndarray:
+                block = np.concatenate([spins[rows, start : start + each] for spins, rows in parts])
+                return np.pad(block, ((0, 0), (0, each - block.shape[1]), (0, 0)), "edge")
+
+            pool = stack.enter_context(ThreadPoolExecutor(1, "vmcshard-prefetch"))
+            coming = pool.submit(read, 0)
+            chains = np.minimum(np.arange(layout.padded), layout.chains - 1) - first
+            for start in range(0, length, each):
+                block = coming.result()
+                if start + each < length:
+                    coming = pool.submit(read, start + each)
+                spins = jax.make_array_from_callback(
+                    shape, NamedSharding(layout.mesh, SHARDED), lambda i, b=block: b[chains[i[0]]]
+                )
+                yield Batch(spins, min(length - start, each))

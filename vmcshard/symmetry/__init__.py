@@ -1,0 +1,1 @@
+"""Symmetries of a Hamiltonian, and projectors onto their sectors."""

@@ -1,0 +1,58 @@
+"""A NetKet lattice as a grid of unit cells."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Cells:
+    """NetKet numbers sites cell by cell, with the last direction running fastest."""
+
+    extent: tuple[int, ...]
+    periodic: tuple[bool, ...]
+    basis: int
+
+    @classmethod
+    def of(cls, graph: Any) -> "Cells | None":
+        if not isinstance(graph, nk.graph.Lattice):
+            return None
+        extent = tuple(map(int, graph.extent))
+        return cls(extent, tuple(map(bool, graph.pbc)), graph.n_nodes // math.prod(extent))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.extent)
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """Shape (cells, directions)."""
+        return np.indices(self.extent).reshape(len(self.extent), -1).T
+
+    def neighbours(self, offsets: Any) -> np.ndarray:
+        """The cell at each offset from each cell, shape (cells, offsets); `count` past an edge."""
+        places = self.coordinates[:, None] + np.asarray(offsets)
+        inside = (np.array(self.periodic) | ((places >= 0) & (places < self.extent))).all(axis=2)
+        index = np.ravel_multi_index(tuple(np.moveaxis(places, 2, 0)), self.extent, mode="wrap")
+        return np.where(inside, index, self.count)
+
+    def shifted(self, offsets: Any) -> np.ndarray:
+        """Translations by these offsets as permutations, shape (offsets, sites)."""
+        sites = self.neighbours(offsets).T[:, :, None] * self.basis + np.arange(self.basis)
+        return sites.reshape(len(sites), -1)
+
+    @property
+    def translations(self) -> np.ndarray:
+        """All of them, starting with the identity."""
+        ranges = (range(n if p else 1) for n, p in zip(self.extent, self.periodic, strict=True))
+        return self.shifted(list(itertools.product(*ranges)))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The translations by one cell, which generate the others."""
+        units = np.eye(len(self.extent), dtype=int)[list(self.periodic)]
+        return self.shifted(units) if len(units) else self.translations

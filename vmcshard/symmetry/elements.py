@@ -1,0 +1,87 @@
+"""Permutations of the sites, with or without a flip of all spins.
+
+An element on N sites is an array of N + 2 integers. The first N permute the sites, and the last
+two are swapped by a spin flip, so elements compose by indexing. With (U_p f)(σ) = f(σ[p]), the
+product U_p U_q is U_{p[q]}.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vmcshard.operators.algebra import Factor, Operator, basis_matrix, factor
+from vmcshard.operators.space import Space
+
+Group = dict[bytes, tuple[np.ndarray, complex]]
+"""Elements, each with the eigenvalue of its U in some sector."""
+
+
+def of(permutations: Any, flip: Any = False) -> np.ndarray:
+    permutations = np.asarray(permutations, np.int32)
+    sites = permutations.shape[-1]
+    flips = np.broadcast_to(flip, permutations.shape[:-1]).astype(np.int32)[..., None]
+    return np.concatenate([permutations, sites + flips, sites + 1 - flips], axis=-1)
+
+
+def spin_flip(sites: int) -> np.ndarray:
+    return of(np.arange(sites), True)
+
+
+def flips(elements: np.ndarray) -> np.ndarray:
+    return elements[..., -2] > elements[..., -1]
+
+
+def act(elements: np.ndarray, levels: Any, count: int) -> Any:
+    """σ[p] for each element p, shape (n, ..., sites), of spins with `count` levels."""
+    moved, flipped = levels[:, elements[..., :-2]], flips(elements)[..., None]
+    if not flipped.any():
+        return moved
+    return moved * (1 - 2 * flipped).astype(np.int8) + ((count - 1) * flipped).astype(np.int8)
+
+
+def generated(generators: Sequence[tuple[np.ndarray, complex]], sites: int, most: int) -> Group:
+    """The group of these elements and eigenvalues; empty if it has more than `most` elements."""
+    queue = [(of(np.arange(sites)), 1 + 0j)]
+    group = {queue[0][0].tobytes(): queue[0]}
+    for element, value in queue:
+        for generator, factor_ in generators:
+            product = element[generator]
+            if product.tobytes() not in group:
+                queue.append(group.setdefault(product.tobytes(), (product, value * factor_)))
+        if len(group) > most:
+            return {}
+    return group
+
+
+@functools.cache
+def _flipped(levels: int, code: int) -> Factor:
+    return factor(levels, basis_matrix(levels, code)[::-1, ::-1])
+
+
+def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
+    image = operator
+    if flips(element):
+        if space.total_sz:
+            return False
+        image = operator.map_sites(lambda _, code: _flipped(operator.levels, code))
+    target = element.tolist()
+    terms = {
+        tuple(sorted((target[site], code) for site, code in string)): weight
+        for string, weight in image.terms.items()
+    }
+    return not operator.differences(Operator(operator.levels, terms))
+
+
+def are_symmetries(elements: Iterable[np.ndarray], operator: Operator, space: Space) -> bool:
+    """Checks only those that the ones before do not generate."""
+    generators: list[tuple[np.ndarray, complex]] = []
+    known = generated([], space.sites, 1)
+    for element in elements:
+        if element.tobytes() not in known:
+            if not is_symmetry(element, operator, space):
+                return False
+            generators.append((element, 1))
+            known = generated(generators, space.sites, 10**5)
+    return True

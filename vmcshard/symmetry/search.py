@@ -1,0 +1,119 @@
+"""The symmetries that a Hamiltonian has, and the sector that holds its ground state."""
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import igraph
+import numpy as np
+
+from vmcshard.operators import exact
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.space import Space
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
+from vmcshard.symmetry.projector import Projector
+
+# Up to this many matrix elements, Lanczos takes a few seconds.
+_MOST_ELEMENTS = 8 * 10**6
+_MOST_TERMS = 20_000
+
+
+def point_group(graph: Any) -> np.ndarray | None:
+    """NetKet has none for other graphs, nor for lattices whose shape breaks it."""
+    with contextlib.suppress(Exception):
+        return np.asarray(graph.point_group().to_array())
+    return None
+
+
+def _automorphisms(operator: Operator, sites: int) -> list[list[int]]:
+    """Generators of the permutations that keep the graph of sites, terms and their factors."""
+    colours: dict[Any, int] = defaultdict(lambda: len(colours))
+    nodes, edges = [colours["site"]] * sites, []
+    for string, weight in operator.terms.items():
+        term = len(nodes)
+        nodes.append(colours[np.round(weight / (operator.scale or 1) * np.pi, 10) + 0])
+        for site, code in string:
+            edges += [(term, len(nodes)), (len(nodes), site)]
+            nodes.append(colours["factor", code])
+    found = igraph.Graph(len(nodes), edges).automorphism_group(color=nodes)
+    return [permutation[:sites] for permutation in found]
+
+
+def candidates(operator: Operator, space: Space, graph: Any) -> Iterator[np.ndarray]:
+    """Possible symmetries, the most useful first, since there may be room for only some."""
+    yield elements.spin_flip(space.sites)
+    if cells := Cells.of(graph):
+        yield from elements.of(cells.steps)
+        yield from (elements.of(step[step]) for step in cells.steps)
+        if (rotations := point_group(graph)) is not None:
+            yield from elements.of(rotations)
+    if len(operator.terms) <= _MOST_TERMS:
+        yield from map(elements.of, _automorphisms(operator, space.sites))
+
+
+class _GroundState:
+    """A ground state that is narrowed down, where degenerate, to an eigenstate of each element."""
+
+    def __init__(self, operator: Operator, space: Space) -> None:
+        self.space, self.states = space, exact.all_levels(space)
+        self.keys = exact.keys(self.states, space.levels)
+        self.vector = exact.ground_state(operator, space, tolerance=1e-9)[1].astype(complex)
+        self.kept: list[tuple[np.ndarray, complex]] = []
+
+    def eigenvalue(self, element: np.ndarray) -> complex | None:
+        moved = elements.act(element, self.states, self.space.levels)
+        image = np.searchsorted(self.keys, exact.keys(moved, self.space.levels))
+        order = len(elements.generated([(element, 1)], self.space.sites, 10**5))
+        powers = [self.vector]
+        for _ in range(order - 1):
+            powers.append(powers[-1][image])
+        parts = np.fft.fft(powers, axis=0) / order
+        # Real eigenvalues first, since they keep a real model real.
+        for m in sorted(range(order), key=lambda m: 2 * m % order != 0):
+            if (norm := np.linalg.norm(parts[m])) < 0.01:
+                continue
+            part = parts[m] / norm
+            if all(np.linalg.norm(part[other] - value * part) < 1e-3 for other, value in self.kept):
+                self.vector, value = part, complex(np.exp(2j * np.pi * m / order))
+                self.kept.append((image, value))
+                return value
+        return None
+
+
+def is_small(operator: Operator, space: Space) -> bool:
+    return exact.dimension(space) * max(len(operator.by_change), space.sites) <= _MOST_ELEMENTS
+
+
+def ground_sector(
+    operator: Operator, space: Space, stoquastic: bool, offered: Iterable[np.ndarray], most: int
+) -> Projector:
+    """Onto the ground state's sector, in a group of at most `most` of the offered symmetries.
+
+    A stoquastic Hamiltonian has a positive ground state, which every symmetry leaves unchanged.
+    For a small one, Lanczos tells. Otherwise the sector is unknown and is left to be learned.
+    """
+    ground, can_tell = None, not stoquastic and is_small(operator, space)
+    generators: list[tuple[np.ndarray, complex]] = []
+    group = elements.generated([], space.sites, 1)
+    for element in offered:
+        if element.tobytes() in group or not elements.is_symmetry(element, operator, space):
+            continue
+        if not elements.generated([*generators, (element, 1)], space.sites, most):
+            continue
+        value: complex | None = 1
+        if can_tell:
+            ground = ground or _GroundState(operator, space)
+            value = ground.eigenvalue(element)
+        if value is not None:
+            generators.append((element, value))
+            group = elements.generated(generators, space.sites, most)
+    members, values = map(np.array, zip(*group.values(), strict=True))
+    how = "by Perron-Frobenius" if stoquastic else "found by Lanczos"
+    if stoquastic or can_tell:
+        text = f"the ground state's sector of {len(group)} symmetries, {how}"
+        return Projector.plain(members, values.conj(), text)
+    text = f"{len(group)} symmetries with learned coefficients, since the sector is unknown"
+    return dataclasses.replace(Projector.plain(members, values, text), learned=True)

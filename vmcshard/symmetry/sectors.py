@@ -1,0 +1,158 @@
+"""The `symmetry` argument: groups by name, and sectors by their quantum numbers."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+from vmcshard import quantities
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.space import Space
+from vmcshard.symmetry import elements, search
+from vmcshard.symmetry.cells import Cells
+
+NAMES = ("translations", "point_group", "space_group", "spin_flip")
+KEYS = ("momentum", "irrep", "spin_flip", "group", "characters")
+MOST_ELEMENTS = 20_000
+_ALIASES = {"translation": "translations", "spin flip": "spin_flip", "flip": "spin_flip"}
+
+
+def _cells(graph: Any, what: str) -> Cells:
+    if (cells := Cells.of(graph)) is None:
+        raise InputError(
+            f"The symmetry {what} needs a lattice. Pass a NetKet lattice as graph=, or use "
+            'symmetry = "auto", which finds symmetries from the Hamiltonian.'
+        )
+    if what in ("translations", "momentum") and not any(cells.periodic):
+        raise InputError(f"An open lattice has no {what}. Make it periodic, or leave that out.")
+    return cells
+
+
+def _point_group(graph: Any) -> np.ndarray:
+    _cells(graph, "point_group")
+    if (found := search.point_group(graph)) is None:
+        raise InputError(
+            "NetKet gives this lattice no point group, since its shape breaks it. Use "
+            'translations alone, or symmetry = "auto", which finds what is left of it.'
+        )
+    return found
+
+
+def _require(members: np.ndarray, name: str, operator: Operator, space: Space) -> np.ndarray:
+    if not elements.are_symmetries(members, operator, space):
+        raise InputError(
+            f"The Hamiltonian, in its sector of total Sz, lacks the symmetry {name}, so its "
+            'eigenstates do too. Leave it out, or use symmetry = "auto".'
+        )
+    return members
+
+
+def named(names: Any, operator: Operator, space: Space, graph: Any) -> list[np.ndarray]:
+    """Elements that generate the groups of these names, or a NetKet permutation group."""
+    if isinstance(names, nk.utils.group.PermutationGroup):
+        return list(_require(_given_group(names, space), "of the group given", operator, space))
+    found: list[np.ndarray] = []
+    for given in names if isinstance(names, list | tuple) else [names]:
+        spelt = _ALIASES.get(given.lower(), given) if isinstance(given, str) else given
+        name, members = quantities.choice("symmetry", spelt, NAMES), []
+        if name == "spin_flip":
+            members.append(elements.spin_flip(space.sites))
+        if name in ("translations", "space_group"):
+            members += list(elements.of(_cells(graph, name).steps))
+        if name in ("point_group", "space_group"):
+            members += list(elements.of(_point_group(graph)))
+        found += list(_require(np.array(members), name, operator, space))
+    return found
+
+
+def _given_group(group: Any, space: Space) -> np.ndarray:
+    if not isinstance(group, nk.utils.group.PermutationGroup) or group.degree != space.sites:
+        raise InputError(
+            f"group must be a NetKet PermutationGroup on the {space.sites} sites, such as "
+            "graph.space_group()."
+        )
+    return elements.of(group.to_array())
+
+
+def _wave_vector(momentum: Any, graph: Any) -> tuple[np.ndarray, str]:
+    """From k·a/π for each lattice vector a, which may be rounded to two decimals."""
+    cells = _cells(graph, "momentum")
+    given = list(momentum) if isinstance(momentum, list | tuple | np.ndarray) else [momentum]
+    if given == [0]:
+        given *= len(cells.extent)
+    real = all(isinstance(k, numbers.Real) and abs(k) < 1e3 for k in given)
+    if not real or len(given) != len(cells.extent):
+        raise InputError(
+            f"momentum must hold one number for each of the {len(cells.extent)} lattice "
+            f"directions, in units of π, not {momentum!r}."
+        )
+    extent = np.where(cells.periodic, cells.extent, 1)
+    allowed = 2 * np.round(np.array(given) * extent / 2) / extent
+    if (np.abs(allowed - given) > np.minimum(0.01, 0.2 / extent)).any():
+        raise InputError(
+            f"momentum {given} does not fit this lattice. It is in units of π, and must be a "
+            f"multiple of {', '.join(f'2/{n}' for n in extent)}."
+        )
+    text = f"momentum ({', '.join(f'{k:.4g}' for k in allowed)})π"
+    return np.linalg.solve(graph.basis_vectors, np.pi * allowed), text
+
+
+def _row(table: np.ndarray, irrep: Any) -> np.ndarray:
+    return table[quantities.count("irrep", irrep, least=0, most=len(table) - 1)]
+
+
+def _spatial(sector: Mapping, space: Space, graph: Any) -> tuple[np.ndarray, Any, list[str]]:
+    irrep = sector.get("irrep")
+    words = [] if irrep is None else [f"irrep {irrep}"]
+    if "group" in sector:
+        members = _given_group(sector["group"], space)
+        if "momentum" in sector or (irrep is not None and "characters" in sector):
+            raise InputError("With group, give either characters or irrep, and no momentum.")
+        characters = sector.get("characters", np.ones(len(members)))
+        if irrep is not None:
+            characters = _row(sector["group"].character_table(), irrep)
+        characters = np.asarray(characters)
+        numeric = characters.dtype.kind in "iufc" and np.isfinite(characters).all()
+        if characters.shape != (len(members),) or not numeric or not characters.any():
+            raise InputError(f"characters must be {len(members)} numbers, one for each element.")
+        return members, characters, [f"a group of {len(members)} permutations", *words]
+    if "characters" in sector:
+        raise InputError("characters needs group, the NetKet group that they belong to.")
+    if "momentum" in sector:
+        k, text = _wave_vector(sector["momentum"], graph)
+        if irrep is None:
+            group = graph.translation_group()
+            return elements.of(group.to_array()), group.momentum_irrep(k), [text]
+        _point_group(graph)
+        group = graph.space_group()
+        return elements.of(group.to_array()), _row(group.one_arm_irreps(k), irrep), [text, *words]
+    if irrep is None:
+        return elements.of(np.arange(space.sites)[None]), np.ones(1), []
+    members = elements.of(_point_group(graph))
+    return (
+        members,
+        _row(graph.space_group().one_arm_irreps(np.zeros(graph.ndim)), irrep)[: len(members)],
+        words,
+    )
+
+
+def explicit(
+    sector: Mapping, operator: Operator, space: Space, graph: Any
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """Elements, characters and a description. The convention is that of NetKet's `SymmExpSum`."""
+    sector = quantities.table("symmetry", sector, KEYS)
+    members, characters, words = _spatial(sector, space, graph)
+    present = np.abs(characters) > 1e-9
+    members, characters = members[present], characters[present]
+    _require(members, " with ".join(words), operator, space)
+    if (parity := sector.get("spin_flip")) is not None:
+        if isinstance(parity, bool) or parity not in (1, -1):
+            raise InputError(f"spin_flip must be 1 or -1, not {parity!r}.")
+        flip = _require(elements.spin_flip(space.sites)[None], "spin_flip", operator, space)[0]
+        members = np.concatenate([members, members[:, flip]])
+        characters = np.concatenate([characters, parity * characters])
+        words.append(f"spin flip {parity:+g}")
+    return members, characters, ", ".join(words)
