@@ -24,7 +24,9 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
     """The energy, its method and the published RBM's energy; else by exact diagonalisation."""
     lattice, terms = run["lattice"], run["hamiltonian"]
     j = terms.get("j", 1)
-    coupling = f"h={terms['h']:g}" if "h" in terms else f"j2={j[1]:g}" if isinstance(j, list) else ""
+    coupling = (
+        f"h={terms['h']:g}" if "h" in terms else f"j2={j[1]:g}" if isinstance(j, list) else ""
+    )
     extent = "x".join(map(str, lattice.get("extent", [])))
     key = [terms.get("kind"), lattice["kind"], extent, str(lattice.get("periodic", True)).lower()]
     lines = (harness.HERE / "references.csv").read_text().splitlines()
@@ -42,7 +44,9 @@ def row(file: Path, folder: Path, seeds: int) -> list[Any]:
     for seed in range(seeds if seconds("max_time", run["max_time"]) <= 300 else 1):
         output = folder / f"{file.stem}-{seed}"
         if not (output / "result.json").exists():
-            harness.check([*harness.VMCSHARD, "run", file, f"--output={output}", f"--set=seed={seed}"])
+            harness.check(
+                [*harness.VMCSHARD, "run", file, f"--output={output}", f"--set=seed={seed}"]
+            )
         results.append(json.loads((output / "result.json").read_text()))
     errors = [(result["energy"]["mean"] - expected) / abs(expected) for result in results]
     middle = results[errors.index(statistics.median_high(errors))]["energy"]

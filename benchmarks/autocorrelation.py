@@ -31,7 +31,9 @@ def compare(name: str, steps: int, length: int) -> list[str]:
 
     def energies(spins: np.ndarray) -> np.ndarray:
         placed = setup.layout.scatter(np.asarray(spins, np.int8))
-        return setup.layout.collect(programs.local_values(result.parameters, programs.hamiltonian, placed))
+        return setup.layout.collect(
+            programs.local_values(result.parameters, programs.hamiltonian, placed)
+        )
 
     length *= max(512 // chains, 1)
     batches = Measurement(setup, result._state).draws(chains * length)
@@ -40,14 +42,18 @@ def compare(name: str, steps: int, length: int) -> list[str]:
     if space.total is None:
         state.sampler = nk.sampler.MetropolisLocal(space.hilbert, **options)
     else:
-        state.sampler = nk.sampler.MetropolisExchange(space.hilbert, graph=setup.problem.graph, **options)
+        state.sampler = nk.sampler.MetropolisExchange(
+            space.hilbert, graph=setup.problem.graph, **options
+        )
     theirs = state.sample(chain_length=length, n_discard_per_chain=10)
     return [name, tau(energies(theirs)), tau(energies(ours[:, :length]))]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["heisenberg-10x10", "j1j2-6x6", "ising-80k"])
+    parser.add_argument(
+        "workloads", nargs="*", default=["heisenberg-10x10", "j1j2-6x6", "ising-80k"]
+    )
     parser.add_argument("--steps", type=int, default=40, help="of training")
     parser.add_argument("--length", type=int, default=32, help="samples a chain")
     options = parser.parse_args()

@@ -41,7 +41,13 @@ def row(name: str, samples: int, features: int) -> list[str]:
 
     kinds = ("all-reduce", "all-gather", "all-to-all")
     sizes = [name, setup.layout.devices, f"{samples:,} × {setup.coordinates.count:,}"]
-    return [*sizes, total(kinds[:2], False), total(kinds[2:], False), total(kinds, True), setup.compile() >> 20]
+    return [
+        *sizes,
+        total(kinds[:2], False),
+        total(kinds[2:], False),
+        total(kinds, True),
+        setup.compile() >> 20,
+    ]
 
 
 def main() -> None:

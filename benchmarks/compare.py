@@ -124,10 +124,14 @@ def main() -> None:
         for precision in ["full", "mixed"][: 1 + own_network]:
             label = file.stem + ", mixed" * (precision == "mixed")
             settings = harness.sets([f"compute.precision={precision}", *options.set])
-            harness.print_row([label, steps, *pairs(theirs, harness.run_vmcshard(file, steps, *settings))])
+            harness.print_row(
+                [label, steps, *pairs(theirs, harness.run_vmcshard(file, steps, *settings))]
+            )
             if options.phases:
                 profiled = harness.run_vmcshard(file, 10, *settings, "--set=compute.profile=true")
-                phases.append(f"{label}: {re.search('milliseconds by phase.*', profiled.output)[0]}")
+                phases.append(
+                    f"{label}: {re.search('milliseconds by phase.*', profiled.output)[0]}"
+                )
     print("", *phases, sep="\n")
 
 

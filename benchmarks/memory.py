@@ -38,7 +38,9 @@ def main() -> None:
         plan = json.loads(harness.check([*harness.VMCSHARD, "check", file, "--json", *settings]))
         timing = harness.run_vmcshard(file, options.steps, *settings)
         sizes = [plan["memory"]["process"] >> 20, timing.peak_bytes >> 20]
-        harness.print_row([name, f"{plan['parameters']:,}", *sizes, f"{timing.rows[-1]['seconds']:.3g}"])
+        harness.print_row(
+            [name, f"{plan['parameters']:,}", *sizes, f"{timing.rows[-1]['seconds']:.3g}"]
+        )
 
 
 if __name__ == "__main__":

@@ -2,12 +2,16 @@
 
 import gc
 import os
+from importlib.metadata import version
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("NETKET_NO_TIPS", "1")
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
-# Compiling takes most of the suite's time. The tests that need speed take this flag away.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Compiling takes most of the suite's time. The tests that need speed take these flags away.
+QUICK_COMPILER = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILER)
 gc.set_threshold(100_000)
 
 import jax

@@ -37,6 +37,10 @@ def test_links_and_commands_exist(capsys):
         text = page.read_text()
         for target in re.findall(r"\]\(([^)#]+)", text):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-        commands_shown |= set(re.findall(r"(?:`|^|-N2 )vmcshard (?!sha256|\w+ [a-z]+ [a-z]+ )([a-z]+)", text, re.MULTILINE))
+        commands_shown |= set(
+            re.findall(
+                r"(?:`|^|-N2 )vmcshard (?!sha256|\w+ [a-z]+ [a-z]+ )([a-z]+)", text, re.MULTILINE
+            )
+        )
     for name in commands_shown:
         assert commands.call(capsys, name, "--help")[0] == 0

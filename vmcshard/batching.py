@@ -55,19 +55,9 @@ def total(function: Callable[[Any], Any], batches: Any) -> Any:
     )[0]
 
 
-def in_batches(function: Callable[[Any], Any], tree: Any, most: int, lanes: int = 1) -> Any:
-    """`function`, which maps rows to rows, on at most `most` rows at a time in each lane.
-
-    Lanes are independent loops, which a CPU runs side by side. That costs less than sharing out
-    every small operation between the cores.
-    """
-    rows = len(jax.tree.leaves(tree)[0])
-    if lanes == 1:
-        return merge(each(function, split(tree, most)), rows)
-    parts, lane = split(tree, ceil_div(rows, lanes)), jax.jit(lambda t: in_batches(function, t, most))
-    count = len(jax.tree.leaves(parts)[0])
-    done = [lane(jax.tree.map(lambda a, k=k: a[k], parts)) for k in range(count)]
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:rows], *done)
+def in_batches(function: Callable[[Any], Any], tree: Any, most: int) -> Any:
+    """`function`, which maps rows to rows, on at most `most` rows at a time."""
+    return merge(each(function, split(tree, most)), len(jax.tree.leaves(tree)[0]))
 
 
 def stored(tree: Any) -> Any:

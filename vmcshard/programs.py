@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from vmcshard.operators.tables import Tables
-from vmcshard.parallel import activity
+from vmcshard.parallel import activity, node
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
 from vmcshard.sampling.moves import Move
 from vmcshard.sampling.streams import Purpose
@@ -21,10 +21,23 @@ _COMPILERS = ThreadPoolExecutor(3, "vmcshard-compile")
 _CPU = {
     # jax 0.10 would drop the barriers with which the kernels say what must not be fused.
     "xla_disable_hlo_passes": "cse_barrier_expander",
+    # The library is fastest at matrix products, and XLA's own loops at the rest.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
     # By default XLA aborts when devices reach a collective 40 s apart, as they do in long steps.
     "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
 }
+
+
+def _options(mesh: Any) -> dict[str, Any] | None:
+    if mesh.local_devices[0].platform != "cpu":
+        return None
+    if len(mesh.local_devices) < node.threads():
+        return _CPU
+    # Every thread has a device to run, so sharing out a loop would only add hand-overs.
+    passes = f"{_CPU['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
+    return _CPU | {"xla_disable_hlo_passes": passes}
 
 
 class Program:
@@ -52,10 +65,9 @@ class Program:
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if signature not in self._compiled:
-            on_cpu = self.mesh.local_devices[0].platform == "cpu"
             with activity.doing("compiling"):
                 lowered = self.lower(*arguments)
-            self._compiled[signature] = _COMPILERS.submit(lowered.compile, _CPU if on_cpu else None)
+            self._compiled[signature] = _COMPILERS.submit(lowered.compile, _options(self.mesh))
         return self._compiled[signature]
 
     def compiled(self, *arguments: Any) -> Any:

@@ -87,7 +87,6 @@ class Batches:
     forward: int
     """Connected configurations in one forward pass."""
     jacobian: int
-    lanes: int = 1
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,6 @@ class Engine:
             lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
             (space.to_levels(state.spins), keys),
             self.batches.chains,
-            self.batches.lanes,
         )
         drawn = jnp.where(chains < self.layout.chains, draw.levels.shape[1], 0)
         held = Held(chains, jax.random.key_data(keys), drawn, draw.accepted)
@@ -122,7 +120,7 @@ class Engine:
 
     def local_values(self, parameters: Parameters, tables: Tables, spins: jax.Array) -> jax.Array:
         evaluate = functools.partial(local_values, self.ratios(parameters), tables)
-        values = in_batches(evaluate, self._rows(spins), self.batches.samples, self.batches.lanes)
+        values = in_batches(evaluate, self._rows(spins), self.batches.samples)
         return values.reshape(spins.shape[:2])
 
     def log_psi(self, parameters: Parameters, spins: jax.Array) -> jax.Array:

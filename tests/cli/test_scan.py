@@ -7,7 +7,9 @@ import pytest
 from tests import commands
 from tests.commands import call
 
-SCAN = '[scan]\n"hamiltonian.h" = [0.5, 1.0]\nsampler.move = ["flip", "exchange"]\nwarm_start = true\n'
+SCAN = (
+    '[scan]\n"hamiltonian.h" = [0.5, 1.0]\nsampler.move = ["flip", "exchange"]\nwarm_start = true\n'
+)
 
 
 def test_a_scan_from_start_to_figure(tmp_path, capsys):
@@ -31,8 +33,13 @@ def test_a_scan_from_start_to_figure(tmp_path, capsys):
     assert "cannot reach all states" in call(capsys, "status", folder)[1]
 
     assert "peak" in call(capsys, "measure", folder, "structure_factor")[1]
-    for target, label in ((folder, "peak of structure factor"), (folder / "h=1,move=flip", "spin correlation")):
-        assert call(capsys, "plot", target, "--output", tmp_path / "a.svg", "--reference=-7.7")[0] == 0
+    for target, label in (
+        (folder, "peak of structure factor"),
+        (folder / "h=1,move=flip", "spin correlation"),
+    ):
+        assert (
+            call(capsys, "plot", target, "--output", tmp_path / "a.svg", "--reference=-7.7")[0] == 0
+        )
         assert label in (tmp_path / "a.svg").read_text()
 
 
@@ -58,7 +65,7 @@ def test_a_bad_scan_leaves_nothing(table, message, tmp_path, capsys):
 def test_status_and_help_import_nothing_heavy():
     code = (
         "import atexit, sys; from vmcshard.cli import main\n"
-        "atexit.register(lambda: print({'jax', 'netket', 'numpy', 'pydantic'} & set(sys.modules)))\n"
+        "atexit.register(lambda: print({'jax','netket','numpy','pydantic'} & set(sys.modules)))\n"
         "main()"
     )
     for words in (["--help"], ["status", commands.ROOT / "tests/data/format-1"]):

@@ -28,7 +28,9 @@ def sums_over_states(hamiltonian, graph, psi):
         factors = [matrix if k == site else np.eye(len(z)) for k in range(sites)]
         return functools.reduce(np.kron, factors) @ full
 
-    images = np.array([[applied(m, i) for i in range(sites)] for m in (up + up.T, -1j * (up - up.T), z)])
+    images = np.array(
+        [[applied(m, i) for i in range(sites)] for m in (up + up.T, -1j * (up - up.T), z)]
+    )
     pairs = np.einsum("ais,ajs->aij", images.conj(), images).real
     waves = np.exp(1j * momenta(graph) @ graph.positions.T)
     sides = (-1.0) ** np.arange(sites)
@@ -40,7 +42,8 @@ def sums_over_states(hamiltonian, graph, psi):
         "staggered_magnetization_squared": sides @ pairs[2] @ sides / sites**2,
         "correlations": pairs.sum(axis=0),
         **{f"correlations_{2 * a}": pair for a, pair in zip("xyz", pairs, strict=True)},
-        "structure_factor": np.einsum("qi,ij,qj->q", waves, pairs.sum(0), waves.conj()).real / sites,
+        "structure_factor": np.einsum("qi,ij,qj->q", waves, pairs.sum(0), waves.conj()).real
+        / sites,
         "lanczos": scipy.linalg.eigvalsh(basis.conj().T @ dense @ basis, basis.conj().T @ basis)[0],
     }
 
@@ -53,7 +56,11 @@ def written(setup, hamiltonian, parameters):
 
 @pytest.mark.parametrize(
     "hamiltonian",
-    [oracles.heisenberg(4, total_sz=None), oracles.heisenberg(4, spin=1), oracles.heisenberg(4, spin=1, total_sz=None)],
+    [
+        oracles.heisenberg(4, total_sz=None),
+        oracles.heisenberg(4, spin=1),
+        oracles.heisenberg(4, spin=1, total_sz=None),
+    ],
     ids=["spin 1/2", "spin 1, sector", "spin 1"],
 )
 def test_local_values_weighted_by_all_states_are_exact(hamiltonian):
@@ -64,7 +71,9 @@ def test_local_values_weighted_by_all_states_are_exact(hamiltonian):
     found = {}
     for name in ("magnetization", "structure_factor", "lanczos"):
         recipe = RECIPES[name](context_of(setup, -3.0)._replace(batch=50))
-        values = jax.jit(lambda p, t, f=recipe.values: f(setup.ansatz.ratios(p), t, jnp.asarray(levels)))
+        values = jax.jit(
+            lambda p, t, f=recipe.values: f(setup.ansatz.ratios(p), t, jnp.asarray(levels))
+        )
         found |= recipe.finish(abs(psi) ** 2 @ np.asarray(values(setup.parameters, recipe.tables)))
     for name, expected in sums_over_states(hamiltonian, graph, psi).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-9, err_msg=name)
@@ -82,7 +91,9 @@ def test_sampled_observables_agree_within_their_errors(chains, devices):
     assert found["lanczos"].samples == 8500
     assert abs(found["lanczos"].mean - expected["lanczos"]) < 4 * found["lanczos"].error < 0.5
     upper = np.triu_indices(6, 1)
-    pulls = (found["correlations"].mean - expected["correlations"])[upper] / found["correlations"].error[upper]
+    pulls = (found["correlations"].mean - expected["correlations"])[upper] / found[
+        "correlations"
+    ].error[upper]
     assert 0.4 < np.sqrt(np.mean(pulls**2)) < 1.8
     precise = result.expect(hamiltonian, error=0.03)
     assert 0.015 < precise.error <= 0.03
@@ -97,7 +108,9 @@ def test_two_sigma_covers_the_exact_energy_over_200_seeds(chains, samples, sweep
     psi = oracles.amplitudes(setup.model, setup.parameters, hamiltonian.hilbert)
     exact, state, covered = psi @ hamiltonian.to_dense() @ psi, setup.state(0, setup.parameters), []
     for seed in range(200):
-        measurement = Measurement(setup, state._replace(seed=setup.programs.replicate(np.uint32(seed))))
+        measurement = Measurement(
+            setup, state._replace(seed=setup.programs.replicate(np.uint32(seed)))
+        )
         found = measurement.expect(setup.problem.hamiltonian, measurement.draws(samples))
         covered.append(abs(found.mean - exact) < 2 * found.error)
     assert 0.91 <= np.mean(covered) <= 0.99

@@ -18,7 +18,10 @@ OPTIONS = {"momentum": 0.8, "norm_limit": 0.1, "tolerance": 1e-13}
     [
         (RBM(scale=0.2), vmcshard.SPRING(RATE, SHIFT, solver="sample", **OPTIONS)),
         (RBM(scale=0.2), vmcshard.MARCH(RATE, SHIFT, solver="sample", beta=0.5, **OPTIONS)),
-        (networks.Net("real to complex"), vmcshard.MARCH(RATE, SHIFT, solver="cg", beta=0.5, **OPTIONS)),
+        (
+            networks.Net("real to complex"),
+            vmcshard.MARCH(RATE, SHIFT, solver="cg", beta=0.5, **OPTIONS),
+        ),
         (networks.Net(), vmcshard.MARCH(RATE, SHIFT, solver="parameter", beta=0.5, **OPTIONS)),
     ],
     ids=["spring", "march", "march, cg", "march, parameter space"],
@@ -40,7 +43,9 @@ def test_three_steps_follow_the_dense_formulas(model, optimizer, devices):
             spread = 0.5 * spread + (direction - last) ** 2
         clipped.append(rate * np.linalg.norm(direction) > 0.1)
         taken = oracles.as_reals(state.parameters)[0] - oracles.as_reals(after.parameters)[0]
-        assert oracles.relative(taken, direction * min(rate, 0.1 / np.linalg.norm(direction))) < 1e-8
+        assert (
+            oracles.relative(taken, direction * min(rate, 0.1 / np.linalg.norm(direction))) < 1e-8
+        )
         state, last = after, direction
     assert any(clipped)
 
@@ -51,7 +56,9 @@ def test_momentum_sector_and_schedules_survive_a_resume(tmp_path):
     vmc.run(8, output=tmp_path, callback=lambda row: row["step"] < 3)
     resumed = vmcshard.VMC(oracles.ising(4), sampler=sampler).run(output=tmp_path)
     assert timeless(resumed.history) == timeless(vmc.run(8).history)
-    assert timeless(resumed.history) != timeless(vmc.run(80, callback=lambda row: row["step"] < 7).history)
+    assert timeless(resumed.history) != timeless(
+        vmc.run(80, callback=lambda row: row["step"] < 7).history
+    )
     with pytest.raises(vmcshard.InputError, match="symmetry sector differs"):
         vmcshard.VMC(oracles.ising(4), symmetry="none").run(9, output=tmp_path)
 

@@ -159,7 +159,7 @@ def test_the_gram_matrix_solved_in_place_over_the_mesh(name, devices, monkeypatc
     parameters, direction, spins, info = one_step(MODELS[name], optimizer)
     x, e, _ = oracles.sr_system(MODELS[name], parameters, HAMILTONIAN, spins)
     assert oracles.relative(direction, oracles.sr_direction(x, e, SHIFT)) < 1e-9
-    assert info.iterations < 8  # a wrong factor would be mended by more refinement
+    assert int(info.iterations) < 8  # a wrong factor would be mended by more refinement
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -170,7 +170,7 @@ def test_preconditioned_cg_reaches_its_residual_in_few_iterations(dtype, devices
     parameters, direction, spins, info = one_step(model, optimizer, 500, hamiltonian)
     x, e, _ = oracles.sr_system(model, parameters, hamiltonian, spins)
     assert oracles.relative(x.T @ (x @ direction) + SHIFT * direction, x.T @ e) <= 1e-5
-    assert info.iterations < 25
+    assert int(info.iterations) < 25
 
 
 @pytest.mark.parametrize("unit", [1, 1j])
@@ -178,6 +178,8 @@ def test_the_blocked_factorisation(unit):
     rng = np.random.default_rng(0)
     a = rng.normal(size=(803, 50)) + unit * rng.normal(size=(803, 50))
     vector = a @ a[0] + 1
-    solve = jax.jit(lambda a, v: cholesky.blocked_inverse(cholesky.gram(a), jax.numpy.array(0.5))(v))
+    solve = jax.jit(
+        lambda a, v: cholesky.blocked_inverse(cholesky.gram(a), jax.numpy.array(0.5))(v)
+    )
     expected = np.linalg.solve(a @ a.conj().T + 0.5 * np.eye(803), vector)
     assert oracles.relative(solve(a, vector), expected) < 1e-10

@@ -69,7 +69,14 @@ def test_repeated_term_exits_75_and_the_run_resumes_on_another_layout(tmp_path, 
 
 
 def test_killed_jobs_end_with_the_undisturbed_history():
-    done = commands.run(sys.executable, ROOT / "benchmarks/kill_test.py", "--kills", 2, timeout=600, env=commands.OPTIMISED)
+    done = commands.run(
+        sys.executable,
+        ROOT / "benchmarks/kill_test.py",
+        "--kills",
+        2,
+        timeout=600,
+        env=commands.OPTIMISED,
+    )
     assert "identical" in done.stdout
 
 

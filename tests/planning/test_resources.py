@@ -1,7 +1,5 @@
-import dataclasses
 import re
 
-import jax
 import netket as nk
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ import pytest
 import vmcshard
 from tests import commands, networks, oracles
 from vmcshard.models import RBM
-from vmcshard.parallel import census
 from vmcshard.parallel.mesh import entered
 from vmcshard.runs import phases
 
@@ -40,12 +37,16 @@ def test_a_small_budget_changes_the_batches_and_not_the_run():
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("model", [RBM(dtype=complex, scale=0.2), networks.Net()], ids=["rbm", "net"])
+@pytest.mark.parametrize(
+    "model", [RBM(dtype=complex, scale=0.2), networks.Net()], ids=["rbm", "net"]
+)
 def test_mixed_precision_is_close_and_the_estimate_is_in_full(model):
     def run(precision):
         sampler = vmcshard.Metropolis(samples=64)
         compute = vmcshard.Compute(precision=precision)
-        vmc = vmcshard.VMC(oracles.heisenberg(6), model, symmetry="auto", sampler=sampler, compute=compute)
+        vmc = vmcshard.VMC(
+            oracles.heisenberg(6), model, symmetry="auto", sampler=sampler, compute=compute
+        )
         return vmc, vmc.run(2)
 
     (_, full), (vmc, mixed) = run("full"), run("mixed")
@@ -62,9 +63,15 @@ def test_mixed_precision_is_close_and_the_estimate_is_in_full(model):
     ],
     ids=["rbm", "projected rbm", "network"],
 )
-def test_the_step_lowers_for_cuda_without_callbacks_or_complex_scatter(model, solver, symmetry, devices):
+def test_the_step_lowers_for_cuda_without_callbacks_or_complex_scatter(
+    model, solver, symmetry, devices
+):
     devices(2)
-    options = {"graph": nk.graph.Chain(6), "symmetry": symmetry, "optimizer": vmcshard.SR(solver=solver)}
+    options = {
+        "graph": nk.graph.Chain(6),
+        "symmetry": symmetry,
+        "optimizer": vmcshard.SR(solver=solver),
+    }
     setup = vmcshard.VMC(oracles.heisenberg(6), model, **options)._setup
     programs = setup.programs
     with entered(setup.layout.mesh):
@@ -80,8 +87,10 @@ def test_the_step_lowers_for_cuda_without_callbacks_or_complex_scatter(model, so
 def test_a_sharded_gram_matrix_shrinks_with_the_devices_and_only_rows_are_exchanged(devices):
     def look(count):
         devices(count)
-        sampler, optimizer = vmcshard.Metropolis(samples=16384), vmcshard.SR(solver="sample")
-        setup = vmcshard.VMC(oracles.ising(6), networks.Net(), sampler=sampler, optimizer=optimizer)._setup
+        sampler, optimizer = vmcshard.Metropolis(samples=8192), vmcshard.SR(solver="sample")
+        setup = vmcshard.VMC(
+            oracles.ising(6), networks.Net(), sampler=sampler, optimizer=optimizer
+        )._setup
         assert setup.resources.method.sharded
         return setup.compile(), phases.collectives_of(setup.programs, setup.outline())
 
@@ -94,5 +103,7 @@ def test_phases_are_timed_on_request(tmp_path, devices):
     devices(2)
     sampler, compute = vmcshard.Metropolis(samples=32), vmcshard.Compute(profile=True)
     vmcshard.VMC(oracles.ising(4), RBM(), sampler=sampler, compute=compute).run(1, output=tmp_path)
-    pattern = r"phases step=1 sampling=\S+ local_energy=\S+ jacobian=\S+ solve=\S+ communication=\S+"
+    pattern = (
+        r"phases step=1 sampling=\S+ local_energy=\S+ jacobian=\S+ solve=\S+ communication=\S+"
+    )
     assert re.search(pattern, (tmp_path / "logs/rank-0000.log").read_text())

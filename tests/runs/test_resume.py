@@ -54,7 +54,10 @@ def test_more_steps_extend_a_finished_run_bit_for_bit(reference, folder):
     result = vmc.run(9, output=folder, checkpoint={"keep": 2})
     assert timeless(history(folder)) == timeless(result.history) == timeless(undisturbed.history)
     assert result.energy == undisturbed.energy
-    assert sorted(path.name for path in folder.glob("checkpoints/*")) == ["step-000006.h5", "step-000009.h5"]
+    assert sorted(path.name for path in folder.glob("checkpoints/*")) == [
+        "step-000006.h5",
+        "step-000009.h5",
+    ]
     assert vmc.run(output=folder).history == result.history
 
 

@@ -17,7 +17,9 @@ def test_format_1_loads_measures_and_resumes(tmp_path, capsys):
     assert json.loads(call(capsys, "status", folder, "--json")[1])["state"] == "finished"
     point = folder / "seed=0"
     result, rows = vmcshard.load(point), history(point)
-    found = result.measure("correlations", {"energy": result._setup.problem.hamiltonian}, stored=True)
+    found = result.measure(
+        "correlations", {"energy": result._setup.problem.hamiltonian}, stored=True
+    )
     assert found["energy"].mean == pytest.approx(result.energy.mean, abs=1e-9)
     stored = result.observables["correlations"].mean
     np.testing.assert_allclose(found["correlations"].mean, stored, atol=1e-9)

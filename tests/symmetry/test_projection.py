@@ -53,7 +53,9 @@ def test_it_is_netkets_projection(sector, characters):
     hamiltonian = nk.operator.Ising(nk.hilbert.Spin(0.5, 9), SQUARE, h=1.0)
     model, group = networks.Net("holomorphic"), SQUARE.space_group()
     setup, states = setup_of(hamiltonian, model, SQUARE, sector), hamiltonian.hilbert.all_states()
-    theirs = nk.nn.blocks.SymmExpSum(model, group, characters=nk.utils.HashableArray(characters(group)))
+    theirs = nk.nn.blocks.SymmExpSum(
+        model, group, characters=nk.utils.HashableArray(characters(group))
+    )
     logs = jax.jit(theirs.apply)({"params": {"module": setup.parameters}}, states)
     assert_parallel(as_written(setup, states), np.nan_to_num(np.exp(np.asarray(logs))))
 
@@ -74,8 +76,13 @@ def test_quantum_numbers_are_those_of_the_hamiltonian_as_written(total_sz):
 
 FAST = {
     "positive": (oracles.heisenberg(6), WIDE, RING, "auto"),
-    "real, with a phase and masks": (oracles.heisenberg(6, total_sz=None), WIDE, RING, {"momentum": 1 / 3}),
-    "complex, with nodes": (j1j2(6, 0.3)[0], COMPLEX, RING, {"momentum": 2 / 3, "spin_flip": -1}),
+    "real, with a phase and masks": (
+        oracles.heisenberg(6, total_sz=None),
+        WIDE,
+        RING,
+        {"momentum": 1 / 3},
+    ),
+    "complex, with nodes": (j1j2(6, 0.3)[0], COMPLEX, RING, {"momentum": 2 / 3, "spin_flip": 1}),
     "spin 1": (oracles.heisenberg(4, spin=1), COMPLEX, nk.graph.Chain(4), "auto"),
     "invariant": (oracles.ising(6), RBM(2, invariant=True, scale=0.3), RING, "none"),
     "invariant and projected": (oracles.ising(6), RBM(3, complex, True, scale=0.3), RING, "auto"),
@@ -89,7 +96,9 @@ FAST = {
 }
 
 
-@pytest.mark.parametrize("case", [pytest.param(c, marks=[pytest.mark.core] * ("nodes" in c)) for c in FAST])
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.core] * ("nodes" in c)) for c in FAST]
+)
 def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
     if case == "learned":
         monkeypatch.setattr(search, "is_small", lambda *_: False)
@@ -133,15 +142,18 @@ def test_an_excited_sector_with_nodes_is_optimised_on_several_devices(model, dev
         hamiltonian,
         model,
         graph=graph,
-        symmetry={"momentum": 2 / 3, "spin_flip": -1},
+        symmetry={"momentum": 2 / 3, "spin_flip": 1},
         sampler=vmcshard.Metropolis(samples=120, chains=60),
         optimizer=vmcshard.SR(0.02, 1e-3, norm_limit=0.2),
     )
     result = vmc.run(100)
     states, unit = np.asarray(hamiltonian.hilbert.all_states()), np.eye(20)
-    shift, flip = (unit[np.asarray(hamiltonian.hilbert.states_to_numbers(s))] for s in (np.roll(states, 1, 1), -states))
+    shift, flip = (
+        unit[np.asarray(hamiltonian.hilbert.states_to_numbers(s))]
+        for s in (np.roll(states, 1, 1), -states)
+    )
     powers = (np.linalg.matrix_power(np.exp(-2j * np.pi / 3) * shift, n) for n in range(6))
-    projector = sum(powers) @ (unit - flip) / 12
+    projector = sum(powers) @ (unit + flip) / 12
     lowest = np.linalg.eigvalsh(projector @ hamiltonian.to_dense() @ projector)[0]
     assert lowest - 4 * result.energy.error - 1e-9 < result.energy.mean < lowest * (1 - 2e-3)
     assert result.samples.sharding.shard_shape(result.samples.shape) == (20, 2, 6)
@@ -149,9 +161,15 @@ def test_an_excited_sector_with_nodes_is_optimised_on_several_devices(model, dev
 
 def disordered():
     graph, rng = nk.graph.Chain(8), np.random.default_rng(0)
-    terms = {f"{'I' * i}{2 * a}{'I' * (6 - i)}": w for i, w in enumerate(rng.normal(size=7)) for a in "XYZ"}
+    terms = {
+        f"{'I' * i}{2 * a}{'I' * (6 - i)}": w
+        for i, w in enumerate(rng.normal(size=7))
+        for a in "XYZ"
+    }
     hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
-    return nk.operator.PauliStrings(hilbert, list(terms), np.array(list(terms.values()), complex)), graph
+    return nk.operator.PauliStrings(
+        hilbert, list(terms), np.array(list(terms.values()), complex)
+    ), graph
 
 
 @pytest.mark.parametrize(

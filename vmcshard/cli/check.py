@@ -4,7 +4,7 @@ import contextlib
 import sys
 
 from vmcshard.cli import common
-from vmcshard.parallel import memory, startup
+from vmcshard.parallel import memory
 from vmcshard.quantities import format_size
 
 
@@ -22,7 +22,7 @@ def check(
     from vmcshard.runfile import scan
 
     runs = scan.runs_of(scan.read(file, overrides or []))
-    startup.initialize(devices=devices)
+    common.join(devices, None)
 
     from vmcshard.planning.setup import Setup
     from vmcshard.runfile import build

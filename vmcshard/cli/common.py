@@ -27,7 +27,7 @@ Overrides = Annotated[
 Devices = Annotated[
     int | None,
     typer.Option(
-        min=1, max=startup.MOST_DEVICES, metavar="N", help="Make N CPU devices in each process."
+        min=1, max=startup.MOST_DEVICES, metavar="N", help="Use N CPU devices in each process."
     ),
 ]
 Processes = Annotated[
@@ -43,12 +43,14 @@ def default_output(file: Path) -> Path:
     return Path("runs") / file.stem
 
 
-def join(devices: int | None, processes: int | None) -> None:
+def join(devices: int | None, processes: int | None, offer_cores: bool = True) -> None:
     """Returns in each rank of the job. With `processes`, this process only supervises them."""
     if spawn.is_child():
         spawn.follow_parent()
     elif processes and processes > 1:
         raise SystemExit(spawn.run_ranks(processes, sys.argv[1:]))
+    if offer_cores and devices is None:
+        startup.offer_cores()
     startup.initialize(devices=devices)
 
 

@@ -10,7 +10,7 @@ def doctor(
     devices: common.Devices = None, processes: common.Processes = None, as_json: common.Json = False
 ) -> None:
     """Under a launcher: check that the ranks meet, and time an all-reduce."""
-    common.join(devices, processes)
+    common.join(devices, processes, offer_cores=False)
     from vmcshard.parallel import health
 
     report = {"launcher": launchers.detect(os.environ).launcher, **health.examine()}

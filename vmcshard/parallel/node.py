@@ -34,6 +34,12 @@ def seat() -> Seat:
     return Seat(socket.gethostname(), cores(), _gpus())
 
 
+def threads() -> int:
+    """The size of XLA's thread pool."""
+    given = os.environ.get("PJRT_NPROC", "")
+    return int(given) if given.isdecimal() else len(cores())
+
+
 def limit_threads(threads: int, devices: int) -> None:
     """Sizes the thread pools. It must come before NumPy, SciPy and JAX start theirs."""
     os.environ.setdefault("PJRT_NPROC", str(threads))

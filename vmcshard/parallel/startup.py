@@ -13,7 +13,10 @@ from vmcshard.parallel import activity, launchers, node, rendezvous, watchdog
 MOST_DEVICES = 1024
 TIMEOUT = 300.0
 
+_MOST_OFFERED = 16
+
 _started = False
+_offered = False
 _meeting: rendezvous.Meeting | None = None
 
 
@@ -90,6 +93,29 @@ def initialize(*, devices: int | None = None, timeout: float | str | None = None
         if devices is not None:
             node.use_cpu_devices(devices)
     _started = True
+
+
+def offer_cores() -> None:
+    """Gives a lone process a CPU device for each core, of which a plan takes as many as pay.
+
+    Only commands call this: in a script, the devices would also change what NetKet does.
+    """
+    global _offered
+    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
+    if _started or chosen or "jax" in sys.modules or launchers.detect(os.environ).size > 1:
+        return
+    cores = len(node.cores())
+    node.limit_threads(cores, min(cores, _MOST_OFFERED))
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", min(cores, _MOST_OFFERED))
+    _offered = True
+
+
+def devices_are_offered() -> bool:
+    import jax
+
+    return _offered and jax.default_backend() == "cpu"
 
 
 def _joined_by_user() -> bool:

@@ -1,10 +1,10 @@
 """Solver and batch sizes, from the shapes of the problem and one memory budget a device."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from vmcshard import quantities
@@ -18,7 +18,7 @@ from vmcshard.vmc import Batches
 # Beyond these sizes, a larger array buys a CPU no speed.
 _CPU_JACOBIAN = 2**31
 _CPU_PIECE = 2**29
-_CPU_CACHE = 6 * 2**20
+_CPU_CACHE = 4 * 2**20
 # From this size on, the Gram matrix stays sharded even if it would fit.
 _SHARDED_GRAM = 2**28
 
@@ -50,9 +50,8 @@ class Compute:
             raise InputError("shortcuts and profile must be True or False.")
 
 
-def default_budget() -> int:
-    """The smallest of any rank, so that all make the same plan."""
-    devices = jax.local_devices()
+def default_budget(devices: Sequence[Any]) -> int:
+    """The smallest of any rank, so that all make the same plan. `devices` are this rank's."""
     if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
         own = 0.9 * limit
     else:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,8 +15,8 @@ from vmcshard.models.projected import Projected
 from vmcshard.optimizers.schedules import Schedule
 from vmcshard.optimizers.settings import MARCH, SGD, SR, Optimizer
 from vmcshard.optimizers.solvers import Method
-from vmcshard.parallel import activity, cache, memory, mesh
-from vmcshard.planning import defaults, records, resources, rules, wavefunction
+from vmcshard.parallel import activity, cache, memory, mesh, startup
+from vmcshard.planning import cores, defaults, records, resources, rules, wavefunction
 from vmcshard.planning.request import Request
 from vmcshard.planning.shapes import Shapes, activation_bytes
 from vmcshard.programs import Programs
@@ -34,13 +35,13 @@ class Setup:
         self.problem = problem = request.problem
         self.sampler = sampler = defaults.sampler(request.sampler, problem)
         self.compute = defaults.fill(request.compute, {"precision": "full", "shortcuts": True})
-        self.budget = self.compute.memory or resources.default_budget()
         self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)
         self.optimizer = request.optimizer if request.optimises else SGD()
         if isinstance(self.optimizer, Optimizer | None):
             self.optimizer = defaults.optimizer(self.optimizer, problem)
-        self.layout = mesh.Layout(mesh.make_mesh(mesh.all_devices()), sampler.chains)
+        offered = mesh.all_devices()
+        self._use(offered[:1] if startup.devices_are_offered() else offered)
         self.walk = Walk(sampler.samples // sampler.chains, sampler.sweep, sampler.discard)
 
         with activity.doing("compiling"), mesh.on_this_process():
@@ -61,6 +62,8 @@ class Setup:
                     "Choose another sector, or a model without the symmetry."
                 )
             self.coordinates = self.ansatz.coordinates(self.parameters)
+            if self.layout.devices < len(offered):
+                self._spread(offered)
             self.resources = self._plan()
             rule = rules.rule_for(self.optimizer, self.resources.method, self.parameters)
 
@@ -75,15 +78,31 @@ class Setup:
             store_jacobian=self.resources.store_jacobian,
         )
 
+    def _use(self, devices: Sequence[Any]) -> None:
+        self.layout = mesh.Layout(mesh.make_mesh(devices), self.sampler.chains)
+        own = self.layout.mesh.local_devices
+        self.budget = self.compute.memory or resources.default_budget(own)
+
+    def _spread(self, offered: Sequence[Any]) -> None:
+        solver = None
+        if isinstance(self.optimizer, SR):
+            solver = self.optimizer.solver or resources.rank_solvers(self.shapes)[0]
+        most = min(len(offered), self.sampler.chains)
+        self._use(offered[: cores.worth_using(self.shapes, solver, most)])
+
     @property
     def _working_coordinates(self) -> Any:
         mixed = self.compute.precision == "mixed"
         return self.coordinates.narrowed() if mixed else self.coordinates
 
     @functools.cached_property
+    def _activation_bytes(self) -> tuple[int, int]:
+        return activation_bytes(self.ansatz, self.parameters)
+
+    @property
     def shapes(self) -> Shapes:
         coordinates, hidden = self._working_coordinates, self.ansatz.hidden_units
-        activations, tape = activation_bytes(self.ansatz, self.parameters)
+        activations, tape = self._activation_bytes
         narrowing = self.coordinates.dtype.itemsize // coordinates.dtype.itemsize
         return Shapes(
             sites=self.problem.space.sites,
