@@ -36,6 +36,11 @@ samples = 120
 """
 
 
+def with_core(cases, *chosen):
+    """The cases, of which CI also runs the chosen ones on the newest jax."""
+    return [pytest.param(case, marks=[pytest.mark.core] * (case in chosen)) for case in cases]
+
+
 def small_file(folder, name="small.toml"):
     path = Path(folder) / name
     path.write_text(SMALL)

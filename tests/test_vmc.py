@@ -14,7 +14,6 @@ import vmcshard
 from tests import commands, networks, oracles
 from vmcshard.models import RBM, Jastrow
 
-pytestmark = pytest.mark.core
 spin = nk.operator.spin
 
 
@@ -32,6 +31,7 @@ def small(hamiltonian=None, model=None, chains=32, samples=256, **options):
     [(RBM(dtype=complex), 1000, (1, 3, 8)), (networks.Net("real to complex"), 2, (1, 8))],
     ids=["1000 chains", "2 chains"],
 )
+@pytest.mark.core
 def test_every_layout_gives_the_same_run(model, chains, counts, devices):
     results = []
     for count in counts:
@@ -103,6 +103,7 @@ def test_other_models_and_optimisers_converge(model, optimizer, devices):
     )
 
 
+@pytest.mark.core
 def test_step_is_pure_compiles_once_and_can_be_scanned(devices, caplog):
     devices(3)
     vmc = small()

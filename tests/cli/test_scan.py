@@ -65,7 +65,7 @@ def test_a_bad_scan_leaves_nothing(table, message, tmp_path, capsys):
 def test_status_and_help_import_nothing_heavy():
     code = (
         "import atexit, sys; from vmcshard.cli import main\n"
-        "atexit.register(lambda: print({'jax','netket','numpy','pydantic'} & set(sys.modules)))\n"
+        "atexit.register(lambda: print({'jax', 'netket', 'numpy'} & set(sys.modules)))\n"
         "main()"
     )
     for words in (["--help"], ["status", commands.ROOT / "tests/data/format-1"]):

@@ -14,8 +14,6 @@ from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.tables import Tables
 from vmcshard.sampling.moves import Proposal
 
-pytestmark = pytest.mark.core
-
 STRINGS = nk.operator.PauliStrings(
     nk.hilbert.Qubit(6), ["XYZIXX", "IIYIII", "ZZIIXX"], [0.3, 1, 2 + 0j]
 )
@@ -86,6 +84,7 @@ def test_weights_beyond_the_range_of_the_shortcut_take_the_forward_pass(devices)
 @pytest.mark.parametrize(
     "hamiltonian", [oracles.heisenberg(4, spin=1), STRINGS], ids=["spin 1", "strings"]
 )
+@pytest.mark.core
 def test_the_packed_forward_pass(hamiltonian, batch):
     module = networks.Net("real to complex")
     ansatz, parameters, tables, levels = prepared(hamiltonian, module, 1, FlaxAnsatz)

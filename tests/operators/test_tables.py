@@ -11,7 +11,6 @@ from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.exact import all_levels, dimension, ground_state, sparse_matrix
 from vmcshard.operators.tables import Tables
 
-pytestmark = pytest.mark.core
 spin = nk.operator.spin
 
 
@@ -58,6 +57,7 @@ def test_random_local_operators(hilbert, is_complex):
         st.text("IXYZ", min_size=6, max_size=6), st.integers(1, 9), min_size=1, max_size=5
     )
 )
+@pytest.mark.core
 def test_pauli_strings_with_any_number_of_y(terms):
     pauli = {
         "I": np.eye(2),

@@ -8,11 +8,10 @@ import pytest
 
 import vmcshard
 from tests import networks, oracles
+from tests.commands import with_core
 from vmcshard.models import RBM, Jastrow
 from vmcshard.optimizers import cholesky
 from vmcshard.planning import resources
-
-pytestmark = pytest.mark.core
 
 HAMILTONIAN = oracles.heisenberg(6, sign_rule=True)
 RATE, SHIFT = 0.01, 1e-3
@@ -57,7 +56,7 @@ def netket_direction(model, parameters, spins):
 
 
 @pytest.mark.parametrize("solver", ["parameter", "sample", "cg"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", with_core(MODELS, "complex rbm"))
 def test_every_solver_equals_a_dense_solve_and_netket(name, solver, devices):
     devices(3)
     model = MODELS[name]
@@ -152,6 +151,7 @@ def test_a_non_finite_update_is_never_applied_or_saved(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["complex rbm", "real to complex"])
+@pytest.mark.core
 def test_the_gram_matrix_solved_in_place_over_the_mesh(name, devices, monkeypatch):
     devices(3)
     monkeypatch.setattr(resources, "_SHARDED_GRAM", 0)

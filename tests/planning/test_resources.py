@@ -7,7 +7,10 @@ import pytest
 import vmcshard
 from tests import commands, networks, oracles
 from vmcshard.models import RBM
+from vmcshard.parallel import startup
 from vmcshard.parallel.mesh import entered
+from vmcshard.planning.setup import Setup
+from vmcshard.runfile import build, reader
 from vmcshard.runs import phases
 
 
@@ -107,3 +110,13 @@ def test_phases_are_timed_on_request(tmp_path, devices):
         r"phases step=1 sampling=\S+ local_energy=\S+ jacobian=\S+ solve=\S+ communication=\S+"
     )
     assert re.search(pattern, (tmp_path / "logs/rank-0000.log").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("chain-small", 1), ("heisenberg-10x10", 1), ("ising-80k", 8)]
+)
+def test_a_lone_process_spreads_only_work_that_divides(name, count, devices, monkeypatch):
+    devices(8)
+    monkeypatch.setattr(startup, "devices_are_offered", lambda: True)
+    run = reader.read(commands.ROOT / f"benchmarks/workloads/{name}.toml", [])
+    assert Setup(build.request_of(run)).layout.devices == count

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 import vmcshard
 from tests import networks, oracles
+from tests.commands import with_core
 from vmcshard.sampling.moves import Exchange
 from vmcshard.sampling.streams import Purpose, chain_keys
-
-pytestmark = pytest.mark.core
 
 COLLECTIVE = re.compile(
     r"all[-_]reduce|all[-_]gather|all[-_]to[-_]all|collective[-_]|reduce[-_]scatter"
@@ -43,7 +42,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", with_core(CASES, "flip", "exchange"))
 def test_frequencies_match_the_squared_amplitude(case, devices):
     hamiltonian, model, count = CASES[case]
     devices(count)
@@ -79,6 +78,7 @@ def test_streams_differ_by_seed_purpose_step_and_chain():
 
 
 @pytest.mark.parametrize("model", [rbm(0.1), networks.Net()], ids=["shortcut", "forward"])
+@pytest.mark.core
 def test_sampling_and_local_energies_hold_no_collective(model, devices):
     devices(8)
     vmc = vmcshard.VMC(STAR, model, sampler=vmcshard.Metropolis(samples=60, chains=20))

@@ -8,6 +8,7 @@ import pytest
 
 import vmcshard
 from tests import networks, oracles
+from tests.commands import with_core
 from vmcshard.estimators.local import local_values
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
@@ -96,9 +97,7 @@ FAST = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.core] * ("nodes" in c)) for c in FAST]
-)
+@pytest.mark.parametrize("case", with_core(FAST, "complex, with nodes"))
 def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
     if case == "learned":
         monkeypatch.setattr(search, "is_small", lambda *_: False)
