@@ -115,8 +115,8 @@ def test_step_is_pure_compiles_once_and_can_be_scanned(devices, caplog):
         for _ in range(3):
             state, info = vmc.step(state)
             energies.append(float(info.energy))
-    assert "(step)" not in caplog.text
-    assert len(vmc._setup.programs.step._compiled) == 1
+    assert not [name for name in ("draw", "local_values", "update") if name in caplog.text]
+    assert len(vmc._setup.programs.update._compiled) == 1
     assert energies == [row["energy"] for row in vmc.run(4).history]
     with jax.set_mesh(start.spins.sharding.mesh):
         scanned = jax.lax.scan(lambda state, _: vmc.step(state), start, length=4)[1]

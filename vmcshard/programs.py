@@ -3,41 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import jax
 import numpy as np
 
 from vmcshard.operators.tables import Tables
-from vmcshard.parallel import activity, node
+from vmcshard.parallel import activity, compiler, memory
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
 from vmcshard.sampling.moves import Move
 from vmcshard.sampling.streams import Purpose
 from vmcshard.vmc import Engine, Info, Samples, State
 
 _STATE = State(REPLICATED, REPLICATED, REPLICATED, SHARDED, REPLICATED, REPLICATED)  # type: ignore[arg-type]
-_COMPILERS = ThreadPoolExecutor(3, "vmcshard-compile")
-_CPU = {
-    # jax 0.10 would drop the barriers with which the kernels say what must not be fused.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
-    # The library is fastest at matrix products, and XLA's own loops at the rest.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-    # By default XLA aborts when devices reach a collective 40 s apart, as they do in long steps.
-    "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
-    "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
-}
-
-
-def _options(mesh: Any) -> dict[str, Any] | None:
-    if mesh.local_devices[0].platform != "cpu":
-        return None
-    if len(mesh.local_devices) < node.threads():
-        return _CPU
-    # Every thread has a device to run, so sharing out a loop would only add hand-overs.
-    passes = f"{_CPU['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
-    return _CPU | {"xla_disable_hlo_passes": passes}
 
 
 class Program:
@@ -47,8 +26,15 @@ class Program:
     """
 
     def __init__(
-        self, engine: Engine, function: Callable, inputs: Any, outputs: Any, communicates: bool
+        self,
+        engine: Engine,
+        function: Callable,
+        inputs: Any,
+        outputs: Any,
+        communicates: bool,
+        algebra: bool = False,
     ) -> None:
+        self.algebra = algebra
         self.mesh = engine.layout.mesh
         self.communicates = communicates
         self.jitted = jax.jit(
@@ -67,7 +53,7 @@ class Program:
         if signature not in self._compiled:
             with activity.doing("compiling"):
                 lowered = self.lower(*arguments)
-            self._compiled[signature] = _COMPILERS.submit(lowered.compile, _options(self.mesh))
+            self._compiled[signature] = compiler.submit(lowered, self.mesh, self.algebra)
         return self._compiled[signature]
 
     def compiled(self, *arguments: Any) -> Any:
@@ -109,7 +95,9 @@ class Programs:
         self.step = program(engine.step, plain, (_STATE, REPLICATED, SHARDED), True)
         self.sample = program(draw, plain, (_STATE, SHARDED), False)
         self.local = program(engine.local_values, (REPLICATED, REPLICATED, SHARDED), SHARDED, False)
-        self.update = program(engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True)
+        self.update = program(
+            engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True, algebra=True
+        )
         self.log_psi = program(engine.log_psi, (REPLICATED, SHARDED), SHARDED, False)
         self.repeats = 0
         """How often the forward pass has stood in."""
@@ -130,34 +118,29 @@ class Programs:
         return place(tree, self.engine.layout.mesh, REPLICATED)
 
     def prepare(self, state: State) -> int:
-        """Compiles what `Loop` calls in a step, and returns the most bytes that a device holds."""
+        """Compiles the step's three parts, and returns the most bytes that a device holds."""
         mesh, purpose = self.engine.layout.mesh, self.replicate(np.uint32(0))
         calls: list[tuple] = [(self.sample, state, self.move, purpose)]
-        self.sample.start_compiling(*calls[0][1:])
-        if jax.process_count() == 1:
-            calls.append((self.step, state, self.move, self.hamiltonian))
-        else:
-            with entered(mesh), activity.doing("compiling"):
-                samples = self.sample.jitted.eval_shape(*calls[0][1:])[1]
-                samples = outline(samples, mesh, SHARDED)
-                calls.append((self.local, state.parameters, self.hamiltonian, samples.spins))
-                energies = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
-            calls.append((self.update, state, samples, energies))
+        with entered(mesh), activity.doing("compiling"):
+            samples = outline(self.sample.jitted.eval_shape(*calls[0][1:])[1], mesh, SHARDED)
+            calls.append((self.local, state.parameters, self.hamiltonian, samples.spins))
+            energies = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
+        calls.append((self.update, state, samples, energies))
         for program, *arguments in calls:
             program.start_compiling(*arguments)
-        sizes = (program.compiled(*arguments).memory_analysis() for program, *arguments in calls)
+        sizes = [program.compiled(*arguments).memory_analysis() for program, *arguments in calls]
+        memory.return_freed_memory()  # the compiler's, which is in pieces too small for a step
         return max(
             s.temp_size_in_bytes + s.argument_size_in_bytes + s.output_size_in_bytes for s in sizes
         )
 
     def whole_step(self, state: State) -> tuple[State, Info, Samples]:
-        after, info, samples = self.step(state, self.move, self.hamiltonian)
-        if self._may_overflow and not to_host(info.applied):
-            return self._repeat().whole_step(state)
-        return after, info, samples
+        """`Engine.step` in three programs, which compile side by side and also serve to measure."""
+        samples, energies = self.local_half(state)
+        return *self.update(state, samples, energies), samples
 
     def traced_step(self, state: State) -> tuple[State, Info]:
-        """`whole_step` in a form that a user's own `jit` or `scan` can hold."""
+        """The step as one program, which a user's own `jit` or `scan` can hold."""
         with entered(self.engine.layout.mesh, state):
             result = self.step.jitted(state, *self._on_host)[:2]
             if not self._may_overflow:

@@ -201,4 +201,5 @@ class Engine:
 
     def ratios(self, parameters: Parameters) -> Ratios:
         shortcut = self.ansatz.ratios(local(parameters)) if self.cached_ratios else None
-        return shortcut or ForwardRatios(self.ansatz, local(parameters), self.batches.forward)
+        batch, on_cpu = self.batches.forward, self.layout.platform == "cpu"
+        return shortcut or ForwardRatios(self.ansatz, local(parameters), batch, on_cpu)

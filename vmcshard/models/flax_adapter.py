@@ -64,7 +64,8 @@ class FlaxAnsatz(Ansatz):
                 "of them, which exceeds the memory budget. Use a smaller model, or raise memory "
                 "in [compute]."
             )
-        variables = lowered.compile()(seed)
+        # It runs once, so optimising it would take longer than running it.
+        variables = lowered.compile({"xla_backend_optimization_level": 0})(seed)
         self.fixed = dict(jax.device_get(variables))
         return self.fixed.pop("params", {})
 

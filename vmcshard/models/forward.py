@@ -1,5 +1,6 @@
 """Amplitude ratios from the plain forward pass, which works for every ansatz."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.batching import ceil_div, like, stored
+from vmcshard.models import vectorised
 from vmcshard.models.ansatz import Ansatz, Change, Parameters
 from vmcshard.operators.tables import Connections
 
@@ -17,9 +19,14 @@ class ForwardRatios:
     parameters: Parameters
     batch: int
     """The most configurations in one pass of `connected`."""
+    on_cpu: bool = True
+
+    def _log_psi(self, levels: jax.Array) -> jax.Array:
+        function = functools.partial(self.ansatz.log_psi, self.parameters)
+        return vectorised.call(function, levels) if self.on_cpu else function(levels)
 
     def cache(self, levels: jax.Array) -> jax.Array:
-        return like(self.ansatz.log_psi(self.parameters, levels).real.astype(float), levels)
+        return like(self._log_psi(levels).real.astype(float), levels)
 
     def propose(
         self, cache: jax.Array, change: Change, proposed: jax.Array
@@ -55,9 +62,7 @@ class ForwardRatios:
             sample, change = jnp.divmod(chosen, len(shifts))
             moved = levels[sample] + shifts[change]
             top = self.ansatz.space.levels
-            values = self.ansatz.log_psi(
-                self.parameters, jnp.where(moved < top, moved, moved - top)
-            )
+            values = self._log_psi(jnp.where(moved < top, moved, moved - top))
             # Fused into the update, the model's last layer would run on one thread.
             values = stored(values)
             return jax.lax.dynamic_update_slice_in_dim(

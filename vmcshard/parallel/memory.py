@@ -57,3 +57,8 @@ def keep_freed_memory() -> None:
         # Only the main arena can grow without bound; the others map their large blocks anyway.
         for option, value in ((arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1)):
             mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -88,6 +88,10 @@ class Layout:
         return self.mesh.size
 
     @property
+    def platform(self) -> str:
+        return self.mesh.local_devices[0].platform
+
+    @property
     def per_device(self) -> int:
         return ceil_div(self.chains, self.devices)
 

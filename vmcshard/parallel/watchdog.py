@@ -130,6 +130,12 @@ class Watchdog:
 _running: Watchdog | None = None
 
 
+def await_cause(error: BaseException) -> None:
+    """A failed collective is most likely the echo of another rank's death, which is the news."""
+    if _running and (type(error).__name__ == "JaxRuntimeError" or "Gloo" in str(error)):
+        time.sleep(2)
+
+
 def start(rank: int, lines: dict[int, Line], timeout: float) -> None:
     global _running
     _running = Watchdog(rank, lines, timeout)
@@ -139,8 +145,7 @@ def start(rank: int, lines: dict[int, Line], timeout: float) -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(error, InputError | RunError):
             fail(str(error), error.status)
-        if kind.__name__ == "JaxRuntimeError" or "Gloo" in str(error):
-            time.sleep(2)  # most likely the echo of another rank's death, which is the news
+        await_cause(error)
         previous(kind, error, trace)
         fail(f"Rank {rank} failed with {kind.__name__}: {error}; {activity.own.progress}.", 1)
 

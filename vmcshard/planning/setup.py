@@ -111,7 +111,7 @@ class Setup:
             own_chains=self.layout.per_device,
             sweep=self.walk.sweep,
             devices=self.layout.devices,
-            on_cpu=self.layout.mesh.local_devices[0].platform == "cpu",
+            on_cpu=self.layout.platform == "cpu",
             changes=self.tables.changes,
             pieces=self.tables.pieces,
             size=coordinates.size,
@@ -150,7 +150,7 @@ class Setup:
         before = earlier["compute"]
         optimizer = dataclasses.replace(self.optimizer, solver=earlier["optimizer"].get("solver"))
         found = resources.plan(self.shapes, optimizer, shift, self.budget)
-        now = {"devices": self.layout.devices, "platform": self._platform, **self._compute_choices}
+        now = self._compute_choices
         if not before["method"] or not found.method or any(before[key] != now[key] for key in now):
             return found
         kept = {key: before["method"][key] for key in ("pieces", "sharded")}
@@ -169,12 +169,9 @@ class Setup:
         return any(isinstance(rate, Schedule) and rate.steps is None for rate in rates)
 
     @property
-    def _platform(self) -> str:
-        return self.layout.mesh.local_devices[0].platform
-
-    @property
     def _compute_choices(self) -> dict[str, Any]:
-        return {name: getattr(self.compute, name) for name in ("memory", "precision", "shortcuts")}
+        asked = {name: getattr(self.compute, name) for name in ("memory", "precision", "shortcuts")}
+        return asked | {"devices": self.layout.devices, "platform": self.layout.platform}
 
     @functools.cached_property
     def programs(self) -> Programs:
@@ -224,8 +221,6 @@ class Setup:
             "compute": {
                 **self._compute_choices,
                 "budget": self.budget,
-                "devices": self.layout.devices,
-                "platform": self._platform,
                 "path": self.ansatz.path,
                 "batches": dataclasses.asdict(self.resources.batches),
                 "store_jacobian": self.resources.store_jacobian,

@@ -125,8 +125,7 @@ class Loop:
             self.state = self.state._replace(progress=programs.replicate(np.float64(progress)))
         if jax.process_count() == 1:
             return programs.whole_step(self.state)
-        # The same step, cut at its first all-reduce: no clock runs inside a compiled program,
-        # and this is where ranks wait for the slowest.
+        # Before the step's first all-reduce, ranks wait for the slowest.
         samples, energies = programs.local_half(self.state)
         with self._pace.waiting():
             vote()

@@ -11,7 +11,7 @@ from typing import Any
 
 from vmcshard.errors import InputError
 from vmcshard.estimators.statistics import Estimate
-from vmcshard.parallel import exchange, launchers
+from vmcshard.parallel import exchange, launchers, watchdog
 from vmcshard.planning import defaults
 from vmcshard.planning.request import Request
 from vmcshard.planning.setup import Setup
@@ -65,6 +65,7 @@ def run(request: Request, order: Order, build: Callable[[Request], Setup]) -> Re
             loop.run()
             return _conclude(loop, measuring)
         except Exception as error:
+            watchdog.await_cause(error)
             journal.error(f"{type(error).__name__}: {error}")
             raise
 

@@ -1,0 +1,46 @@
+"""Compiling in the background, with the options that make a CPU fast."""
+
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from vmcshard.parallel import node
+
+_THREADS = ThreadPoolExecutor(3, "vmcshard-compile")
+
+
+def cpu_options(mesh: Mesh, algebra: bool) -> dict[str, Any]:
+    # jax 0.10 would drop the barriers with which the kernels say what must not be fused.
+    passes = ["cse_barrier_expander"]
+    if len(mesh.local_devices) >= node.threads():
+        passes.append("cpu-parallel-task-assigner")  # no thread is free to share a loop
+    options = {
+        "xla_disable_hlo_passes": ",".join(passes),
+        # The library is fastest at matrix products, and XLA's own loops at the rest.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        "xla_cpu_prefer_vector_width": 512,
+        # By default XLA aborts when devices reach a collective 40 s apart, as in long steps.
+        "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
+        "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
+    }
+    # Where matrix products take the time, the older emitters are as good and compile sooner.
+    return options | ({"xla_cpu_use_fusion_emitters": False} if algebra else {})
+
+
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    """No option changes a result, so one that this jax has dropped is left out."""
+    try:
+        return lowered.compile(options or None)
+    except jax.errors.JaxRuntimeError as error:
+        unknown = re.search(r"(?:No such compile option: '|While setting option )(\w+)", str(error))
+        if not unknown or unknown[1] not in options:
+            raise
+        return _compile(lowered, {k: v for k, v in options.items() if k != unknown[1]})
+
+
+def submit(lowered: Any, mesh: Mesh, algebra: bool) -> Future:
+    on_cpu = mesh.local_devices[0].platform == "cpu"
+    return _THREADS.submit(_compile, lowered, cpu_options(mesh, algebra) if on_cpu else {})
