@@ -51,6 +51,11 @@ class Space:
         return cls(hilbert.size, hilbert.local_size, first, second - first, total, hilbert)
 
     @property
+    def is_centred(self) -> bool:
+        """Whether a spin flip changes the sign of the stored values."""
+        return 2 * self.first == self.spacing * (1 - self.levels)
+
+    @property
     def spin(self) -> float:
         return (self.levels - 1) / 2
 

@@ -9,7 +9,7 @@ from vmcshard import models
 from vmcshard.batching import ceil_div
 from vmcshard.operators import exact
 from vmcshard.optimizers.schedules import Schedule
-from vmcshard.optimizers.settings import MARCH, SPRING, Optimizer
+from vmcshard.optimizers.settings import SPRING, Optimizer
 from vmcshard.planning.problem import Problem
 from vmcshard.sampling.choice import default_move
 from vmcshard.sampling.metropolis import Metropolis
@@ -19,8 +19,10 @@ from vmcshard.symmetry.projector import Projector
 
 STEPS = 300
 # Hidden units times amplitude ratios that one sample may cost, in real numbers.
-_WORK = 1.2e6
+_WORK = 6e5
 _MOST_PARAMETERS = 6000
+# The rate times the Hamiltonian's size a site. SR turns unstable at about three times this.
+_RATE = 0.06
 
 
 def fill(settings: Any, values: dict[str, Any]) -> Any:
@@ -29,54 +31,85 @@ def fill(settings: Any, values: dict[str, Any]) -> Any:
     return dataclasses.replace(settings, **{name: values[name] for name in unset if name in values})
 
 
+def _is_real(problem: Problem) -> bool:
+    """A real RBM is convex in each spin, so above spin 1/2 it cannot favour a middle level."""
+    return problem.is_stoquastic and problem.space.levels == 2
+
+
 def _units(problem: Problem) -> float:
     """Hidden units of all symmetric copies together."""
     ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
-    return _WORK / ratios / (1 if problem.is_stoquastic else 3)
+    return _WORK / ratios / (1 if _is_real(problem) else 3)
+
+
+def _translations(problem: Problem) -> np.ndarray | None:
+    cells = Cells.of(problem.graph)
+    return cells.translations if cells and problem.has_translations(cells) else None
 
 
 def most_symmetries(problem: Problem, model: Any) -> int:
     """The largest group that "auto" may use. Shared weights make translations cost little."""
-    sites = problem.space.sites
+    sites, translations = problem.space.sites, _translations(problem)
     if model is not None:
         return 16 * sites
-    return int(max(4 * _units(problem) / sites, 2 * sites))
+    shared = 16 * len(translations) if problem.is_stoquastic and translations is not None else 0
+    return int(max(4 * _units(problem) / sites, 2 * sites, shared))
+
+
+def _flip_is_even(problem: Problem, projector: Projector) -> Projector | None:
+    """What is left to project, if an RBM without biases has the sector's spin flip."""
+    space = problem.space
+    if projector.learned or not space.is_centred:
+        return None
+    flip = np.stack([elements.of(np.arange(space.sites), flag) for flag in (False, True)])
+    even = projector.reduced(flip)
+    return even if 0 < len(even) < len(projector) else None
+
+
+def _copies(problem: Problem, projector: Projector) -> int:
+    """The number of translations, if an invariant RBM lies in the sector; else 1."""
+    if projector.learned or (translations := _translations(problem)) is None:
+        return 1
+    rest = len(projector.reduced(elements.of(translations)))
+    return len(translations) if rest * len(translations) == len(projector) else 1
 
 
 def model(problem: Problem, projector: Projector | None) -> Any:
     """An RBM that is as large as the cost of a step allows, and no larger than the space needs."""
-    space, cells = problem.space, Cells.of(problem.graph)
-    dtype = "float64" if problem.is_stoquastic else "complex128"
-    rbm = models.RBM(dtype=dtype, scale=0.2 / space.sites**0.5)
-    terms = order = len(projector) if projector else 1
-    if (
-        projector
-        and not projector.learned
-        and 2 * space.first + space.spacing * (space.levels - 1) == 0
-    ):
-        flip = np.stack([elements.of(np.arange(space.sites), flag) for flag in (False, True)])
-        if 0 < len(even := projector.reduced(flip)) < terms:
-            rbm, projector, terms = rbm.clone(bias=False), even, len(even)
-    units = _units(problem) / terms
-    copies = 1
-    if projector and cells and units < space.sites / 2 and not projector.learned:
-        shared = len(projector.reduced(elements.of(cells.translations)))
-        if problem.has_translations(cells) and 0 < shared * len(cells.translations) == terms:
-            rbm, copies = rbm.clone(invariant=True), len(cells.translations)
-            units = max(units, 4)
-    useful = min(_MOST_PARAMETERS, 4 * exact.dimension(space) / order) / space.sites
-    filters = int(max(min(units, max(useful, space.sites / copies)), 1 if copies > 1 else 8))
-    return rbm.clone(alpha=(filters * copies + 1e-6) / space.sites)
+    sites, order = problem.space.sites, len(projector or [0])
+    even = projector and _flip_is_even(problem, projector)
+    projector = even or projector
+    units = _units(problem) / len(projector or [0])
+    # A sum over translations beats shared weights only while each term can have enough units.
+    copies = _copies(problem, projector) if projector and units < 0.6 * sites else 1
+    if copies > 1:
+        filters = int(max(min(units, _MOST_PARAMETERS / sites), 2))
+    else:
+        # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
+        most = _MOST_PARAMETERS / (1 if _is_real(problem) or len(projector or [0]) == 1 else 2.5)
+        parameters = min(most, 16 * exact.dimension(problem.space) / order)
+        useful = min(parameters / sites, max(2 * sites, 1000 / order))
+        filters = int(max(min(units, max(useful, sites)), 8))
+    return models.RBM(
+        alpha=(filters * copies + 1e-6) / sites,
+        dtype="float64" if _is_real(problem) else "complex128",
+        invariant=copies > 1,
+        bias=not even,
+        scale=0.2 / sites**0.5 / (problem.space.levels - 1),
+    )
 
 
-def sampler(asked: Metropolis, problem: Problem) -> Any:
+def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
     samples = asked.samples or max(512, asked.chains or 0)
     # The most chains, up to 256, that waste little when the samples are rounded up.
     chains = asked.chains or ceil_div(samples, ceil_div(samples, 256))
+    # Exchanges of spins 1/2 are never idle. With a model of their own, users expect NetKet's sweep.
+    space = problem.space
+    brisk = space.levels == 2 and space.total is not None and not own_model
     return fill(
         dataclasses.replace(asked, samples=ceil_div(samples, chains) * chains, chains=chains),
         {
-            "sweep": problem.space.sites,
+            "sweep": ceil_div(space.sites, 2) if brisk else space.sites,
             "discard": 0,
             "warmup": 10,
             "move": default_move(problem.space),
@@ -86,15 +119,17 @@ def sampler(asked: Metropolis, problem: Problem) -> Any:
 
 def optimizer(asked: Optimizer | None, problem: Problem) -> Any:
     asked = asked or SPRING()
-    # The rate multiplies an energy, so it goes as one over the couplings.
-    rate = 0.01 / (1 if asked.kind == "adam" else problem.hamiltonian.scale or 1)
+    size = sum(abs(weight) for string, weight in problem.hamiltonian.terms.items() if string)
+    rate = 0.01 if asked.kind == "adam" else _RATE * problem.space.sites / (size or 1)
     values: dict[str, Any] = {"learning_rate": rate, "diag_shift": 1e-3, "norm_limit": 0}
     if isinstance(asked, SPRING):
+        # Bold early steps lock a wave function with nodes into wrong signs.
+        gentle = not problem.is_stoquastic
         values = {
             "learning_rate": Schedule("cosine", rate, rate / 20),
-            "diag_shift": 1e-3,
-            "norm_limit": 0.2,
-            "momentum": 0.95 if isinstance(asked, MARCH) else 0.9,
+            "diag_shift": Schedule("exponential", 1e-2, 1e-3) if gentle else 1e-3,
+            "norm_limit": 0.1 if gentle else 0.2,
+            "momentum": 0.95,
             "beta": 0.995,
         }
     return fill(asked, values | {"tolerance": 1e-5})

@@ -92,7 +92,7 @@ def _batches(shapes: Shapes, solver: str | None, budget: int) -> Batches:
     forward = _within(room, shapes.activations, _within(cached, shapes.activations, most, least))
     per_sample = shapes.connection_bytes
     if shapes.cached_ratios:
-        chains = _within(cached, shapes.cache_bytes, most)
+        chains = _within(cached / 3 if shapes.on_cpu else room, shapes.cache_bytes, most)
         samples = _within(room, per_sample, _within(cached / 2, per_sample, most, 128))
     else:
         chains, samples = 2 * forward, _within(room, per_sample, most // 2)

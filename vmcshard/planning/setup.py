@@ -33,7 +33,9 @@ class Setup:
         memory.keep_freed_memory()
         self.request = request
         self.problem = problem = request.problem
-        self.sampler = sampler = defaults.sampler(request.sampler, problem)
+        self.sampler = sampler = defaults.sampler(
+            request.sampler, problem, request.model is not None
+        )
         self.compute = defaults.fill(request.compute, {"precision": "full", "shortcuts": True})
         self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)

@@ -48,7 +48,7 @@ def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
 def _invariance(model: Any, problem: Problem) -> np.ndarray:
     space = problem.space
     if type(model) in _ON_LATTICES:
-        return model.invariance(space.sites, 2 * space.first == space.spacing * (1 - space.levels))
+        return model.invariance(space.sites, space.is_centred)
     return elements.of(np.arange(space.sites)[None])
 
 

@@ -47,7 +47,7 @@ def _risen(energy: Estimate, energies: np.ndarray, scale: float) -> str | None:
     if len(energies) < 20:
         return None
     blocks = energies[len(energies) % 10 :].reshape(-1, 10)
-    best = blocks[np.median(blocks, axis=1).argmin()]
+    best = blocks[(np.median(blocks, axis=1) + 3 * blocks.std(axis=1)).argmin()]
     if energy.mean.real - np.median(best) < max(5 * energy.error + 3 * best.std(), 5e-3 * scale):
         return None
     return (
