@@ -123,14 +123,19 @@ class VMC:
         for warning in self._setup.warnings:
             warnings.warn(warning, stacklevel=2)
         self._setup.compile()
+        self._setup.programs_at(0)  # it cannot be built under a user's `jit`
         return self._setup.state(0, self._setup.parameters)
 
     def step(self, state: State) -> tuple[State, Info]:
         """One step, as a pure function. It may be called under `jax.jit` or `jax.lax.scan`."""
-        programs = self._setup.programs
+        setup = self._setup
         if isinstance(state.step, jax.core.Tracer):
-            return programs.traced_step(state)
-        state, info, _ = programs.whole_step(state)
+            if not setup.opening_steps:
+                return setup.programs.traced_step(state)
+            steps = setup.opening.traced_step, setup.programs.traced_step
+            return jax.lax.cond(state.step < setup.opening_steps, *steps, state)
+        programs = setup.programs_at(int(to_host(state.step)))
+        state, info = programs.update(state, *programs.local_half(state))
         host = jax.tree.map(to_host, info)
         if not host.applied:
             text = f"The update was not applied: {loop.failure(host)}. {loop.ADVICE}"

@@ -74,7 +74,9 @@ def _finite_here(array: jax.Array) -> bool:
 
 
 class Programs:
-    """Tables and moves are arguments of the programs, not constants baked into them.
+    """A run takes `Engine.step` in three programs, which compile side by side and also measure.
+
+    Tables and moves are arguments of the programs, not constants baked into them.
 
     Where a model's cached ratios overflow, the work is repeated with the forward pass. Few runs
     ever need that, so it is compiled only then.
@@ -133,11 +135,6 @@ class Programs:
         return max(
             s.temp_size_in_bytes + s.argument_size_in_bytes + s.output_size_in_bytes for s in sizes
         )
-
-    def whole_step(self, state: State) -> tuple[State, Info, Samples]:
-        """`Engine.step` in three programs, which compile side by side and also serve to measure."""
-        samples, energies = self.local_half(state)
-        return *self.update(state, samples, energies), samples
 
     def traced_step(self, state: State) -> tuple[State, Info]:
         """The step as one program, which a user's own `jit` or `scan` can hold."""

@@ -34,7 +34,7 @@ def test_three_steps_follow_the_dense_formulas(model, optimizer, devices):
     last = np.zeros_like(oracles.as_reals(state.parameters)[0])
     spread = np.ones_like(last)
     for rate, shift in ((0.02, 1e-2), (0.015, 1e-3), (0.01, 1e-4)):
-        after, _, samples = vmc._setup.programs.whole_step(state)
+        after, samples = vmc.step(state)[0], vmc._setup.programs.local_half(state)[0]
         spins = np.asarray(samples.spins)[:16]
         x, e, _ = oracles.sr_system(model, oracles.host(state.parameters), HAMILTONIAN, spins)
         p, d = 0.8 * last, spread**-0.5

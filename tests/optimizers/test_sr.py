@@ -31,7 +31,8 @@ def one_step(model, optimizer, chains=16, hamiltonian=HAMILTONIAN):
     sampler = vmcshard.Metropolis(chains=chains, samples=4 * chains, warmup=0)
     vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=optimizer, sign="none")
     before = vmc.init()
-    after, info, samples = vmc._setup.programs.whole_step(before)
+    samples, _ = vmc._setup.programs.local_half(before)
+    after, info = vmc.step(before)
     assert info.applied
     direction = (
         oracles.as_reals(before.parameters)[0] - oracles.as_reals(after.parameters)[0]

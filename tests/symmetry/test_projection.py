@@ -12,6 +12,8 @@ from tests.commands import with_core
 from vmcshard.estimators.local import local_values
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.projected import LEARNED
+from vmcshard.planning import defaults
 from vmcshard.sampling.moves import Proposal
 from vmcshard.symmetry import search
 from vmcshard.symmetry.projector import Projector
@@ -218,3 +220,25 @@ def test_a_network_gives_up_invariance_where_the_problem_lacks_it():
     assert setup_of(oracles.ising(6), CNN(2, 1), RING, None).model.invariant
     assert not setup_of(oracles.ising(6), CNN(2, 1), RING, {"momentum": 1}).model.invariant
     assert not setup_of(disordered()[0], CNN(2, 1), nk.graph.Chain(8), None).model.invariant
+
+
+def test_a_default_run_opens_without_a_projection_that_cancels(monkeypatch, tmp_path, devices):
+    devices(2)
+    monkeypatch.setattr(search, "is_small", lambda *_: False)
+    monkeypatch.setattr(defaults, "opening_steps", lambda _: 2)
+    hamiltonian, graph = j1j2(6, 0.9)
+    vmc = vmcshard.VMC(hamiltonian, graph=graph, sampler=vmcshard.Metropolis(samples=32))
+    start = state = vmc.init()
+    learned, energies = [], []
+    for _ in range(3):
+        state, info = vmc.step(state)
+        energies.append(float(info.energy))
+        learned.append(
+            np.any(np.asarray(state.parameters[LEARNED]) != vmc._setup.parameters[LEARNED])
+        )
+    assert learned == [False, False, True]
+    with jax.set_mesh(start.spins.sharding.mesh):
+        assert jax.eval_shape(vmc.step, start)[0].parameters.keys() == start.parameters.keys()
+    vmc.run(1, output=tmp_path)
+    resumed = vmc.run(3, output=tmp_path)
+    np.testing.assert_allclose([row["energy"] for row in resumed.history], energies, rtol=1e-12)

@@ -9,7 +9,7 @@ from vmcshard import models
 from vmcshard.batching import ceil_div
 from vmcshard.operators import exact
 from vmcshard.optimizers.schedules import Schedule
-from vmcshard.optimizers.settings import SPRING, Optimizer
+from vmcshard.optimizers.settings import SPRING, SR, Optimizer
 from vmcshard.planning.problem import Problem
 from vmcshard.sampling.choice import default_move
 from vmcshard.sampling.metropolis import Metropolis
@@ -99,6 +99,19 @@ def model(problem: Problem, projector: Projector | None) -> Any:
     )
 
 
+def opening_steps(projector: Projector | None) -> int:
+    return 200 if projector and (projector.learned or not projector.is_positive) else 0
+
+
+def opening_optimizer(problem: Problem) -> SR:
+    return SR(2 * _rate(problem), 1e-2, norm_limit=0.5)
+
+
+def _rate(problem: Problem) -> float:
+    size = sum(abs(weight) for string, weight in problem.hamiltonian.terms.items() if string)
+    return _RATE * problem.space.sites / (size or 1)
+
+
 def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
     samples = asked.samples or max(512, asked.chains or 0)
     # The most chains, up to 256, that waste little when the samples are rounded up.
@@ -119,8 +132,7 @@ def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
 
 def optimizer(asked: Optimizer | None, problem: Problem) -> Any:
     asked = asked or SPRING()
-    size = sum(abs(weight) for string, weight in problem.hamiltonian.terms.items() if string)
-    rate = 0.01 if asked.kind == "adam" else _RATE * problem.space.sites / (size or 1)
+    rate = 0.01 if asked.kind == "adam" else _rate(problem)
     values: dict[str, Any] = {"learning_rate": rate, "diag_shift": 1e-3, "norm_limit": 0}
     if isinstance(asked, SPRING):
         # Bold early steps lock a wave function with nodes into wrong signs.
@@ -128,8 +140,8 @@ def optimizer(asked: Optimizer | None, problem: Problem) -> Any:
         values = {
             "learning_rate": Schedule("cosine", rate, rate / 20),
             "diag_shift": Schedule("exponential", 1e-2, 1e-3) if gentle else 1e-3,
-            "norm_limit": 0.1 if gentle else 0.2,
-            "momentum": 0.95,
+            "norm_limit": 0.15 if gentle else 0.2,
+            "momentum": 0.6 if gentle else 0.95,
             "beta": 0.995,
         }
     return fill(asked, values | {"tolerance": 1e-5})

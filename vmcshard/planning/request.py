@@ -25,6 +25,8 @@ class Request:
     symmetry: Any = None
     projector: Projector | None = None
     """What `symmetry` came to at an earlier start, so that no search is repeated."""
+    opening_steps: int | None = None
+    """Steps without the projection, as an earlier start chose them."""
     source: dict[str, Any] | None = None
     """The run file's content, if the problem came from one."""
     notes: tuple[str, ...] = ()
@@ -59,6 +61,7 @@ class Request:
             model=model,
             symmetry=symmetry,
             projector=projector,
+            opening_steps=before["opening_steps"],
             sampler=defaults.fill(self.sampler, stored["sampler"]),
             optimizer=optimizer,
             compute=defaults.fill(self.compute, stored["compute"]),

@@ -17,6 +17,7 @@ from vmcshard.optimizers.settings import MARCH, SGD, SR, Optimizer
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, cache, memory, mesh, startup
 from vmcshard.planning import cores, defaults, records, resources, rules, wavefunction
+from vmcshard.planning.opening import Opening
 from vmcshard.planning.request import Request
 from vmcshard.planning.shapes import Shapes, activation_bytes
 from vmcshard.programs import Programs
@@ -27,7 +28,7 @@ from vmcshard.vmc import Batches, Engine, State
 
 
 class Setup:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, devices: Sequence[Any] = ()) -> None:
         jax.config.update("jax_enable_x64", True)
         cache.enable()
         memory.keep_freed_memory()
@@ -42,8 +43,8 @@ class Setup:
         self.optimizer = request.optimizer if request.optimises else SGD()
         if isinstance(self.optimizer, Optimizer | None):
             self.optimizer = defaults.optimizer(self.optimizer, problem)
-        offered = mesh.all_devices()
-        self._use(offered[:1] if startup.devices_are_offered() else offered)
+        offered = devices or mesh.all_devices()
+        self._use(offered[:1] if startup.devices_are_offered() and not devices else offered)
         self.walk = Walk(sampler.samples // sampler.chains, sampler.sweep, sampler.discard)
 
         with activity.doing("compiling"), mesh.on_this_process():
@@ -68,6 +69,11 @@ class Setup:
                 self._spread(offered)
             self.resources = self._plan()
             rule = rules.rule_for(self.optimizer, self.resources.method, self.parameters)
+
+        self.opening_steps = request.opening_steps or 0
+        unguided = request.model is None and request.optimizer is None
+        if unguided and wavefunction.is_word(self.symmetry, "auto"):
+            self.opening_steps = defaults.opening_steps(self.projector)
 
         mixed = self.compute.precision == "mixed"
         self.engine = Engine(
@@ -180,6 +186,23 @@ class Setup:
         return Programs(self.engine, self.move, self.tables)
 
     @functools.cached_property
+    def opening(self) -> Opening:
+        alone = Request(
+            self.problem,
+            self.model,
+            self.sampler,
+            defaults.opening_optimizer(self.problem),
+            compute=self.compute,
+        )
+        setup = Setup(alone, list(self.layout.mesh.devices))
+        setup.compile()
+        optimizer = setup.programs.replicate(setup.optimizer_state(setup.parameters))
+        return Opening(setup.programs, optimizer)
+
+    def programs_at(self, step: int) -> Programs | Opening:
+        return self.opening if step < self.opening_steps else self.programs
+
+    @functools.cached_property
     def measuring(self) -> Programs:
         """In the model's own precision, whatever the optimisation used."""
         if self.compute.precision == "full":
@@ -215,6 +238,7 @@ class Setup:
             },
             "symmetry": {
                 "asked": records.describe_symmetry(self.symmetry),
+                "opening_steps": self.opening_steps,
                 "fingerprint": self.projector and self.projector.fingerprint,
                 "projector": self.projector and self.projector.record(),
             },
@@ -245,6 +269,7 @@ class Setup:
             f"parameters, {self.coordinates.kind}; {self.ansatz.path}"
             + ("; mixed precision" if self.compute.precision == "mixed" else ""),
             f"symmetry: {projector.description}; {len(projector)} terms"
+            + (f", from step {self.opening_steps} on" if self.opening_steps else "")
             if (projector := self.projector)
             else "symmetry: no projection",
             f"sampler: {words(dataclasses.asdict(sampler))}",

@@ -120,14 +120,12 @@ class Loop:
             self.journal.display.say(f"milliseconds by phase: {', '.join(shown)}")
 
     def _advance(self, progress: float) -> tuple[State, Info, Samples]:
-        programs = self.setup.programs
         if self.setup.follows_progress:
-            self.state = self.state._replace(progress=programs.replicate(np.float64(progress)))
-        if jax.process_count() == 1:
-            return programs.whole_step(self.state)
-        # Before the step's first all-reduce, ranks wait for the slowest.
+            placed = self.setup.programs.replicate(np.float64(progress))
+            self.state = self.state._replace(progress=placed)
+        programs = self.setup.programs_at(self.step)
         samples, energies = programs.local_half(self.state)
-        with self._pace.waiting():
+        with self._pace.waiting():  # for the slowest rank, before the step's first all-reduce
             vote()
         state, info = programs.update(self.state, samples, energies)
         return state, info, samples
