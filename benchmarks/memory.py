@@ -17,7 +17,7 @@ CASES = {
     "4,096 samples, large network": (
         "deep-6x6",
         [
-            'model={kind="vit", features=60, depth=6, heads=10, invariant=false, dtype="float64"}',
+            'model={kind="vit", features=60, depth=7, heads=10, invariant=false, dtype="float64"}',
             "hamiltonian.j=1",
             "sampler.samples=4096",
             "sampler.warmup=0",

@@ -1,5 +1,6 @@
 """Looking at this node's cores and GPUs, and setting JAX up for a share of them."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -48,6 +49,17 @@ def limit_threads(threads: int, devices: int) -> None:
     # After a call, LAPACK's threads would spin for 2^28 cycles on the cores that XLA needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     memory.keep_freed_memory()
+
+
+def stop_preempting() -> None:
+    """For the threads started from here on, waking up no longer interrupts a running thread.
+
+    Gloo's network thread would interrupt the holder of a lock and spin on it. With one core a
+    rank, every all-reduce then takes a time slice, some 4 ms, in place of 0.1 ms.
+    """
+    with contextlib.suppress(OSError, AttributeError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def use_cpu_devices(devices: int) -> None:

@@ -130,6 +130,7 @@ def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None
     meeting = _meeting = rendezvous.meet(launch, node.seat(), start_timeout)
     watchdog.start(launch.rank, meeting.lines, timeout)
     node.limit_threads(launchers.choose_threads(meeting.seats, launch.rank), devices or 1)
+    node.stop_preempting()
     # gRPC would send even a loopback connection to http_proxy.
     exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
     address = meeting.coordinator.rpartition(":")[0]

@@ -116,7 +116,7 @@ def _layout_for(shapes: Shapes, method: Method | None, budget: int) -> Resources
         piece = min(budget / 10, _CPU_PIECE if shapes.on_cpu else np.inf)
         pieces = ceil_div(jacobian // (1 + method.single_factor), int(max(piece, 1)))
         if (
-            store and jacobian > 2**25
+            store and jacobian > 2**24
         ):  # pieces of a stored matrix cost no time, and save its copies
             pieces = max(pieces, 4)
         sharded = shapes.matrix_bytes(method) > min(_SHARDED_GRAM, budget / 6)
