@@ -33,8 +33,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", default="ising-80k")
     parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=3, help="of which the fastest counts")
     options = parser.parse_args()
-    one, two = (measure(harness.workload(options.workload), options.steps, n) for n in (1, 2))
+    file = harness.workload(options.workload)
+    rounds = [[measure(file, options.steps, n) for n in (1, 2)] for _ in range(options.rounds)]
+    one, two = (
+        {k: min(run[k] for run in runs) for k in runs[0]} for runs in zip(*rounds, strict=True)
+    )
     rows = [[k, f"{one[k]:.3f}", f"{two[k]:.3f}", f"{one[k] / two[k] / 2:.0%}"] for k in one]
     harness.print_table(["Seconds of", "One rank", "Two ranks", "Efficiency"], rows)
 

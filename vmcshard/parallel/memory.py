@@ -51,12 +51,20 @@ def keep_freed_memory() -> None:
     """
     if sys.platform != "linux" or os.environ.get("VMCSHARD_KEEP_MEMORY") == "0":
         return
-    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    max_fast, trim_threshold, mmap_max, arena_max = 1, -1, -4, -8
     with contextlib.suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL(None).mallopt
         # Only the main arena can grow without bound; the others map their large blocks anyway.
         for option, value in ((arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1)):
             mallopt(option, value)
+        mallopt(max_fast, 0)  # crumbs beside a freed block would keep it from being used again
+
+
+def return_stranded_memory(earlier_peak: int) -> int:
+    """If the peak has risen, glibc has passed over a freed block. Returns the peak."""
+    if (peak := peak_resident()) > earlier_peak + 2**25:
+        return_freed_memory()
+    return peak
 
 
 def return_freed_memory() -> None:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from vmcshard.errors import Interrupted, RunError
-from vmcshard.parallel import activity, exchange
+from vmcshard.parallel import activity, exchange, memory
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import diagnostics, phases, placement, resume, signals
@@ -81,7 +81,7 @@ class Loop:
             self.journal.discard_result()
         # A signal that came during start-up still lets one step through, so that a job whose
         # allocations are too short makes progress and is not requeued for ever.
-        clock = time.perf_counter()
+        clock, peak = time.perf_counter(), memory.peak_resident()
         while not decision.done:
             progress = max(self.limits.fraction(self.step, 0), decision.percent / 100)
             state, info, samples = self._advance(progress)
@@ -90,6 +90,7 @@ class Loop:
                 self._give_up(info)
             self.state, self.step, before, clock = state, self.step + 1, clock, time.perf_counter()
             activity.own.last_step = self.step - 1
+            peak = memory.return_stranded_memory(peak)
             self.log_shards(samples)
             stop = self._record(info, clock - before)
             if diagnostics.has_collapsed(self.history):
