@@ -156,7 +156,7 @@ def lanczos(context: Context) -> Recipe:
     """The lowest energy of (1 + αH)ψ."""
 
     def values(ratios: Ratios, tables: tuple, levels: jax.Array) -> jax.Array:
-        return lanczos_moments(ratios, *tables, levels, context.batch)
+        return lanczos_moments(ratios, tables[0], tables[1], levels, context.batch)
 
     def finish(means: np.ndarray) -> dict[str, Any]:
         first, second, third = means

@@ -39,8 +39,8 @@ class Tiled:
             size = len(places) * len(bucket.floor)
             return jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), tiled)
 
-        parts = (tuple(map(tile, buckets)) for buckets in (template.diagonal, template.buckets))
-        return cls(Tables(*parts, space, template.is_real), len(places))
+        diagonal, rest = (tuple(map(tile, part)) for part in (template.diagonal, template.buckets))
+        return cls(Tables(diagonal, rest, space, template.is_real), len(places))
 
     def values(self, ratios: Ratios, levels: jax.Array) -> jax.Array:
         """The real part of each copy's local value, shape (n, count)."""

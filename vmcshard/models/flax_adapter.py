@@ -65,7 +65,8 @@ class FlaxAnsatz(Ansatz):
                 "in [compute]."
             )
         # It runs once, so optimising it would take longer than running it.
-        variables = lowered.compile({"xla_backend_optimization_level": 0})(seed)
+        options: Any = {"xla_backend_optimization_level": 0}
+        variables = lowered.compile(options)(seed)
         self.fixed = dict(jax.device_get(variables))
         return self.fixed.pop("params", {})
 

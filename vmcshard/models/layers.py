@@ -88,7 +88,7 @@ def log_mean_exp(x: jax.Array) -> jax.Array:
     return top + jnp.log(exp(x - top[..., None]).mean(axis=-1))
 
 
-def real_dot(real: Any, other: jax.Array) -> jax.Array:
+def real_dot(real: Any, other: Any) -> jax.Array:
     """A real matrix times any other, at half the cost of promoting it to complex."""
     real = jnp.asarray(real, other.real.dtype)
     if jnp.iscomplexobj(other):

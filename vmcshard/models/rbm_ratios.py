@@ -175,5 +175,5 @@ class RBMRatios:
         units = stored((by_unit(low), by_unit(high), tables))
         start = jnp.ones_like(conditions[0], dtype=self.gain.dtype)
         hidden, _ = jax.lax.scan(multiply, start, units)
-        gain = product([jnp.where(c, *map(self._gain, sides)) for c, *sides in switches])
+        gain = product([jnp.where(c, self._gain(a), self._gain(b)) for c, a, b in switches])
         return _in_range(gain) * _in_range(hidden)

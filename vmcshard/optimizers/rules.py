@@ -62,7 +62,7 @@ class Reconfiguration:
         self, x: Jacobian, residual: jax.Array, parameters: Parameters, state: Any, clock: Clock
     ) -> Update:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
-        carried, guess, root = self.momentum * last, last, 1.0
+        carried, guess, root = self.momentum * last, last, jnp.ones(())
         if self.momentum:
             residual, guess = residual - x.apply(carried), 0 * last
         if self.beta is not None:

@@ -40,7 +40,7 @@ class Setup:
         self.compute = defaults.fill(request.compute, {"precision": "full", "shortcuts": True})
         self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)
-        self.optimizer = request.optimizer if request.optimises else SGD()
+        self.optimizer: Any = request.optimizer if request.optimises else SGD()
         if isinstance(self.optimizer, Optimizer | None):
             self.optimizer = defaults.optimizer(self.optimizer, problem)
         offered = devices or mesh.all_devices()

@@ -101,7 +101,7 @@ def _structure_factor(axes: Axes, found: Any) -> None:
     # In three dimensions, the plane through the peak.
     plane = np.isclose(q[:, 2:], q[found.mean.argmax(), 2:]).all(axis=1)
     size = min(12_000 / plane.sum(), 700)
-    dots = axes.scatter(*q[plane, :2].T, c=found.mean[plane], s=size, vmin=0)
+    dots = axes.scatter(q[plane, 0], q[plane, 1], c=found.mean[plane], s=size, vmin=0)
     axes.figure.colorbar(dots, label="structure factor")
     axes.set(xlabel="$q_x$ / π", ylabel="$q_y$ / π", aspect="equal")
     axes.margins(0.17)

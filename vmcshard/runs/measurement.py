@@ -114,7 +114,8 @@ class Measurement:
                 if found.error <= error and mixed:
                     break
                 # Looking seldom keeps a chance dip of the error bar from ending the run.
-                due = accumulator.samples * min(max(1.1 * (found.error / error) ** 2, 1.2), 4)
+                growth = min(max(1.1 * (found.error / error) ** 2, 1.2), 4)
+                due = int(growth * accumulator.samples)
         return accumulator.estimate()
 
     def average(

@@ -50,7 +50,7 @@ def read(path: Path, step: int) -> Observed:
 def _value(group: h5py.Group) -> Estimate | Average:
     fields = {key: item[()] if item.shape else item[()].item() for key, item in group.items()}
     if "variance" in fields:
-        return Estimate(**{"r_hat": None, "tau": None} | fields)
+        return Estimate(r_hat=fields.pop("r_hat", None), tau=fields.pop("tau", None), **fields)
     return Average(**fields)
 
 

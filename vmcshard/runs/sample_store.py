@@ -188,7 +188,10 @@ class Reader:
                 block = coming.result()
                 if start + each < length:
                     coming = pool.submit(read, start + each)
-                spins = jax.make_array_from_callback(
-                    shape, NamedSharding(layout.mesh, SHARDED), lambda i, b=block: b[chains[i[0]]]
-                )
+
+                def shard(index: Any, block: np.ndarray = block) -> np.ndarray:
+                    return block[chains[index[0]]]
+
+                sharding = NamedSharding(layout.mesh, SHARDED)
+                spins = jax.make_array_from_callback(shape, sharding, shard)
                 yield Batch(spins, min(length - start, each))

@@ -83,7 +83,7 @@ def _wave_vector(momentum: Any, graph: Any) -> tuple[np.ndarray, str]:
     given = list(momentum) if isinstance(momentum, list | tuple | np.ndarray) else [momentum]
     if given == [0]:
         given *= len(cells.extent)
-    real = all(isinstance(k, numbers.Real) and abs(k) < 1e3 for k in given)
+    real = all(isinstance(k, numbers.Real) and abs(float(k)) < 1e3 for k in given)
     if not real or len(given) != len(cells.extent):
         raise InputError(
             f"momentum must hold one number for each of the {len(cells.extent)} lattice "
