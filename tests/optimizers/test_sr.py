@@ -5,6 +5,7 @@ import netket as nk
 import numpy as np
 import optax
 import pytest
+import scipy.sparse.linalg
 
 import vmcshard
 from tests import networks, oracles
@@ -171,7 +172,9 @@ def test_preconditioned_cg_reaches_its_residual_in_few_iterations(dtype, devices
     parameters, direction, spins, info = one_step(model, optimizer, 500, hamiltonian)
     x, e, _ = oracles.sr_system(model, parameters, hamiltonian, spins)
     assert oracles.relative(x.T @ (x @ direction) + SHIFT * direction, x.T @ e) <= 1e-5
-    assert int(info.iterations) < 25
+    plain, metric = [], x.T @ x + SHIFT * np.eye(x.shape[1])
+    scipy.sparse.linalg.cg(metric, x.T @ e, rtol=1e-5, callback=plain.append)
+    assert int(info.iterations) < 0.7 * len(plain)
 
 
 @pytest.mark.parametrize("unit", [1, 1j])

@@ -90,7 +90,7 @@ def test_the_step_lowers_for_cuda_without_callbacks_or_complex_scatter(
 def test_a_sharded_gram_matrix_shrinks_with_the_devices_and_only_rows_are_exchanged(devices):
     def look(count):
         devices(count)
-        sampler, optimizer = vmcshard.Metropolis(samples=8192), vmcshard.SR(solver="sample")
+        sampler, optimizer = vmcshard.Metropolis(samples=9216), vmcshard.SR(solver="sample")
         setup = vmcshard.VMC(
             oracles.ising(6), networks.Net(), sampler=sampler, optimizer=optimizer
         )._setup
@@ -120,3 +120,11 @@ def test_a_lone_process_spreads_only_work_that_divides(name, count, devices, mon
     monkeypatch.setattr(startup, "devices_are_offered", lambda: True)
     run = reader.read(commands.ROOT / f"benchmarks/workloads/{name}.toml", [])
     assert Setup(build.request_of(run)).layout.devices == count
+
+
+def test_the_record_scale_example_takes_steps_at_a_reduced_size(tmp_path, capsys):
+    smaller = ["lattice.extent=[4,4]", "model.features=12", "model.depth=1", "steps=2"]
+    smaller += ["sampler={samples=8, chains=8}", "measure={samples=8}"]
+    file, options = commands.ROOT / "examples/j1j2-10x10.toml", [f"--set={s}" for s in smaller]
+    assert commands.call(capsys, "run", file, "--output", tmp_path, *options)[0] == 0
+    assert np.isfinite(commands.energies(tmp_path)).sum() == 2
