@@ -25,9 +25,17 @@ def replicated(x: Jacobian, dtype: Any, pieces: int) -> Panels:
             return jax.tree.map(lambda array: array[rows], factors)
 
         return panels_of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
-    indices = local(jnp.arange(pieces))
-    own = batching.total(lambda index: gram(_own_columns(x, dtype, index, pieces)), indices)
-    return local(all_sum(own))
+
+    def piece(index: jax.Array) -> Panels:
+        return gram(_own_columns(x, dtype, index, pieces))
+
+    def add_piece(index: jax.Array, panels: Panels) -> Panels:
+        return jax.tree.map(jnp.add, panels, piece(index))
+
+    if pieces == 1:
+        return local(all_sum(piece(jnp.asarray(0))))
+    zeros = local(gram(jnp.zeros((collectives.device_count() * x.own_rows, 0), dtype)))
+    return local(all_sum(collectives.repeat(pieces, add_piece, zeros)))
 
 
 def sharded(x: Jacobian, dtype: Any, pieces: int) -> jax.Array:
@@ -47,9 +55,9 @@ def sharded(x: Jacobian, dtype: Any, pieces: int) -> jax.Array:
             strip = strip.reshape(devices, own, own).transpose(0, 2, 1)
             return blocks + jnp.where(collectives.device_index() == owner, strip, 0)
 
-        return jax.lax.fori_loop(0, devices, add_row, blocks)
+        return collectives.repeat(devices, add_row, blocks)
 
-    return jax.lax.fori_loop(0, pieces, add_piece, local(jnp.zeros((devices, own, own), dtype)))
+    return collectives.repeat(pieces, add_piece, local(jnp.zeros((devices, own, own), dtype)))
 
 
 def _own_columns(x: Jacobian, dtype: Any, index: jax.Array, pieces: int) -> jax.Array:

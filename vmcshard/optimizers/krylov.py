@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vmcshard.parallel.collectives import agree, local
+from vmcshard.parallel.collectives import agree, local, while_loop
 
 Linear = Callable[[jax.Array], jax.Array]
 _MOST_ATTEMPTS = 12
@@ -59,7 +59,7 @@ def conjugate_gradients(
 
     zeros = jnp.zeros_like(rhs)
     start = (jnp.int32(0), agree(goal > 0), *local((zeros, rhs, zeros, zeros, 1.0)))
-    count, _, x, residual, *_ = jax.lax.while_loop(lambda carry: carry[1], iterate, start)
+    count, _, x, residual, *_ = while_loop(lambda carry: carry[1], iterate, start)
     # Another device may have ended the loop a rounding error earlier than this one would.
     return Solution(x, shift, count, agree(_dot(residual, residual) <= 4 * goal))
 
@@ -83,4 +83,4 @@ def with_fallback(
 
     shift = local(shift)
     nothing = Solution(jnp.zeros_like(local(rhs)), shift, jnp.int32(0), jnp.asarray(False))
-    return jax.lax.while_loop(going, again, (0, shift, nothing))[2]
+    return while_loop(going, again, (0, shift, nothing))[2]

@@ -71,7 +71,7 @@ class Reconfiguration:
             x = x.scaled(root)
         solution = SOLVERS[self.method.solver](x, residual, shift, guess, self.method)
         # Devices may round the solve differently, and parameters must not drift apart.
-        direction, used = from_device(0, (carried + root * solution.vector, solution.shift))
+        used, direction = from_device(0, (solution.shift, carried + root * solution.vector))
         rate = value_of(self.learning_rate, *clock)
         if self.norm_limit:
             rate = jnp.minimum(rate, self.norm_limit / jnp.linalg.norm(direction))

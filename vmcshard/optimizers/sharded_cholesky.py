@@ -14,6 +14,7 @@ from vmcshard.parallel.collectives import (
     from_device,
     local,
     own_rows,
+    repeat,
 )
 
 
@@ -37,7 +38,7 @@ def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
         )
         return blocks.at[k].set(jnp.where(me > k, below, jnp.where(me == k, pivot, 0)))
 
-    return jax.lax.fori_loop(0, len(blocks), column, blocks)
+    return repeat(len(blocks), column, blocks)
 
 
 def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
@@ -50,7 +51,7 @@ def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
         return jnp.where(me == k, own, vector - factor[k] @ local(from_device(k, own)))
 
     def solve(vector: jax.Array) -> jax.Array:
-        halfway = jax.lax.fori_loop(0, len(factor), forward, own_rows(vector))
+        halfway = repeat(len(factor), forward, own_rows(vector))
 
         def backward(count: jax.Array, solved: jax.Array) -> jax.Array:
             k = len(factor) - 1 - count
@@ -58,6 +59,6 @@ def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
             own = jax.scipy.linalg.solve_triangular(pivot, halfway - known, lower=True, trans="C")
             return jnp.where(me == k, own, solved)
 
-        return all_gather(jax.lax.fori_loop(0, len(factor), backward, jnp.zeros_like(halfway)))
+        return all_gather(repeat(len(factor), backward, jnp.zeros_like(halfway)))
 
     return solve

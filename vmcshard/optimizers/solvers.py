@@ -20,7 +20,15 @@ from vmcshard.optimizers.cholesky import (
 )
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.krylov import Linear, Solution, conjugate_gradients, with_fallback
-from vmcshard.parallel.collectives import agree, all_gather, all_sum, device_count, local, own_rows
+from vmcshard.parallel.collectives import (
+    agree,
+    all_gather,
+    all_sum,
+    device_count,
+    local,
+    own_rows,
+    while_loop,
+)
 
 _MOST_ITERATIONS = 1000
 _MOST_ROUNDS = 6
@@ -125,7 +133,7 @@ def matrix_free(
             )
 
         nothing = Solution(jnp.zeros_like(gradient), trial, jnp.int32(0), agree(goal == 0))
-        return jax.lax.while_loop(
+        return while_loop(
             lambda carry: (carry[0] < _MOST_ROUNDS) & ~carry[1].ok, improve, (0, nothing, gradient)
         )[1]
 

@@ -62,5 +62,5 @@ def replay(found: list[Collective], iterations: int, seed: jax.Array) -> jax.Arr
                 return collectives.rows_to_columns(data).max()
             return collectives.local(collectives.all_sum(data).max()) / devices
 
-        value = jax.lax.fori_loop(0, entry.calls_in_step(iterations), once, value)
+        value = collectives.repeat(entry.calls_in_step(iterations), once, value)
     return value[None]

@@ -1,11 +1,18 @@
 """Every collective of the compiled step. All of them run inside `shard_map`."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 AXIS = "chains"
+
+_baton: ContextVar[jax.Array | None] = ContextVar("baton", default=None)
+"""Always False, but computed from the last collective's result in a way that XLA cannot see."""
 
 
 def device_index() -> jax.Array:
@@ -30,8 +37,68 @@ def local(tree: Any) -> Any:
     return jax.tree.map(cast, tree)
 
 
+@contextlib.contextmanager
+def _holding(baton: jax.Array | None) -> Iterator[None]:
+    before = _baton.set(baton)
+    try:
+        yield
+    finally:
+        _baton.reset(before)
+
+
+def in_order(function: Callable) -> Callable:
+    """`function`, in which each collective reads the result of the one before.
+
+    XLA's CPU runtime orders them only by when they start, so a loop can be overtaken on one rank
+    and not on another. Gloo would then hang, or swap the messages.
+    """
+
+    @functools.wraps(function)
+    def ordered(*arguments: Any) -> Any:
+        with _holding(local(jnp.asarray(False))):
+            return function(*arguments)
+
+    return ordered
+
+
+def _in_turn(collective: Callable[[jax.Array], jax.Array], tree: Any) -> Any:
+    def one(array: jax.Array) -> jax.Array:
+        if (baton := _baton.get()) is None or not array.size:
+            return collective(array)
+        result = collective(jnp.where(baton, jnp.zeros_like(array), array))
+        first = local(result[(0,) * result.ndim].real.astype(jnp.float32))
+        _baton.set(jax.lax.optimization_barrier(jnp.isnan(first) & (first > 0)))
+        return result
+
+    return jax.tree.map(one, local(tree))
+
+
+def while_loop(going: Callable[[Any], jax.Array], body: Callable[[Any], Any], start: Any) -> Any:
+    """`jax.lax.while_loop` for a body that communicates."""
+
+    def step(carry: tuple) -> tuple:
+        with _holding(carry[1]):
+            return body(carry[0]), _baton.get()
+
+    result, baton = jax.lax.while_loop(lambda carry: going(carry[0]), step, (start, _baton.get()))
+    _baton.set(baton)
+    return result
+
+
+def repeat(count: int, body: Callable[[jax.Array, Any], Any], start: Any) -> Any:
+    """`jax.lax.fori_loop` from 0, for a body that communicates."""
+
+    def step(index: jax.Array, carry: tuple) -> tuple:
+        with _holding(carry[1]):
+            return body(index, carry[0]), _baton.get()
+
+    result, baton = jax.lax.fori_loop(0, count, step, (start, _baton.get()))
+    _baton.set(baton)
+    return result
+
+
 def all_sum(tree: Any) -> Any:
-    return jax.lax.psum(local(tree), AXIS)
+    return _in_turn(lambda array: jax.lax.psum(array, AXIS), tree)
 
 
 def agree(flag: jax.Array) -> jax.Array:
@@ -50,7 +117,7 @@ def from_device(index: Any, tree: Any) -> Any:
 
 def all_gather(tree: Any) -> Any:
     """The devices' rows, one after another."""
-    return jax.lax.all_gather(local(tree), AXIS, tiled=True)
+    return _in_turn(lambda array: jax.lax.all_gather(array, AXIS, tiled=True), tree)
 
 
 def own_rows(array: jax.Array) -> jax.Array:
@@ -61,4 +128,4 @@ def own_rows(array: jax.Array) -> jax.Array:
 
 def rows_to_columns(matrix: jax.Array) -> jax.Array:
     """(own rows, all columns) to (all rows, own columns)."""
-    return jax.lax.all_to_all(matrix, AXIS, split_axis=1, concat_axis=0, tiled=True)
+    return _in_turn(lambda array: jax.lax.all_to_all(array, AXIS, 1, 0, tiled=True), matrix)

@@ -1,0 +1,76 @@
+"""Ranks that start two collectives in different orders hang, or swap their messages."""
+
+import dataclasses
+import functools
+import itertools
+import re
+
+import optax
+import pytest
+
+import vmcshard
+from tests import networks, oracles
+from tests.commands import with_core
+from vmcshard.models import RBM
+from vmcshard.parallel import collectives
+from vmcshard.planning import resources
+
+NAME = r"%([\w.\-]+)"
+
+
+def overtaking(text):
+    """The successive communicating instructions of a compiled program that no data connects."""
+    found = re.findall(rf"^(?:ENTRY )?{NAME} \(.*?\{{\n(.*?)^\}}", text, re.DOTALL | re.MULTILINE)
+    bodies = {name: re.findall(rf"{NAME} = (.*)", body) for name, body in found}
+
+    @functools.cache
+    def communicates(line):
+        called = (inner for name in re.findall(NAME, line) for _, inner in bodies.get(name, ()))
+        return re.search(r" all-(reduce|gather|to-all)\(", line) or any(map(communicates, called))
+
+    pairs = []
+    for body in bodies.values():
+        reads = {}
+        for name, line in body:
+            operands = set(re.findall(NAME, line)) & set(reads)
+            reads[name] = operands.union(*(reads[operand] for operand in operands))
+        turns = [name for name, line in body if communicates(line)]
+        pairs += [(a, b) for a, b in itertools.pairwise(turns) if a not in reads[b]]
+    return pairs
+
+
+def compiled_step(model, optimizer):
+    setup = vmcshard.VMC(oracles.ising(4), model, optimizer=optimizer)._setup
+    programs = setup.programs
+    return programs.step.compiled(setup.outline(), programs.move, programs.hamiltonian).as_text()
+
+
+CASES = {
+    "factored": (RBM(), vmcshard.SR(solver="sample"), {}),
+    "parameter": (RBM(), vmcshard.SPRING(solver="parameter"), {}),
+    "cg": (RBM(), vmcshard.SR(solver="cg"), {}),
+    "pieces": (networks.Net(), vmcshard.SR(solver="sample"), {"pieces": 3}),
+    "sharded": (networks.Net(), vmcshard.SR(solver="sample"), {"pieces": 2, "sharded": True}),
+    "optax": (RBM(), optax.adam(0.01), {}),
+}
+
+
+@pytest.mark.parametrize("case", with_core(CASES, "factored", "sharded"))
+def test_each_collective_waits_for_the_one_before(case, devices, monkeypatch):
+    devices(3)
+    model, optimizer, changes = CASES[case]
+    plan = resources.plan
+
+    def changed(*arguments, **options):
+        found = plan(*arguments, **options)
+        method = found.method and dataclasses.replace(found.method, **changes)
+        return dataclasses.replace(found, method=method)
+
+    monkeypatch.setattr(resources, "plan", changed)
+    assert overtaking(compiled_step(model, optimizer)) == []
+
+
+def test_left_to_itself_the_compiler_would_not_order_them(devices, monkeypatch):
+    devices(3)
+    monkeypatch.setattr(collectives, "in_order", lambda function: function)
+    assert overtaking(compiled_step(*CASES["factored"][:2]))
