@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from vmcshard.operators.tables import Tables
-from vmcshard.parallel import activity, compiler, memory
+from vmcshard.parallel import activity, collectives, compiler, memory
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
 from vmcshard.sampling.moves import Move
 from vmcshard.sampling.streams import Purpose
@@ -37,9 +37,10 @@ class Program:
         self.algebra = algebra
         self.mesh = engine.layout.mesh
         self.communicates = communicates
-        self.jitted = jax.jit(
-            jax.shard_map(function, mesh=self.mesh, in_specs=inputs, out_specs=outputs)
-        )
+        if communicates and self.mesh.size > 1 and engine.layout.platform == "cpu":
+            function = collectives.in_order(function)
+        sharded = jax.shard_map(function, mesh=self.mesh, in_specs=inputs, out_specs=outputs)
+        self.jitted = jax.jit(sharded, keep_unused=True)
         self._compiled: dict[Any, Future] = {}
 
     def lower(self, *arguments: Any) -> Any:
@@ -52,8 +53,9 @@ class Program:
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if signature not in self._compiled:
             with activity.doing("compiling"):
-                lowered = self.lower(*arguments)
-            self._compiled[signature] = compiler.submit(lowered, self.mesh, self.algebra)
+                self._compiled[signature] = compiler.submit(
+                    self.lower(*arguments), self.mesh, self.communicates, self.algebra
+                )
         return self._compiled[signature]
 
     def compiled(self, *arguments: Any) -> Any:

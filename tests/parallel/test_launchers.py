@@ -66,6 +66,6 @@ def test_every_gpu_is_used_and_shared_only_if_there_are_too_few(nodes, gpus, tas
 
 def test_threads_never_exceed_the_cores():
     unbound = [Seat("a", range(8), [])] * 3 + [Seat("b", range(8), [])]
-    assert [choose_threads(unbound, rank) for rank in range(4)] == [2, 2, 2, 8]
-    assert choose_threads([Seat("a", [0, 1], []), Seat("a", [2, 3], [])], 1) == 2
+    assert choose_threads(unbound) == 2
+    assert choose_threads([Seat("a", [0, 1], []), Seat("a", [2, 3], [])]) == 2
     assert choose_gpus(unbound, 0) == []

@@ -1,6 +1,9 @@
-"""JAX's persistent compilation cache, made safe for a file system that many nodes share.
+"""Compiled programs on disk, safe on a file system that many nodes share.
 
-Only rank 0 of a job writes to it, and nothing is locked. It lives with the user, never in a run
+JAX's own cache does not serve a CPU job: only rank 0 finds its entries, and from jax 0.12 on a
+loaded program cannot talk to a freshly compiled one.
+
+Only rank 0 writes, and nothing is locked. The cache lives with the user, never in a run
 directory, because its entries are machine code.
 """
 
@@ -9,67 +12,114 @@ import functools
 import hashlib
 import os
 import platform
-import re
-import warnings
+import secrets
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
+import jaxlib
+import numpy as np
+from jax.experimental import serialize_executable
+from jax.sharding import Mesh
+
+from vmcshard.parallel import node
 
 MOST_BYTES = 2**30
-_DAMAGED = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
+_DIGEST_BYTES = 32
+# A program with one of these depends on something that its text does not show.
+_OPAQUE = ("callback", "dense_resource", "__elided__")
 
 
 def _processor() -> str:
-    """Code for one CPU may hold instructions that another lacks, so each make has a folder."""
+    """Code for one CPU may hold instructions that another lacks."""
     features = platform.processor()
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return f"{platform.machine()}-{hashlib.sha256(features.encode()).hexdigest()[:12]}"
-
-
-def _entries(folder: Path) -> list[Path]:
-    return list(folder.glob("*-cache"))
+    return f"{platform.machine()} {features}"
 
 
 def _prune(folder: Path) -> None:
     room = MOST_BYTES
-    entries = [(path.stat(), path) for path in _entries(folder)]
+    entries = [(path.stat(), path) for path in folder.glob("*.program*")]
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         if (room := room - status.st_size) < 0:
             path.unlink(missing_ok=True)
 
 
 @functools.cache
-def enable() -> Path | None:
-    """Returns the folder, unless the cache is off, cannot be written, or is the user's own."""
-    chosen = os.environ.get("VMCSHARD_CACHE")
-    if chosen in ("", "0", "off") or jax.config.values["jax_compilation_cache_dir"]:
+def _folder(chosen: str | None) -> Path | None:
+    if chosen in ("", "0", "off"):
         return None
     try:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(chosen or Path(home) / "vmcshard").absolute() / _processor()
+        folder = Path(chosen or Path(home) / "vmcshard").absolute()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
     if jax.process_index() == 0:
         with contextlib.suppress(OSError):
             _prune(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-    compilation_cache.reset_cache()  # NetKet's import has compiled, and JAX has settled on no cache
-    show = warnings.showwarning
-
-    def heal(message: Warning | str, *details: Any) -> None:
-        """A kill can tear an entry. JAX then compiles, but would never replace the entry."""
-        if match := re.match(_DAMAGED, str(message)):
-            for path in folder.glob(f"{match[1]}-*-cache"):
-                with contextlib.suppress(OSError):
-                    path.unlink()
-        else:
-            show(message, *details)
-
-    warnings.showwarning = heal  # type: ignore[assignment]
     return folder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file that holds a checksum and then the program. Without a path, nothing is kept."""
+
+    path: Path | None
+    lowered: Any
+    mesh: Mesh
+
+    def load(self) -> Any | None:
+        # Whatever is wrong with an entry, compiling again mends it.
+        with contextlib.suppress(Exception):
+            data = self.path.read_bytes() if self.path else b""
+            if hashlib.sha256(data[_DIGEST_BYTES:]).digest() == data[:_DIGEST_BYTES]:
+                return serialize_executable.deserialize_and_load(
+                    data[_DIGEST_BYTES:],
+                    self.lowered.in_tree,
+                    self.lowered.out_tree,
+                    backend=self.mesh.local_devices[0].client,
+                    execution_devices=list(self.mesh.devices.flat),
+                )
+        return None
+
+    def store(self, compiled: Any) -> None:
+        if self.path is None or jax.process_index():
+            return
+        partial = self.path.with_name(f"{self.path.name}-{secrets.token_hex(4)}")
+        with contextlib.suppress(Exception):  # a full disk, or a program that JAX cannot store
+            try:
+                data = serialize_executable.serialize(compiled)[0]
+                partial.write_bytes(hashlib.sha256(data).digest() + data)
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+
+def entry(lowered: Any, mesh: Mesh, options: dict[str, Any]) -> Entry:
+    """`lowered` must keep its unused arguments, so that its text says what each one does."""
+    folder = _folder(os.environ.get("VMCSHARD_CACHE"))
+    if folder is None or jax.config.values["jax_compilation_cache_dir"]:
+        return Entry(None, lowered, mesh)
+    text = lowered.as_text()
+    # From jax 0.12 on, large constants are extra arguments, whose values are stored as well.
+    constants = getattr(lowered._lowering, "const_args", ())
+    arguments = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+    understood = arguments == len(constants) + lowered.in_tree.num_leaves and all(
+        getattr(value, "is_fully_addressable", True)
+        and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+        for value in constants
+    )
+    if not understood or any(word in text for word in _OPAQUE):
+        return Entry(None, lowered, mesh)
+    facts = (
+        [hashlib.sha256(np.asarray(value).tobytes()).hexdigest() for value in constants],
+        [(device.id, device.process_index) for device in mesh.devices.flat],
+        [(device.device_kind, device.client.platform_version) for device in mesh.local_devices],
+        (jax.__version__, jaxlib.__version__, platform.python_version()),
+        (_processor(), node.threads(), os.environ.get("XLA_FLAGS", ""), options),
+    )
+    name = hashlib.sha256(f"{facts}{text}".encode()).hexdigest()
+    return Entry(folder / f"{name}.program", lowered, mesh)

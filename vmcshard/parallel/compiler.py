@@ -5,9 +5,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
-from vmcshard.parallel import node
+from vmcshard.parallel import cache, exchange, node
 
 _THREADS = ThreadPoolExecutor(3, "vmcshard-compile")
 
@@ -41,6 +42,17 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
         return _compile(lowered, {k: v for k, v in options.items() if k != unknown[1]})
 
 
-def submit(lowered: Any, mesh: Mesh, algebra: bool) -> Future:
-    on_cpu = mesh.local_devices[0].platform == "cpu"
-    return _THREADS.submit(_compile, lowered, cpu_options(mesh, algebra) if on_cpu else {})
+def submit(lowered: Any, mesh: Mesh, communicates: bool, algebra: bool) -> Future:
+    """All ranks must submit a program that communicates, and all load it or all compile it."""
+    options = cpu_options(mesh, algebra) if mesh.local_devices[0].platform == "cpu" else {}
+    entry = cache.entry(lowered, mesh, options)
+    loaded = entry.load()
+    if communicates and not exchange.from_all(np.array([loaded is not None], np.int32)).all():
+        loaded = None
+
+    def compile_and_store() -> Any:
+        compiled = _compile(lowered, options)
+        entry.store(compiled)
+        return compiled
+
+    return _THREADS.submit(compile_and_store if loaded is None else lambda: loaded)

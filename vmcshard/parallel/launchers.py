@@ -79,11 +79,21 @@ def choose_gpus(seats: Sequence[Seat], rank: int) -> list[int]:
     return list(range(place * count // len(sharing), (place + 1) * count // len(sharing)))
 
 
-def choose_threads(seats: Sequence[Seat], rank: int) -> int:
-    """A rank's cores, divided among the ranks that may run on them."""
-    own = seats[rank]
-    sharing = sum(s.host == own.host and not set(s.cores).isdisjoint(own.cores) for s in seats)
-    return max(len(own.cores) // sharing, 1)
+def choose_threads(seats: Sequence[Seat]) -> int:
+    """A rank's cores, divided among the ranks that may run on them, on the rank with the fewest.
+
+    That rank sets the pace in any case. The threads also shape the compiled program, and CPU ranks
+    whose programs differ cannot talk to each other.
+    """
+    hosts: dict[str, list[set[int]]] = {}
+    for seat in seats:
+        hosts.setdefault(seat.host, []).append(set(seat.cores))
+    shares = (
+        len(own) // sum(not own.isdisjoint(other) for other in ranks)
+        for ranks in hosts.values()
+        for own in ranks
+    )
+    return max(min(shares), 1)
 
 
 def idle_resources(environment: Mapping[str, str]) -> list[str]:

@@ -129,7 +129,7 @@ def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None
     start_timeout = _timeout("VMCSHARD_START_TIMEOUT", None)
     meeting = _meeting = rendezvous.meet(launch, node.seat(), start_timeout)
     watchdog.start(launch.rank, meeting.lines, timeout)
-    node.limit_threads(launchers.choose_threads(meeting.seats, launch.rank), devices or 1)
+    node.limit_threads(launchers.choose_threads(meeting.seats), devices or 1)
     node.stop_preempting()
     # gRPC would send even a loopback connection to http_proxy.
     exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
@@ -162,6 +162,8 @@ def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None
         if meeting.reservation:
             meeting.reservation.close()
         watchdog.wait_at_exit()
+        if jax.default_backend() == "cpu":
+            jax.config.update("jax_compilation_cache_dir", None)  # see `cache`: it can hang the job
 
         from vmcshard.parallel import exchange
 

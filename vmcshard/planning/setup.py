@@ -15,7 +15,7 @@ from vmcshard.models.projected import Projected
 from vmcshard.optimizers.schedules import Schedule
 from vmcshard.optimizers.settings import MARCH, SGD, SR, Optimizer
 from vmcshard.optimizers.solvers import Method
-from vmcshard.parallel import activity, cache, memory, mesh, startup
+from vmcshard.parallel import activity, memory, mesh, startup
 from vmcshard.planning import cores, defaults, records, resources, rules, wavefunction
 from vmcshard.planning.opening import Opening
 from vmcshard.planning.request import Request
@@ -30,7 +30,6 @@ from vmcshard.vmc import Batches, Engine, State
 class Setup:
     def __init__(self, request: Request, devices: Sequence[Any] = ()) -> None:
         jax.config.update("jax_enable_x64", True)
-        cache.enable()
         memory.keep_freed_memory()
         self.request = request
         self.problem = problem = request.problem
