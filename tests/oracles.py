@@ -51,15 +51,16 @@ def as_reals(parameters):
     return np.asarray(flat), back
 
 
-def sr_system(module, parameters, hamiltonian, spins):
+def sr_system(module, parameters, hamiltonian, spins, weights=None):
     """X and e, in real coordinates with real and imaginary rows stacked, and the local energies."""
     spins = np.asarray(spins).reshape(-1, spins.shape[-1])
     flat, back = as_reals(parameters)
     function = jax.jit(jax.jacfwd(lambda v: module.apply({"params": back(v)}, spins) + 0j))
     jacobian = np.asarray(function(jnp.asarray(flat)))
     energies = local_values(hamiltonian, amplitudes(module, parameters, hamiltonian.hilbert), spins)
-    x = (jacobian - jacobian.mean(axis=0)) / np.sqrt(len(spins))
-    e = 2 * (energies - energies.mean()) / np.sqrt(len(spins))
+    w = np.full(len(spins), 1 / len(spins)) if weights is None else weights
+    x = np.sqrt(w)[:, None] * (jacobian - w @ jacobian)
+    e = 2 * np.sqrt(w) * (energies - w @ energies)
     return np.concatenate([x.real, x.imag]), np.concatenate([e.real, e.imag]), energies
 
 

@@ -13,6 +13,7 @@ import pytest
 import vmcshard
 from tests import commands, networks, oracles
 from vmcshard.models import RBM, Jastrow
+from vmcshard.planning import report
 
 spin = nk.operator.spin
 
@@ -142,9 +143,16 @@ def test_a_rotated_hamiltonian_is_pointed_out_for_transverse_observables():
 def test_a_positive_model_is_told_that_it_cannot_reach_the_ground_state():
     with pytest.warns(UserWarning, match="cannot reach the ground state"):
         small(oracles.heisenberg(5, total_sz=0.5)).init()
-    assert small(oracles.heisenberg(6), sign="none")._setup.warnings
-    assert not small(oracles.heisenberg(5, total_sz=0.5), RBM(dtype=complex))._setup.warnings
-    assert not small(oracles.heisenberg(6))._setup.warnings
+
+    def warns(*arguments, **options):
+        return report.warnings(small(*arguments, **options)._setup)
+
+    even, odd = oracles.heisenberg(6), oracles.heisenberg(5, total_sz=0.5)
+    assert warns(even, sign="none")
+    assert not warns(even)
+    assert not warns(odd, RBM(dtype=complex))
+    assert not warns(odd, RBM(dtype=complex), symmetry={"real": True})
+    assert warns(odd, RBM(), symmetry={"real": True})
 
 
 class Unsummed(nn.Module):

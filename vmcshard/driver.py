@@ -11,6 +11,7 @@ from vmcshard import quantities
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity, startup
 from vmcshard.parallel.mesh import to_host
+from vmcshard.planning import report
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.request import Request
 from vmcshard.planning.resources import Compute
@@ -82,7 +83,7 @@ class VMC:
         if request is self._request:
             return self._setup
         setup = Setup(request)
-        return self._setup if setup.settings == self._setup.settings else setup
+        return self._setup if report.settings(setup) == report.settings(self._setup) else setup
 
     def run(
         self,
@@ -120,7 +121,7 @@ class VMC:
     def init(self) -> State:
         """The state before the first step, with warmed-up chains."""
         session.require_same_setup(self._setup)
-        for warning in self._setup.warnings:
+        for warning in report.warnings(self._setup):
             warnings.warn(warning, stacklevel=2)
         self._setup.compile()
         self._setup.programs_at(0)  # it cannot be built under a user's `jit`

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmcshard.batching import ceil_div
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import activity, collectives, compiler, memory
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
@@ -161,6 +162,12 @@ class Programs:
         if self._may_overflow and not _finite_here(samples.held.accepted):
             return self._repeat().draw(state, purpose)
         return after, samples
+
+    def settle(self, state: State, purpose: int, sweeps: int) -> State:
+        """After at least so many sweeps at fixed parameters."""
+        for _ in range(ceil_div(sweeps, self.engine.walk.sweeps)):
+            state, _ = self.draw(state, purpose)
+        return state
 
     def local_values(self, parameters: Any, tables: Tables, spins: jax.Array) -> jax.Array:
         values = self.local(parameters, tables, spins)

@@ -28,11 +28,11 @@ from vmcshard.models.forward import ForwardRatios
 from vmcshard.operators.tables import Tables
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.rules import Rule
-from vmcshard.parallel.collectives import all_sum, local
+from vmcshard.parallel.collectives import all_gather, all_sum, local
 from vmcshard.parallel.mesh import Layout
 from vmcshard.sampling import metropolis
 from vmcshard.sampling.moves import Move
-from vmcshard.sampling.streams import Purpose, chain_keys
+from vmcshard.sampling.streams import Purpose, chain_keys, is_measuring
 
 
 class State(NamedTuple):
@@ -110,7 +110,7 @@ class Engine:
         keys = chain_keys(state.seed, purpose, state.step, chains)
         ratios = self.ratios(state.parameters)
         draw = in_batches(
-            lambda batch: metropolis.sample(ratios, move, self.walk, *batch),
+            lambda batch: metropolis.sample(ratios, move, self.walk, is_measuring(purpose), *batch),
             (space.to_levels(state.spins), keys),
             self.batches.chains,
         )
@@ -149,12 +149,13 @@ class Engine:
 
     def update(self, state: State, samples: Samples, energies: jax.Array) -> tuple[State, Info]:
         real = samples.held.drawn > 0
-        energy = moments(energies, real, self.layout.chains)
+        weights = self.weights(state.parameters, samples)
+        energy = moments(energies, weights, self.layout.chains)
         proposals = self.layout.chains * self.walk.sweeps * self.walk.sweep
         acceptance = all_sum(jnp.where(real, samples.held.accepted, 0).sum()) / proposals
 
         with jax.default_matmul_precision("highest"):  # GPUs would otherwise round to TF32
-            x = self.jacobian(state.parameters, samples)
+            x = self.jacobian(state.parameters, samples, weights)
             residual = x.residual((energies - energy.mean).ravel())
             clock = state.step, state.progress
             new = self.rule.update(x, residual, state.parameters, state.optimizer, clock)
@@ -180,13 +181,25 @@ class Engine:
         spins = samples.spins[:, -1]
         return State(state.step + 1, parameters, optimizer, spins, state.seed, state.progress), info
 
-    def jacobian(self, parameters: Parameters, samples: Samples) -> Jacobian:
-        weights = (samples.held.drawn > 0) / float(self.layout.chains * self.walk.samples)
+    def weights(self, parameters: Parameters, samples: Samples) -> jax.Array:
+        """Shape (own chains, samples). They sum to 1 over all devices, and padding has 0."""
+        real = jnp.broadcast_to(samples.held.drawn[:, None] > 0, samples.spins.shape[:2])
+        even = real / float(self.layout.chains * self.walk.samples)
+        if self.walk.power == 2:
+            return even
+        evaluate = functools.partial(self.ansatz.log_modulus, local(parameters))
+        logs = in_batches(evaluate, self._rows(samples.spins), self.batches.jacobian)
+        logs = (2 - self.walk.power) * logs.reshape(real.shape).astype(float)
+        logs = jnp.where(real, logs, -jnp.inf)
+        weights = jnp.exp(logs - all_gather(logs.max()[None]).max())
+        return weights / all_sum(weights.sum())
+
+    def jacobian(self, parameters: Parameters, samples: Samples, weights: jax.Array) -> Jacobian:
         return Jacobian(
             self._derivatives(local(parameters)),
             self.coordinates,
             self._rows(samples.spins),
-            jnp.repeat(weights, self.walk.samples),
+            weights.ravel(),
             self.batches.jacobian,
         )
 

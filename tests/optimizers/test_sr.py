@@ -27,9 +27,9 @@ MODELS = {
 }
 
 
-def one_step(model, optimizer, chains=16, hamiltonian=HAMILTONIAN):
+def one_step(model, optimizer, chains=16, hamiltonian=HAMILTONIAN, power=2):
     """The parameters before, the direction taken, and the samples."""
-    sampler = vmcshard.Metropolis(chains=chains, samples=4 * chains, warmup=0)
+    sampler = vmcshard.Metropolis(chains=chains, samples=4 * chains, warmup=0, power=power)
     vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=optimizer, sign="none")
     before = vmc.init()
     samples, _ = vmc._setup.programs.local_half(before)
@@ -72,6 +72,23 @@ def test_every_solver_equals_a_dense_solve_and_netket(name, solver, devices):
     assert float(info.error) == pytest.approx(chain_means.std(ddof=1) / 4, rel=1e-10)
     if solver == "sample":  # the samples are the same for each solver
         assert oracles.relative(direction, netket_direction(model, parameters, spins)) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("name", "solver"), [("complex rbm", "sample"), ("rbm", "cg"), ("non-holomorphic", "parameter")]
+)
+def test_samples_of_a_lower_power_are_weighted(name, solver, devices):
+    devices(3)
+    model, hilbert = MODELS[name], HAMILTONIAN.hilbert
+    optimizer = vmcshard.SR(RATE, SHIFT, solver=solver, tolerance=1e-13)
+    parameters, direction, spins, info = one_step(model, optimizer, power=0.5)
+    rows = np.asarray(hilbert.states_to_numbers(spins)).ravel()
+    weights = abs(oracles.amplitudes(model, parameters, hilbert))[rows] ** 1.5
+    weights /= weights.sum()
+    x, e, energies = oracles.sr_system(model, parameters, HAMILTONIAN, spins, weights)
+    assert oracles.relative(direction, oracles.sr_direction(x, e, SHIFT)) < 1e-9
+    assert float(info.energy) == pytest.approx(weights @ energies.real, rel=1e-12)
+    assert float(info.variance) == pytest.approx(e @ e / 4, rel=1e-10)
 
 
 @pytest.mark.parametrize(

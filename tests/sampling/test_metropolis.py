@@ -57,6 +57,29 @@ def test_frequencies_match_the_squared_amplitude(case, devices):
     assert scipy.stats.chisquare(observed, expected).pvalue > 1e-3
 
 
+def test_a_lower_power_holds_while_optimising_and_not_in_the_final_estimate(devices):
+    devices(3)
+    hamiltonian, model = oracles.heisenberg(6), rbm(0.25)
+    sampler = vmcshard.Metropolis(chains=6000, samples=6000, sweep=6, warmup=25, power=1)
+    vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=vmcshard.SR(1e-9), seed=4)
+    start, result, hilbert = vmc.init(), vmc.run(1), hamiltonian.hilbert
+    moduli = abs(oracles.amplitudes(model, start.parameters, hilbert))
+
+    def p_value(spins, power):
+        rows = hilbert.states_to_numbers(np.asarray(spins).reshape(6000, 6))
+        expected = 6000 * moduli**power / sum(moduli**power)
+        return scipy.stats.chisquare(np.bincount(rows, minlength=20), expected).pvalue
+
+    assert p_value(start.spins, 1) > 1e-3 > 1e-9 > p_value(start.spins, 2)
+    assert p_value(result.samples, 2) > 1e-3
+
+
+@pytest.mark.parametrize("power", [0, -1, 2.5, float("nan"), "1"])
+def test_a_bad_power_is_refused(power):
+    with pytest.raises(vmcshard.InputError, match="power"):
+        vmcshard.Metropolis(power=power)
+
+
 @given(st.integers(0, 2**32 - 1))
 def test_exchange_picks_each_antiparallel_bond_once_across_words(seed):
     bonds = np.array([(i, j) for i in range(18) for j in range(i)], np.int32)

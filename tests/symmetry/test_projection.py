@@ -13,7 +13,7 @@ from vmcshard.estimators.local import local_values
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.projected import LEARNED
-from vmcshard.planning import defaults
+from vmcshard.planning import defaults, report
 from vmcshard.sampling.moves import Proposal
 from vmcshard.symmetry import search
 from vmcshard.symmetry.projector import Projector
@@ -21,6 +21,7 @@ from vmcshard.symmetry.projector import Projector
 RING, SQUARE = nk.graph.Chain(6), nk.graph.Square(3)
 WIDE = RBM(alpha=1.5, scale=0.3)
 COMPLEX = WIDE.clone(dtype=complex)
+CHIRAL = nk.operator.PauliStrings(nk.hilbert.Spin(0.5, 3), ["XYZ", "ZZI", "XII", "IXX"])
 
 
 def j1j2(sites, j2, **space):
@@ -77,6 +78,7 @@ def test_quantum_numbers_are_those_of_the_hamiltonian_as_written(total_sz):
     assert again.fingerprint == setup.projector.fingerprint
 
 
+REAL = {"momentum": 0, "spin_flip": 1, "real": True}
 FAST = {
     "positive": (oracles.heisenberg(6), WIDE, RING, "auto"),
     "real, with a phase and masks": (
@@ -96,20 +98,26 @@ FAST = {
         "spin_flip",
     ),
     "learned": (j1j2(6, 0.9)[0], COMPLEX, RING, "auto"),
+    "real part": (j1j2(6, 0.3)[0], COMPLEX, RING, {"momentum": 1, "real": True}),
+    "real part alone": (j1j2(6, 0.3)[0], COMPLEX, RING, {"real": True}),
+    "real part, invariant": (oracles.ising(6), RBM(3, complex, True, scale=0.3), RING, REAL),
+    "real part of a real model": (oracles.ising(6), WIDE, RING, REAL),
+    "learned, real part": (j1j2(6, 0.9)[0], None, RING, "auto"),
 }
 
 
 @pytest.mark.parametrize("case", with_core(FAST, "complex, with nodes"))
 def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
-    if case == "learned":
+    if "learned" in case:
         monkeypatch.setattr(search, "is_small", lambda *_: False)
     hamiltonian = FAST[case][0]
     setup = setup_of(*FAST[case])
     ansatz, space, coordinates = setup.ansatz, setup.problem.space, setup.coordinates
     assert ansatz.path == "cached ratios, closed-form Jacobian"
-    assert (case == "learned") == bool(setup.projector and setup.projector.learned)
+    assert ("learned" in case) == bool(setup.projector and setup.projector.learned)
     states = np.asarray(hamiltonian.hilbert.all_states())
     psi = as_written(setup, states)
+    assert "real part" not in case or abs(psi.imag).max() < 1e-12 * abs(psi).max()
     alive = abs(psi) > 1e-9 * abs(psi).max()
     levels = space.to_levels(states[alive])
     # Swap two sites, then two others, so that the second proposal uses a committed cache.
@@ -126,13 +134,58 @@ def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
             cache, product = ratios.commit(cache, pending, np.ones(len(old), bool)), product * ratio
         fast = ansatz.derivatives(parameters, coordinates).dense(rows)
         slow = RecomputedDerivatives(ansatz, parameters, coordinates).dense(rows)
-        return local_values(ratios, setup.tables, rows), product, fast, slow
+        moduli = ansatz.log_modulus(parameters, rows)
+        return local_values(ratios, setup.tables, rows), product, fast, slow, moduli
 
-    energies, product, fast, slow = both(setup.parameters)
+    energies, product, fast, slow, moduli = both(setup.parameters)
+    assert np.ptp(moduli - np.log(abs(psi[alive]))) < 1e-8
     np.testing.assert_allclose(energies, (hamiltonian.to_dense() @ psi / psi)[alive], rtol=1e-8)
     np.testing.assert_allclose(fast, slow, atol=1e-9 * abs(slow).max())
     expected = abs(as_written(setup, space.to_values(path[2])) / psi[alive]) ** 2
     np.testing.assert_allclose(product, expected, rtol=1e-8, atol=1e-20)
+
+
+class RealPart:
+    """Re Σ_t (−1)^t ψ(Tᵗσ), written out."""
+
+    def __init__(self, module):
+        self.module = module
+
+    def apply(self, variables, spins):
+        logs = (self.module.apply(variables, jnp.roll(spins, t, axis=1)) for t in range(6))
+        return jnp.log(sum((-1) ** t * jnp.exp(log) for t, log in enumerate(logs)).real + 0j)
+
+
+@pytest.mark.parametrize(
+    "model", [COMPLEX, networks.Net("real to complex")], ids=["rbm", "forward pass"]
+)
+def test_a_step_and_a_complex_observable_of_the_real_part(model, monkeypatch, devices):
+    devices(3)
+    monkeypatch.setattr(defaults, "opening_steps", lambda *_: 0)
+    hamiltonian, graph = j1j2(6, 0.3)
+    vmc = vmcshard.VMC(
+        hamiltonian,
+        model,
+        graph=graph,
+        sign="none",
+        symmetry={"momentum": 1, "real": True},
+        sampler=vmcshard.Metropolis(samples=32, chains=16, power=1),
+        optimizer=vmcshard.SR(0.01, 1e-3),
+    )
+    setup, before, hilbert = vmc._setup, vmc.init(), hamiltonian.hilbert
+    spins = np.asarray(setup.programs.local_half(before)[0].spins)[:16].reshape(32, 6)
+    oracle, parameters = RealPart(model), oracles.host(before.parameters)
+    psi = oracles.amplitudes(oracle, parameters, hilbert)
+    weights = abs(psi)[np.asarray(hilbert.states_to_numbers(spins))]
+    x, e, _ = oracles.sr_system(oracle, parameters, hamiltonian, spins, weights / weights.sum())
+    step = oracles.as_reals(parameters)[0] - oracles.as_reals(vmc.step(before)[0].parameters)[0]
+    assert oracles.relative(step / 0.01, oracles.sr_direction(x, e, 1e-3)) < 1e-8
+
+    hop = nk.operator.PauliStrings(hilbert, ["XYIIII", "YXIIII"], [0.5, -0.5])
+    tables = setup.problem.tables(setup.problem.observable(hop))
+    levels = setup.problem.space.to_levels(spins)
+    found = jax.jit(lambda p: local_values(setup.engine.ratios(p), tables, jnp.asarray(levels)))
+    np.testing.assert_allclose(found(parameters), oracles.local_values(hop, psi, spins), atol=1e-9)
 
 
 @pytest.mark.parametrize("model", [COMPLEX, networks.Net()], ids=["rbm", "forward pass"])
@@ -186,6 +239,7 @@ def disordered():
         (oracles.ising(7, h=0.4, j=1.0), nk.graph.Chain(7)),
         (oracles.heisenberg(5, spin=1), nk.graph.Chain(5)),
         disordered(),
+        (CHIRAL, None),
     ],
 )
 def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
@@ -194,7 +248,7 @@ def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
     psi = as_written(setup, hamiltonian.hilbert.all_states())
     overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
     assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
-    assert not setup.warnings
+    assert not report.warnings(setup)
 
 
 @pytest.mark.parametrize(
@@ -206,6 +260,9 @@ def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
         (oracles.ising(6), WIDE, RING, {"momentum": 0.5}, "multiple of 2/6"),
         (oracles.ising(6), WIDE, RING, {"momentum": 0, "irrep": 2}, "from 0 to 1"),
         (oracles.ising(6), WIDE, RING, {"momentun": 0}, "Did you mean"),
+        (oracles.ising(6), COMPLEX, RING, {"momentum": 1 / 3, "real": True}, "real characters"),
+        (oracles.ising(6), COMPLEX, RING, {"real": 2}, "true or false"),
+        (CHIRAL, COMPLEX, None, {"real": True}, "real matrix elements"),
         (oracles.ising(6), WIDE, None, "point_group", "needs a lattice"),
         (oracles.ising(6), CNN(invariant=True), RING, {"momentum": 1}, "another sector"),
         (oracles.ising(6), nk.models.Jastrow(), RING, {"spin_flip": -1}, "Nothing of the model"),
@@ -222,10 +279,28 @@ def test_a_network_gives_up_invariance_where_the_problem_lacks_it():
     assert not setup_of(disordered()[0], CNN(2, 1), nk.graph.Chain(8), None).model.invariant
 
 
+def test_a_warm_start_keeps_the_real_part_and_never_a_model_without_signs(tmp_path):
+    def start(j2, **options):
+        hamiltonian, graph = j1j2(6, j2)
+        vmc = vmcshard.VMC(hamiltonian, graph=graph, sampler=vmcshard.Metropolis(samples=32))
+        return vmc.run(0, measure={"samples": 32}, **options)
+
+    first = start(0.2, output=tmp_path / "signs")._setup
+    second = start(0.3, init_from=tmp_path / "signs")._setup
+    assert first.projector.real and second.projector.real
+    assert second.sampler.power == first.sampler.power < 2
+    assert first.opening_steps > second.opening_steps == 0
+    before = oracles.host(start(0, output=tmp_path / "positive").parameters)
+    after = oracles.host(start(0.3, init_from=tmp_path / "positive").parameters)
+    for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
+        np.testing.assert_array_equal(new.real, old)
+        assert new.imag.all()
+
+
 def test_a_default_run_opens_without_a_projection_that_cancels(monkeypatch, tmp_path, devices):
     devices(2)
     monkeypatch.setattr(search, "is_small", lambda *_: False)
-    monkeypatch.setattr(defaults, "opening_steps", lambda _: 2)
+    monkeypatch.setattr(defaults, "opening_steps", lambda *_: 2)
     hamiltonian, graph = j1j2(6, 0.9)
     vmc = vmcshard.VMC(hamiltonian, graph=graph, sampler=vmcshard.Metropolis(samples=32))
     start = state = vmc.init()

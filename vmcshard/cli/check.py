@@ -24,6 +24,7 @@ def check(
     runs = scan.runs_of(scan.read(file, overrides or []))
     common.join(devices, None)
 
+    from vmcshard.planning import report
     from vmcshard.planning.setup import Setup
     from vmcshard.runfile import build
     from vmcshard.runs.options import Measuring
@@ -36,7 +37,7 @@ def check(
         measuring = Measuring.of(build.measuring_of(runs[point].measure, setup.request), {})
         check_observables(setup, measuring)
         needed = setup.compile()
-    layout, settings = setup.layout, setup.settings
+    layout, settings = setup.layout, report.settings(setup)
     on_host = len(layout.mesh.local_devices) if setup.shapes.on_cpu else 0
     # This process has imported and compiled all that a run would, so only the arrays are missing.
     process = memory.peak_resident() + on_host * needed
@@ -52,11 +53,11 @@ def check(
             "shards": shards,
             "memory": {"device": needed, "budget": setup.budget, "process": process},
         }
-        common.print_json({**facts, "warnings": setup.warnings, "settings": settings})
+        common.print_json({**facts, "warnings": report.warnings(setup), "settings": settings})
         return
     if point:
         print(f"scan: {len(runs)} points; the last is {point}")
-    print(*setup.notes, *(f"warning: {text}" for text in setup.warnings), sep="\n")
+    print(*report.notes(setup), *(f"warning: {text}" for text in report.warnings(setup)), sep="\n")
     print(
         f"shards: {layout.devices} of up to {layout.per_device} chains and "
         f"{shards[0]['samples']} samples"

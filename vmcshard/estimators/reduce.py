@@ -16,16 +16,16 @@ class Moments(NamedTuple):
     """From the spread between chains; NaN for a single chain."""
 
 
-def moments(values: jax.Array, real: jax.Array, chains: int) -> Moments:
-    """Of local values (own chains, samples); `real` (own chains,) is False for padding."""
+def moments(values: jax.Array, weights: jax.Array, chains: int) -> Moments:
+    """Of local values (own chains, samples), whose weights sum to 1 over all devices."""
 
-    def average(per_chain: jax.Array) -> jax.Array:
-        return jnp.where(real, per_chain, 0).sum() / chains
+    def by_chain(array: jax.Array) -> jax.Array:
+        return jnp.where(weights == 0, 0, weights * array).sum(axis=1)
 
-    means = values.mean(axis=1)
-    mean = all_sum(average(means))
+    mean = all_sum(by_chain(values).sum())
     # A second pass about the mean: ⟨E²⟩ − ⟨E⟩² loses every digit near an eigenstate.
+    rest = values - mean
     variance, spread = all_sum(
-        jnp.stack([average(abs2(values - mean).mean(axis=1)), average((means - mean).real ** 2)])
+        jnp.stack([by_chain(abs2(rest)).sum(), (by_chain(rest.real) ** 2).sum()])
     )
-    return Moments(mean, variance, jnp.sqrt(spread / (chains - 1 or jnp.nan)))
+    return Moments(mean, variance, jnp.sqrt(spread * chains / (chains - 1 or jnp.nan)))

@@ -82,6 +82,10 @@ class Ansatz(abc.ABC):
     def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
         """Shape (n,), for levels (n, sites)."""
 
+    def log_modulus(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
+        """log |ψ|, up to a constant."""
+        return self.log_psi(parameters, levels).real
+
     def coordinates(self, parameters: Parameters) -> Coordinates:
         return Coordinates.examine(self.log_psi, parameters, self.space.probes(5))
 

@@ -52,7 +52,7 @@ class Coordinates:
         if self.holomorphic:
             return "holomorphic"
         if any(map(jnp.iscomplexobj, self.leaves)):
-            return "non-holomorphic"
+            return "non-holomorphic" if self.parts == 2 else "complex to real"
         return "real to complex" if self.parts == 2 else "real"
 
     @property
@@ -100,8 +100,15 @@ class Coordinates:
         return self.structure.unflatten(leaves)
 
     def rows(self, gradients: Any) -> jax.Array:
-        """J, shape (n, parts, size), from leaves (n, ...) of a real or holomorphic model."""
-        flat = jnp.concatenate([a.reshape(len(a), -1) for a in jax.tree.leaves(gradients)], axis=1)
+        """J, shape (n, parts, size), from leaves g (n, ...) with d log ψ = g dθ.
+
+        If complex parameters give a real ψ, then d log ψ = Re g dθ.
+        """
+        pieces = []
+        for shape, leaf in zip(self.leaves, jax.tree.leaves(gradients), strict=True):
+            leaf = leaf.reshape(len(leaf), -1)
+            pieces += [leaf.real, -leaf.imag] if self._splits(shape) else [leaf]
+        flat = jnp.concatenate(pieces, axis=1)
         parts = [flat] if self.holomorphic else [flat.real, flat.imag][: self.parts]
         return jnp.stack(parts, axis=1, dtype=self.dtype)
 

@@ -68,16 +68,22 @@ class Projected(Ansatz):
             terms *= 1 - 2 * odd
         return terms, top[:, 0]
 
+    def kept(self, array: jax.Array) -> jax.Array:
+        """The part that counts, of a sum of terms."""
+        return array.real if self.projector.real else array
+
     def log_psi(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
         rows = self.moved(levels).reshape(-1, self.space.sites)
         logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
         terms, top = self.weighted(parameters, levels, logs)
-        total = terms.sum(axis=1)
+        total = self.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, logs.dtype)
         total = jnp.where(node, floor, total)
         return top + jnp.log(total if self.projector.is_positive else total + 0j)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
+        if self.projector.real:
+            return Coordinates.of(parameters, holomorphic=False)
         inner = self.inner.coordinates(self.own(parameters))
         turned = np.iscomplexobj(self.projector.coefficients) and not inner.holomorphic
         return Coordinates.of(parameters, inner.holomorphic, 2 if turned else inner.parts)
@@ -89,7 +95,7 @@ class Projected(Ansatz):
             rows = self.moved(levels).reshape(-1, self.space.sites)
             logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
             terms, _ = self.weighted(parameters, levels, logs)
-            return is_node(16 * terms, terms.sum(axis=1), logs.dtype)[0].all()
+            return is_node(16 * terms, self.kept(terms.sum(axis=1)), logs.dtype)[0].all()
 
         if self.projector.is_positive:
             return False

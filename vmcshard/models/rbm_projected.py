@@ -12,7 +12,7 @@ from vmcshard.batching import like, stored
 from vmcshard.models.ansatz import Ansatz, Change, Derivatives, Parameters
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.layers import abs2, exp, real_dot, reciprocal
+from vmcshard.models.layers import abs2, exp, narrowed, real_dot, reciprocal
 from vmcshard.models.projected import LEARNED, Projected, is_node
 from vmcshard.models.rbm_ansatz import RBMAnsatz
 from vmcshard.models.rbm_ratios import fold_of, folded, product, take
@@ -45,27 +45,34 @@ class ProjectedRBM(Projected):
     def ratios(self, parameters: Parameters) -> "_Ratios":
         return _Ratios(self, parameters)
 
-    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
-        own = self.own(parameters)
-        filters = self.inner.filters(own)
+    def _forward(self, parameters: Parameters, levels: jax.Array) -> tuple:
+        """`weighted`, and what the Jacobian also needs: the filters' inputs, and tanh θ."""
+        filters, moved = self.inner.filters(self.own(parameters)), self.moved(levels)
+        spins = self.inner.inputs(moved)
+        angles = real_dot(spins, filters.kernel) + filters.hidden
+        sign = jnp.where(angles.real < 0, -1, 1).astype(angles.real.dtype)
+        u = stored(exp(-2 * sign * angles))
+        slices, padding = fold_of(self.hidden_units)
+        flat = jnp.pad(u.reshape(-1, self.hidden_units), ((0, 0), (0, padding)))
+        logs = _log_product(stored(folded(flat, slices))).reshape(len(levels), -1)
+        logs += jnp.sum(sign * angles, axis=(2, 3))
+        logs += real_dot(self.space.to_values(moved), filters.visible)
+        return *self.weighted(parameters, levels, logs), spins, sign * (1 - u) * reciprocal(1 + u)
 
+    def log_modulus(self, parameters: Parameters, levels: jax.Array) -> jax.Array:
+        parameters = narrowed(parameters) if self.inner.single else parameters
+        terms, top, *_ = self._forward(parameters, levels)
+        return top + jnp.log(jnp.abs(self.kept(terms.sum(axis=1))))
+
+    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
         def jacobian(levels: jax.Array) -> jax.Array:
-            moved = self.moved(levels)
-            spins = self.inner.inputs(moved)
-            angles = real_dot(spins, filters.kernel) + filters.hidden
-            sign = jnp.where(angles.real < 0, -1, 1).astype(angles.real.dtype)
-            u = stored(exp(-2 * sign * angles))
-            slices, padding = fold_of(self.hidden_units)
-            flat = jnp.pad(u.reshape(-1, self.hidden_units), ((0, 0), (0, padding)))
-            logs = _log_product(stored(folded(flat, slices))).reshape(len(levels), -1)
-            logs += jnp.sum(sign * angles, axis=(2, 3))
-            logs += real_dot(self.space.to_values(moved), filters.visible)
-            terms, _ = self.weighted(parameters, levels, logs)
-            total = terms.sum(axis=1)
-            node, _ = is_node(terms, total, u.dtype)
+            terms, _, spins, slopes = self._forward(parameters, levels)
+            total = self.kept(terms.sum(axis=1))
+            node, _ = is_node(terms, total, slopes.dtype)
             shares = jnp.where(node[:, None], 0, terms / total[:, None])
-            shares = shares.astype(jnp.result_type(u, 1j) if jnp.iscomplexobj(terms) else u.dtype)
-            found = self.inner.gradients(own, spins, sign * (1 - u) * reciprocal(1 + u), shares)
+            dtype = jnp.result_type(slopes, 1j) if jnp.iscomplexobj(terms) else slopes.dtype
+            shares = shares.astype(dtype)
+            found = self.inner.gradients(self.own(parameters), spins, slopes, shares)
             return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
 
         return RecomputedDerivatives(self, parameters, coordinates, jacobian)
@@ -104,6 +111,8 @@ class _Ratios:
     def _terms(self, levels: jax.Array, moved: jax.Array, factors: jax.Array) -> jax.Array:
         linear = real_dot(self.ansatz.space.to_values(moved), self.base.slope)
         logs = linear + _log_product(self._by_term(factors))
+        if self.ansatz.projector.real and jnp.iscomplexobj(logs):
+            logs += 1j * self.base.phase
         return self.ansatz.weighted(self.parameters, levels, logs)[0]
 
     def cache(self, levels: jax.Array) -> _Cache:
@@ -114,7 +123,7 @@ class _Ratios:
         return _Cache(u, factors, terms, self._weight(terms))
 
     def _weight(self, terms: jax.Array) -> jax.Array:
-        total = terms.sum(axis=1)
+        total = self.ansatz.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, self.g.dtype)
         return abs2(jnp.where(node, floor, total))
 
@@ -144,7 +153,7 @@ class _Ratios:
     def connected(self, levels: jax.Array, connections: Sequence[Connections]) -> list[jax.Array]:
         """Σ_k terms_k · ratio_k / Σ_k terms_k, one term at a time."""
         cache = self.cache(levels)
-        total = cache.terms.sum(axis=1)
+        total = self.ansatz.kept(cache.terms.sum(axis=1))
         node, floor = is_node(cache.terms, total, self.g.dtype)
         shares = cache.terms / jnp.where(node, floor, total)[:, None]
         u = self._by_term(cache.u).transpose(2, 0, 1)
@@ -157,4 +166,4 @@ class _Ratios:
         start = like([jnp.zeros(c.elements.shape, shares.dtype) for c in connections], levels)
         sums = jax.lax.scan(add, start, (u, shares.T, self.rows, self.signs))[0]
         # A chain is on a node only before it has found its way off, and carries no weight there.
-        return [jnp.where(node[:, None], 0, part) for part in sums]
+        return [jnp.where(node[:, None], 0, self.ansatz.kept(part)) for part in sums]

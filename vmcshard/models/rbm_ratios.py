@@ -85,6 +85,8 @@ class RBMRatios:
         self.working = narrowed(weights) if single else weights
         self.space = space
         self.slope = weights.visible + weights.kernel.sum(axis=1)
+        self.phase = jnp.imag(hidden.sum())
+        """Of the constant factor of ψ that u and the slope leave out."""
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.levels, space.levels, dtype=float)
         angles = jumps[:, None] * jnp.pad(weights.kernel, ((0, 1), (0, 0)))[:, None]

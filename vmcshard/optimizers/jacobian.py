@@ -15,7 +15,7 @@ from vmcshard.parallel.collectives import all_sum, local
 
 
 class Jacobian:
-    """X = √w (J − ⟨J⟩), where w is 1/n for a sample and 0 for padding.
+    """X = √w (J − ⟨J⟩), where the samples' weights w sum to 1, and are 0 for padding.
 
     Vectors over rows are flat and belong to this device; vectors over parameters are the same
     on all devices. Both are in double precision, whatever the model's is.

@@ -112,6 +112,11 @@ def _rate(problem: Problem) -> float:
     return _RATE * problem.space.sites / (size or 1)
 
 
+def _power(problem: Problem) -> float:
+    """Below 2 where signs must be learned. The log-weights then spread as (2 − power) √N."""
+    return 2 if problem.is_stoquastic else round(2 - min(1, 4 / problem.space.sites**0.5), 2)
+
+
 def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
     samples = asked.samples or max(512, asked.chains or 0)
     # The most chains, up to 256, that waste little when the samples are rounded up.
@@ -125,6 +130,7 @@ def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
             "sweep": ceil_div(space.sites, 2) if brisk else space.sites,
             "discard": 0,
             "warmup": 10,
+            "power": 2 if own_model else _power(problem),
             "move": default_move(problem.space),
         },
     )
@@ -135,13 +141,10 @@ def optimizer(asked: Optimizer | None, problem: Problem) -> Any:
     rate = 0.01 if asked.kind == "adam" else _rate(problem)
     values: dict[str, Any] = {"learning_rate": rate, "diag_shift": 1e-3, "norm_limit": 0}
     if isinstance(asked, SPRING):
-        # Bold early steps lock a wave function with nodes into wrong signs.
-        gentle = not problem.is_stoquastic
-        values = {
+        values |= {
             "learning_rate": Schedule("cosine", rate, rate / 20),
-            "diag_shift": Schedule("exponential", 1e-2, 1e-3) if gentle else 1e-3,
-            "norm_limit": 0.15 if gentle else 0.2,
-            "momentum": 0.6 if gentle else 0.95,
+            "norm_limit": 0.2 if problem.is_stoquastic else 0.3,
+            "momentum": 0.95 if problem.is_stoquastic else 0.9,
             "beta": 0.995,
         }
     return fill(asked, values | {"tolerance": 1e-5})

@@ -25,6 +25,8 @@ class Request:
     symmetry: Any = None
     projector: Projector | None = None
     """What `symmetry` came to at an earlier start, so that no search is repeated."""
+    real: bool = False
+    """Whether the starting parameters are those of a real part."""
     opening_steps: int | None = None
     """Steps without the projection, as an earlier start chose them."""
     source: dict[str, Any] | None = None

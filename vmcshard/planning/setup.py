@@ -1,4 +1,4 @@
-"""Turns a request into an engine, and records every choice that was made on the way."""
+"""Turns a request into an engine, its compiled programs and its first state."""
 
 import contextlib
 import dataclasses
@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcshard.batching import ceil_div
 from vmcshard.errors import InputError
 from vmcshard.models.projected import Projected
 from vmcshard.optimizers.schedules import Schedule
 from vmcshard.optimizers.settings import MARCH, SGD, SR, Optimizer
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh, startup
-from vmcshard.planning import cores, defaults, records, resources, rules, wavefunction
+from vmcshard.planning import cores, defaults, resources, rules, wavefunction
 from vmcshard.planning.opening import Opening
 from vmcshard.planning.request import Request
 from vmcshard.planning.shapes import Shapes, activation_bytes
@@ -44,14 +43,16 @@ class Setup:
             self.optimizer = defaults.optimizer(self.optimizer, problem)
         offered = devices or mesh.all_devices()
         self._use(offered[:1] if startup.devices_are_offered() and not devices else offered)
-        self.walk = Walk(sampler.samples // sampler.chains, sampler.sweep, sampler.discard)
+        self.walk = Walk(
+            sampler.samples // sampler.chains, sampler.sweep, sampler.discard, sampler.power
+        )
 
         with activity.doing("compiling"), mesh.on_this_process():
             self.symmetry = request.symmetry
             if self.symmetry is None:
                 self.symmetry = "auto" if request.model is None else "none"
             self.model, self.projector = wavefunction.choose(
-                problem, request.model, request.projector or self.symmetry
+                problem, request.model, request.projector or self.symmetry, request.real
             )
             self.ansatz = wavefunction.ansatz_of(
                 problem, self.model, self.projector, self.compute.shortcuts
@@ -69,11 +70,7 @@ class Setup:
             self.resources = self._plan()
             rule = rules.rule_for(self.optimizer, self.resources.method, self.parameters)
 
-        self.opening_steps = request.opening_steps or 0
-        unguided = request.model is None and request.optimizer is None
-        if unguided and wavefunction.is_word(self.symmetry, "auto"):
-            self.opening_steps = defaults.opening_steps(self.projector)
-
+        self.opening_steps = self._opening_steps()
         mixed = self.compute.precision == "mixed"
         self.engine = Engine(
             self.ansatz.narrowed() if mixed else self.ansatz,
@@ -84,6 +81,17 @@ class Setup:
             self.resources.batches,
             store_jacobian=self.resources.store_jacobian,
         )
+
+    def _opening_steps(self) -> int:
+        request = self.request
+        if request.opening_steps is not None:
+            return request.opening_steps
+        unguided = request.model is None and request.optimizer is None
+        # The real part of a random state has nodes everywhere, whoever chose the model.
+        real = self.projector and self.projector.real
+        if real or (unguided and wavefunction.is_word(self.symmetry, "auto")):
+            return defaults.opening_steps(self.projector)
+        return 0
 
     def _use(self, devices: Sequence[Any]) -> None:
         self.layout = mesh.Layout(mesh.make_mesh(devices), self.sampler.chains)
@@ -125,7 +133,7 @@ class Setup:
             parts=coordinates.parts,
             itemsize=coordinates.dtype.itemsize,
             double=np.finfo(coordinates.dtype).bits == 64,
-            hidden=hidden,
+            hidden=hidden * coordinates.size // coordinates.count,
             cached_ratios=bool(hidden),
             terms=self.ansatz.terms,
             structured=self.ansatz.factored,
@@ -157,7 +165,7 @@ class Setup:
         before = earlier["compute"]
         optimizer = dataclasses.replace(self.optimizer, solver=earlier["optimizer"].get("solver"))
         found = resources.plan(self.shapes, optimizer, shift, self.budget)
-        now = self._compute_choices
+        now = self.compute_choices
         if not before["method"] or not found.method or any(before[key] != now[key] for key in now):
             return found
         kept = {key: before["method"][key] for key in ("pieces", "sharded")}
@@ -176,7 +184,7 @@ class Setup:
         return any(isinstance(rate, Schedule) and rate.steps is None for rate in rates)
 
     @property
-    def _compute_choices(self) -> dict[str, Any]:
+    def compute_choices(self) -> dict[str, Any]:
         asked = {name: getattr(self.compute, name) for name in ("memory", "precision", "shortcuts")}
         return asked | {"devices": self.layout.devices, "platform": self.layout.platform}
 
@@ -217,81 +225,6 @@ class Setup:
         """For host arrays, on this rank alone."""
         with activity.doing("compiling"), mesh.on_this_process():
             return np.asarray(self._log_psi(parameters, levels))
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        space, method = self.problem.space, self.resources.method
-        return {
-            "seed": self.request.seed,
-            "hamiltonian": {
-                "fingerprint": self.problem.fingerprint,
-                "sites": space.sites,
-                "spin": space.spin,
-                "total_sz": space.total_sz,
-                "terms": len(self.problem.hamiltonian.terms),
-            },
-            "model": {
-                **records.describe_model(self.model),
-                "parameters": self.coordinates.count,
-                "sign_sites": list(self.problem.sign.sites),
-            },
-            "symmetry": {
-                "asked": records.describe_symmetry(self.symmetry),
-                "opening_steps": self.opening_steps,
-                "fingerprint": self.projector and self.projector.fingerprint,
-                "projector": self.projector and self.projector.record(),
-            },
-            "sampler": dataclasses.asdict(self.sampler),
-            "optimizer": records.describe_optimizer(self.optimizer),
-            "compute": {
-                **self._compute_choices,
-                "budget": self.budget,
-                "path": self.ansatz.path,
-                "batches": dataclasses.asdict(self.resources.batches),
-                "store_jacobian": self.resources.store_jacobian,
-                "method": method and dataclasses.asdict(method),
-            },
-        }
-
-    @property
-    def notes(self) -> list[str]:
-        """The choices in words, for the terminal and the logs."""
-        space, sampler, words = self.problem.space, self.sampler, records.in_words
-        sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
-        signed = len(self.problem.sign.sites)
-        notes = [
-            *self.request.notes,
-            f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
-            f"{len(self.problem.hamiltonian.terms):,} terms",
-            f"sign rule: {f'(−1)^level on {signed} sites' if signed else 'none'}",
-            f"model: {words(records.describe_model(self.model))}; {self.coordinates.count:,} "
-            f"parameters, {self.coordinates.kind}; {self.ansatz.path}"
-            + ("; mixed precision" if self.compute.precision == "mixed" else ""),
-            f"symmetry: {projector.description}; {len(projector)} terms"
-            + (f", from step {self.opening_steps} on" if self.opening_steps else "")
-            if (projector := self.projector)
-            else "symmetry: no projection",
-            f"sampler: {words(dataclasses.asdict(sampler))}",
-            f"optimizer: {words(records.describe_optimizer(self.optimizer))}",
-        ]
-        if (asked := self.request.sampler.samples) not in (None, sampler.samples):
-            notes.append(
-                f"samples rounded up from {asked} to {sampler.samples}, a multiple of the "
-                f"{sampler.chains} chains"
-            )
-        return notes
-
-    @property
-    def warnings(self) -> list[str]:
-        if self.problem.is_stoquastic or self.coordinates.has_phase:
-            return []
-        if self.projector and not self.projector.is_positive and self.problem.rotated.is_real:
-            return []
-        return [
-            "This model is positive, so it cannot reach the ground state: with this sign rule the "
-            "Hamiltonian still has positive or complex off-diagonal elements. Use a model with a "
-            'phase, such as dtype = "complex128", and sign = "auto".'
-        ]
 
     def optimizer_state(self, parameters: Any) -> Any:
         with mesh.on_this_process():
@@ -338,13 +271,7 @@ class Setup:
             return with_spins(kept)
         fresh = starting_levels(space, self.request.seed, range(len(kept), layout.chains))
         state = with_spins(kept, space.to_values(fresh))
-        warm = self.settle(self.programs, state, Purpose.WARM_UP).spins
+        warm = self.programs.settle(state, Purpose.WARM_UP, self.sampler.warmup).spins
         if not len(kept):
             return state._replace(spins=warm)
         return with_spins(kept, layout.collect(warm)[len(kept) :])
-
-    def settle(self, programs: Programs, state: State, purpose: int) -> State:
-        """After at least `warmup` sweeps at fixed parameters."""
-        for _ in range(ceil_div(self.sampler.warmup, self.walk.sweeps)):
-            state, _ = programs.draw(state, purpose)
-        return state

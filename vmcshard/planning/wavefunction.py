@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vmcshard import models
+from vmcshard import models, quantities
 from vmcshard.errors import InputError
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import cells_of
@@ -26,6 +26,10 @@ def is_word(symmetry: Any, word: str) -> bool:
     return isinstance(symmetry, str) and symmetry.lower() == word
 
 
+def _can_be_real(problem: Problem, projector: Projector) -> bool:
+    return problem.rotated.is_real and not np.iscomplexobj(projector.coefficients)
+
+
 def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
     if isinstance(symmetry, Projector):
         return symmetry
@@ -34,7 +38,16 @@ def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
     space, written = problem.space, problem.hamiltonian
     if isinstance(symmetry, Mapping):
         sector = sectors.explicit(symmetry, written, space, problem.graph)
-        return Projector.as_written(*sector, problem.sign, space)
+        projector = Projector.as_written(*sector, problem.sign, space)
+        quantities.flag("real", symmetry.get("real"), optional=True)
+        if not symmetry.get("real"):
+            return projector
+        if not _can_be_real(problem, projector):
+            raise InputError(
+                "real = true needs a Hamiltonian with real matrix elements and a sector with real "
+                "characters, such as momentum 0 or π. Leave it out."
+            )
+        return projector.real_part()
     if is_word(symmetry, "auto"):
         offered: Any = search.candidates(problem.rotated, space, problem.graph)
     else:
@@ -77,8 +90,14 @@ def _bound(model: Any, problem: Problem, projector: Projector | None) -> Any:
     return model
 
 
-def choose(problem: Problem, model: Any, symmetry: Any) -> tuple[Any, Projector | None]:
+def choose(
+    problem: Problem, model: Any, symmetry: Any, real: bool = False
+) -> tuple[Any, Projector | None]:
+    """With `real`, and for a default model with signs, the real part is taken where it can be."""
     projector = _projector(problem, symmetry, defaults.most_symmetries(problem, model))
+    real = real or (model is None and is_word(symmetry, "auto") and not problem.is_stoquastic)
+    if real and projector and not projector.real and _can_be_real(problem, projector):
+        projector = projector.real_part()
     model = _bound(
         defaults.model(problem, projector) if model is None else model, problem, projector
     )
@@ -97,6 +116,6 @@ def choose(problem: Problem, model: Any, symmetry: Any) -> tuple[Any, Projector 
 def ansatz_of(problem: Problem, model: Any, projector: Projector | None, shortcuts: bool) -> Any:
     fast = shortcuts and RBMAnsatz.serves(model)
     inner = (RBMAnsatz if fast else FlaxAnsatz)(model, problem.space)
-    if projector is None or (len(projector) == 1 and not projector.masks.any()):
+    if projector is None or projector.is_identity:
         return inner
     return (ProjectedRBM if fast else Projected)(inner, projector)

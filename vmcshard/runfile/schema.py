@@ -205,6 +205,7 @@ class Sampler(Table):
     discard: Index | None = None
     warmup: Index | None = None
     move: StrictStr | None = None
+    power: Positive | None = None
 
 
 class Optimizer(Table):

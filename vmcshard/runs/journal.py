@@ -10,6 +10,7 @@ import jax
 
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity, exchange, watchdog
+from vmcshard.planning import report
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import checkpoint, history, observed
 from vmcshard.runs.checkpoint import Checkpoint
@@ -84,7 +85,7 @@ class Journal:
                 samples=setup.sampler.samples,
             )
         early, self._early = self._early or [], None
-        for text in [*setup.notes, *early]:
+        for text in [*report.notes(setup), *early]:
             self.say(text)
 
     def _prepare(self, settings: dict[str, Any], step: int, rows: list[history.Row]) -> str:

@@ -19,13 +19,15 @@ from vmcshard.operators.properties import is_hermitian
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.setup import Setup
 from vmcshard.runs.options import MOST_SAMPLES
-from vmcshard.sampling.streams import Purpose
+from vmcshard.sampling.streams import measuring_at
 from vmcshard.vmc import Samples, State
 
 _MOST_BY_DEFAULT = 2**22
 # Before this, an error bar is too noisy to stop on.
 _LEAST_SAMPLES = 4096
 _LEAST_TIMES_TAU = 50
+# Sweeps in which chains that followed a lower power of |ψ| come down to |ψ|².
+_COOLING = 100
 
 
 class Batch(NamedTuple):
@@ -70,12 +72,13 @@ class Measurement:
         self.state = state
         self.between: Callable[[], None] = lambda: None
         """Called after each batch."""
-        self._purpose = (Purpose.MEASURE + len(Purpose) * int(to_host(state.step))) % 2**32
+        self._purpose = measuring_at(int(to_host(state.step)))
 
     @functools.cached_property
     def _start(self) -> tuple[State, Samples]:
         # The chains were last in equilibrium with the parameters before the last update.
-        settled = self.setup.settle(self.setup.measuring, self.state, self._purpose)
+        sweeps = max(self.setup.sampler.warmup, _COOLING * (self.setup.walk.power != 2))
+        settled = self.setup.measuring.settle(self.state, self._purpose, sweeps)
         return self.setup.measuring.draw(settled, self._purpose)
 
     @property

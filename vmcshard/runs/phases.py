@@ -41,7 +41,7 @@ def measure(programs: Programs, state: State) -> dict[str, float]:
     iterations = int(to_host(programs.update(state, samples, energies)[1].iterations))
 
     def differentiate(parameters: Any, samples: Samples) -> jax.Array:
-        return engine.jacobian(parameters, samples).mean
+        return engine.jacobian(parameters, samples, engine.weights(parameters, samples)).mean
 
     jacobian = Program(engine, differentiate, (REPLICATED, SHARDED), SHARDED, True)
     times = {

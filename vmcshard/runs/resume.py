@@ -11,7 +11,7 @@ import numpy as np
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import records
+from vmcshard.planning import defaults, records, report
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import checkpoint, history
 from vmcshard.runs.checkpoint import Checkpoint
@@ -57,7 +57,7 @@ class Stored:
 
     def check_problem(self, setup: Setup, fix: str = _ELSEWHERE) -> None:
         """Refuses to mix two runs in one directory."""
-        path, old, new = self.directory.path, self.settings, setup.settings
+        path, old, new = self.directory.path, self.settings, report.settings(setup)
         if old["hamiltonian"]["fingerprint"] != new["hamiltonian"]["fingerprint"]:
             raise InputError(f"{path} holds a run of another Hamiltonian or sector. {fix}")
         if old["seed"] != new["seed"]:
@@ -65,14 +65,14 @@ class Stored:
                 f"{path} holds a run with seed {old['seed']}, not {new['seed']}. Go on with that "
                 "seed, or use another output directory."
             )
-        if difference := self._model_difference(setup):
+        if difference := self._model_difference(setup, new):
             raise InputError(f"{path} holds a run of another model: {difference}. {fix}")
 
-    def _model_difference(self, setup: Setup) -> str | None:
-        old, new = self.settings["model"], setup.settings["model"]
+    def _model_difference(self, setup: Setup, settings: dict[str, Any]) -> str | None:
+        old, new = self.settings["model"], settings["model"]
         if old["sign_sites"] != new["sign_sites"]:
             return "its sign rule differs"
-        if self.settings["symmetry"]["fingerprint"] != setup.settings["symmetry"]["fingerprint"]:
+        if self.settings["symmetry"]["fingerprint"] != settings["symmetry"]["fingerprint"]:
             return "its symmetry sector differs"
         if self.checkpoint is None:
             changed = (
@@ -111,7 +111,7 @@ def snapshot(setup: Setup, state: State, facts: dict[str, Any]) -> Checkpoint:
         facts={
             "seed": setup.request.seed,
             "hamiltonian": setup.problem.fingerprint,
-            "optimizer": setup.settings["optimizer"]["kind"],
+            "optimizer": records.describe_optimizer(setup.optimizer)["kind"],
             **facts,
         },
     )
@@ -121,7 +121,7 @@ def resumed_state(setup: Setup, saved: Checkpoint, say: Say) -> State:
     engine = setup.engine
     parameters = checkpoint.restore(saved.parameters, setup.parameters)
     optimizer = setup.optimizer_state(parameters)
-    same_kind = saved.facts["optimizer"] == setup.settings["optimizer"]["kind"]
+    same_kind = saved.facts["optimizer"] == records.describe_optimizer(setup.optimizer)["kind"]
     if same_kind and not checkpoint.mismatch(saved.optimizer, optimizer):
         optimizer = checkpoint.restore(saved.optimizer, optimizer)
     else:
@@ -143,19 +143,33 @@ def with_parameters_of(setup: Setup, source: Stored, say: Say) -> Any:
             "Use the same model and number of sites as that run."
         )
     say(f"starting from the parameters of {path} at step {saved.step}")
-    if source.settings["model"]["sign_sites"] != setup.settings["model"]["sign_sites"]:
+    if source.settings["model"]["sign_sites"] != list(setup.problem.sign.sites):
         say(f"{path} has another sign rule, so the starting state has other signs than it had")
-    return checkpoint.restore(saved.parameters, setup.parameters)
+    # Real values are a stationary point of complex parameters, so these keep their random phases.
+    arrays = dict(saved.parameters)
+    for name, fresh in checkpoint.named(setup.parameters).items():
+        if np.iscomplexobj(fresh) and not np.iscomplexobj(arrays[name]):
+            arrays[name] = arrays[name] + 1j * fresh.imag
+    return checkpoint.restore(arrays, setup.parameters)
 
 
 def request_like(request: Any, source: Stored) -> Any:
-    """Takes the model and symmetry of the `init_from` run if no model was asked for."""
-    if request.model is not None:
-        return request
+    """If no model was asked for, takes that of the `init_from` run, unless it lacks the signs."""
+    request = dataclasses.replace(request, opening_steps=0)
     before = source.settings
+    positive = "float" in before["model"].get("dtype", "")
+    same = before["hamiltonian"]["fingerprint"] == request.problem.fingerprint
+    if request.model is not None or (positive and not same and not request.problem.is_stoquastic):
+        return request
     symmetry = before["symmetry"]["asked"] if request.symmetry is None else request.symmetry
     kept = request.keeping(before)
     # Other couplings may have their ground state in another sector, so that is searched anew.
-    same = before["hamiltonian"]["fingerprint"] == request.problem.fingerprint
     projector = kept.projector if same or records.CUSTOM in str(symmetry) else None
-    return dataclasses.replace(request, model=kept.model, symmetry=symmetry, projector=projector)
+    return dataclasses.replace(
+        request,
+        model=kept.model,
+        symmetry=symmetry,
+        projector=projector,
+        real=bool(kept.projector and kept.projector.real),
+        sampler=defaults.fill(request.sampler, {"power": kept.sampler.power}),
+    )

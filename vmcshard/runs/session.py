@@ -12,7 +12,7 @@ from typing import Any
 from vmcshard.errors import InputError
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel import exchange, launchers, watchdog
-from vmcshard.planning import defaults
+from vmcshard.planning import defaults, report
 from vmcshard.planning.request import Request
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import diagnostics, placement, resume, sample_store, signals
@@ -38,7 +38,7 @@ class Order:
 
 
 def require_same_setup(setup: Setup) -> None:
-    settings = setup.settings
+    settings = report.settings(setup)
     exchange.require_same(
         {
             "the Hamiltonian": settings["hamiltonian"],
@@ -122,9 +122,9 @@ def _open(
         setup.compile()  # refuses a step that does not fit, before anything is written
     rows = stored.history if stored else []
     init_from = before.get("init_from") if saved else order.init_from and str(order.init_from)
-    settings = {**setup.settings, "run": {**run_settings, "init_from": init_from}}
+    settings = {**report.settings(setup), "run": {**run_settings, "init_from": init_from}}
     journal.begin(setup, {**settings, "source": request.source}, saved.step if saved else 0, rows)
-    for warning in setup.warnings + launchers.idle_resources(os.environ):
+    for warning in report.warnings(setup) + launchers.idle_resources(os.environ):
         journal.warn(warning)
     if saved:
         journal.say(f"resuming from the checkpoint at step {saved.step}")
@@ -194,7 +194,7 @@ def _conclude(loop: Loop, measuring: Measuring) -> Result:
         )
     measurement.between = lambda: None
     found = _doubts(result, loop, measuring)
-    result.warnings = setup.warnings + found
+    result.warnings = report.warnings(setup) + found
     for warning in found:
         journal.warn(warning)
     journal.log.write("result", energy=str(result.energy))

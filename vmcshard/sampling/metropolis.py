@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.batching import like, stored
+from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ratios
-from vmcshard.quantities import choice, count
+from vmcshard.quantities import choice, count, number
 from vmcshard.sampling.choice import ALIASES, MOVES
 from vmcshard.sampling.moves import Move
 
@@ -32,6 +33,8 @@ class Metropolis:
         discard: sweeps dropped at the start of each step.
         warmup: sweeps that a new chain makes before its first step.
         move: "flip" or "exchange".
+        power: while optimising, the chains follow |ψ|^power, and weights restore |ψ|². Below 2
+            they also visit the small amplitudes, whose signs must be learned.
     """
 
     samples: int | None = None
@@ -40,6 +43,7 @@ class Metropolis:
     discard: int | None = None
     warmup: int | None = None
     move: str | None = None
+    power: float | None = None
 
     def __post_init__(self) -> None:
         for name, limits in LIMITS.items():
@@ -48,6 +52,8 @@ class Metropolis:
         if self.move is not None:
             move = choice("move", self.move, [*MOVES, *ALIASES])
             object.__setattr__(self, "move", ALIASES.get(move, move))
+        if self.power is not None and number("power", self.power) > 2:
+            raise InputError(f"power must be at most 2, not {self.power!r}.")
 
 
 class Walk(NamedTuple):
@@ -56,6 +62,7 @@ class Walk(NamedTuple):
     samples: int
     sweep: int
     discard: int
+    power: float = 2
 
     @property
     def sweeps(self) -> int:
@@ -78,14 +85,21 @@ def _changed(levels: jax.Array, sites: jax.Array, steps: jax.Array) -> jax.Array
     return levels
 
 
-def sample(ratios: Ratios, move: Move, walk: Walk, levels: jax.Array, keys: jax.Array) -> Draw:
-    """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|² q'/q)."""
+def sample(
+    ratios: Ratios, move: Move, walk: Walk, measuring: Any, levels: jax.Array, keys: jax.Array
+) -> Draw:
+    """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|^power q'/q).
+
+    While `measuring`, the power is 2.
+    """
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
         levels, cache, memory, accepted = chain
         proposal = move.propose(memory, levels.T, (bits >> 32).astype(jnp.uint32))
         proposed = _changed(levels, proposal.sites, proposal.steps)
         ratio, pending = ratios.propose(cache, proposal, proposed.T)
+        if walk.power != 2:
+            ratio = jnp.where(measuring, ratio, stored(ratio) ** (walk.power / 2))
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
         accept = stored(uniform < (ratio := stored(ratio)) * proposal.hastings)
         return (

@@ -15,6 +15,15 @@ class Purpose(enum.IntEnum):
     MEASURE = 3
 
 
+def measuring_at(step: int) -> int:
+    """The purpose of a measurement after so many steps, so that each has streams of its own."""
+    return (Purpose.MEASURE + len(Purpose) * step) % 2**32
+
+
+def is_measuring(purpose: jax.Array | int) -> jax.Array | bool:
+    return purpose % len(Purpose) == int(Purpose.MEASURE)
+
+
 def chain_keys(
     seed: jax.Array, purpose: jax.Array | int, step: jax.Array, chains: jax.Array
 ) -> jax.Array:

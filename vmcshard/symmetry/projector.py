@@ -26,6 +26,8 @@ class Projector:
     description: str
     learned: bool = False
     """Whether each coefficient is multiplied by a parameter, so that no sector is imposed."""
+    real: bool = False
+    """Whether only the real part of the sum is kept, which is the projection for time reversal."""
 
     @classmethod
     def plain(cls, elements: np.ndarray, coefficients: Any, description: str) -> "Projector":
@@ -56,8 +58,17 @@ class Projector:
 
     @property
     def is_positive(self) -> bool:
-        real = not np.iscomplexobj(self.coefficients)
-        return real and bool((self.coefficients > 0).all()) and not self.masks.any()
+        if self.real or np.iscomplexobj(self.coefficients):
+            return False
+        return bool((self.coefficients > 0).all()) and not self.masks.any()
+
+    @property
+    def is_identity(self) -> bool:
+        return len(self) == 1 and not self.masks.any() and not self.real
+
+    def real_part(self) -> "Projector":
+        words = ", ".join(filter(None, [self.description, "real part"]))
+        return dataclasses.replace(self, real=True, description=words)
 
     def reduced(self, invariance: np.ndarray) -> "Projector":
         """For a model that these elements leave unchanged: equal terms are added up."""
@@ -85,7 +96,12 @@ class Projector:
 
         values = self.coefficients.astype(complex).tolist()
         terms = list(map(line, self.elements, values, self.masks))
-        return {"sector": self.description, "learned": self.learned, "terms": terms}
+        return {
+            "sector": self.description,
+            "learned": self.learned,
+            "real": self.real,
+            "terms": terms,
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Projector":
@@ -97,10 +113,10 @@ class Projector:
         for mask, row in zip(masks, rows, strict=True):
             mask[np.array(row[3], int)] = 1
         values = values if values.imag.any() else values.real
-        return cls(elements, values, masks, record["sector"], record["learned"])
+        return cls(elements, values, masks, record["sector"], record["learned"], record["real"])
 
     @property
     def fingerprint(self) -> str:
         values = np.round(self.coefficients.astype(complex) * np.pi, 9) + 0
-        arrays = (self.elements, values, self.masks, np.array(self.learned))
+        arrays = (self.elements, values, self.masks, np.array([self.learned, self.real]))
         return hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]

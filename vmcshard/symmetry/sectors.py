@@ -15,7 +15,7 @@ from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
 
 NAMES = ("translations", "point_group", "space_group", "spin_flip")
-KEYS = ("momentum", "irrep", "spin_flip", "group", "characters")
+KEYS = ("momentum", "irrep", "spin_flip", "real", "group", "characters")
 MOST_ELEMENTS = 20_000
 _ALIASES = {"translation": "translations", "spin flip": "spin_flip", "flip": "spin_flip"}
 

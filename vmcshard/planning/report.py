@@ -1,0 +1,91 @@
+"""The choices of a setup: as settings.json has them, in words, and what to doubt in them."""
+
+import dataclasses
+from typing import Any
+
+from vmcshard.planning import records
+from vmcshard.planning.setup import Setup
+
+
+def settings(setup: Setup) -> dict[str, Any]:
+    space, method = setup.problem.space, setup.resources.method
+    return {
+        "seed": setup.request.seed,
+        "hamiltonian": {
+            "fingerprint": setup.problem.fingerprint,
+            "sites": space.sites,
+            "spin": space.spin,
+            "total_sz": space.total_sz,
+            "terms": len(setup.problem.hamiltonian.terms),
+        },
+        "model": {
+            **records.describe_model(setup.model),
+            "parameters": setup.coordinates.count,
+            "sign_sites": list(setup.problem.sign.sites),
+        },
+        "symmetry": {
+            "asked": records.describe_symmetry(setup.symmetry),
+            "opening_steps": setup.opening_steps,
+            "fingerprint": setup.projector and setup.projector.fingerprint,
+            "projector": setup.projector and setup.projector.record(),
+        },
+        "sampler": dataclasses.asdict(setup.sampler),
+        "optimizer": records.describe_optimizer(setup.optimizer),
+        "compute": {
+            **setup.compute_choices,
+            "budget": setup.budget,
+            "path": setup.ansatz.path,
+            "batches": dataclasses.asdict(setup.resources.batches),
+            "store_jacobian": setup.resources.store_jacobian,
+            "method": method and dataclasses.asdict(method),
+        },
+    }
+
+
+def notes(setup: Setup) -> list[str]:
+    """The choices in words, for the terminal and the logs."""
+    space, sampler, words = setup.problem.space, setup.sampler, records.in_words
+    sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
+    signed = len(setup.problem.sign.sites)
+    notes = [
+        *setup.request.notes,
+        f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
+        f"{len(setup.problem.hamiltonian.terms):,} terms",
+        f"sign rule: {f'(−1)^level on {signed} sites' if signed else 'none'}",
+        f"model: {words(records.describe_model(setup.model))}; {setup.coordinates.count:,} "
+        f"parameters, {setup.coordinates.kind}; {setup.ansatz.path}"
+        + ("; mixed precision" if setup.compute.precision == "mixed" else ""),
+        f"symmetry: {projector.description}; {len(projector)} terms"
+        + (f", from step {setup.opening_steps} on" if setup.opening_steps else "")
+        if (projector := setup.projector)
+        else "symmetry: no projection",
+        f"sampler: {words(dataclasses.asdict(sampler))}",
+        f"optimizer: {words(records.describe_optimizer(setup.optimizer))}",
+    ]
+    if (asked := setup.request.sampler.samples) not in (None, sampler.samples):
+        notes.append(
+            f"samples rounded up from {asked} to {sampler.samples}, a multiple of the "
+            f"{sampler.chains} chains"
+        )
+    return notes
+
+
+def _carries_signs(setup: Setup) -> bool:
+    ansatz, projector = setup.ansatz, setup.projector
+    if projector and projector.real:
+        if ansatz.inner.coordinates(ansatz.own(setup.parameters)).has_phase:
+            return True
+        projector = dataclasses.replace(projector, real=False)
+    elif setup.coordinates.has_phase:
+        return True
+    return bool(projector and not projector.is_positive and setup.problem.rotated.is_real)
+
+
+def warnings(setup: Setup) -> list[str]:
+    if setup.problem.is_stoquastic or _carries_signs(setup):
+        return []
+    return [
+        "This model is positive, so it cannot reach the ground state: with this sign rule the "
+        "Hamiltonian still has positive or complex off-diagonal elements. Use a model with a "
+        'phase, such as dtype = "complex128", and sign = "auto".'
+    ]
