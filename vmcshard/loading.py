@@ -15,7 +15,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.planning.request import Request
 from vmcshard.planning.resources import Compute
 from vmcshard.planning.setup import Setup
-from vmcshard.runfile import build, reader
+from vmcshard.runfile import build, reader, total_sz
 from vmcshard.runs import checkpoint, observed
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.result import Result
@@ -45,6 +45,8 @@ def _request(stored: Stored, model: Any, hamiltonian: Any, graph: Any, trust: bo
         if run.hamiltonian.factory:
             _may_run(run.hamiltonian.factory, "hamiltonian", trust)
         problem, _ = build.problem_of(run, lattice)
+    if run and problem.has_free_total_sz and settings["hamiltonian"]["total_sz"] is not None:
+        problem = total_sz.within(problem, settings["hamiltonian"]["total_sz"])
     if model is None and settings["model"]["kind"] == records.CUSTOM:
         if run is None or not run.model.factory:
             raise InputError(

@@ -173,7 +173,8 @@ def test_a_step_and_a_complex_observable_of_the_real_part(model, monkeypatch, de
         optimizer=vmcshard.SR(0.01, 1e-3),
     )
     setup, before, hilbert = vmc._setup, vmc.init(), hamiltonian.hilbert
-    spins = np.asarray(setup.programs.local_half(before)[0].spins)[:16].reshape(32, 6)
+    samples, _ = setup.programs.local_half(before)
+    spins = np.asarray(samples.spins)[:16].reshape(32, 6)
     oracle, parameters = RealPart(model), oracles.host(before.parameters)
     psi = oracles.amplitudes(oracle, parameters, hilbert)
     weights = abs(psi)[np.asarray(hilbert.states_to_numbers(spins))]
@@ -183,9 +184,11 @@ def test_a_step_and_a_complex_observable_of_the_real_part(model, monkeypatch, de
 
     hop = nk.operator.PauliStrings(hilbert, ["XYIIII", "YXIIII"], [0.5, -0.5])
     tables = setup.problem.tables(setup.problem.observable(hop))
-    levels = setup.problem.space.to_levels(spins)
-    found = jax.jit(lambda p: local_values(setup.engine.ratios(p), tables, jnp.asarray(levels)))
-    np.testing.assert_allclose(found(parameters), oracles.local_values(hop, psi, spins), atol=1e-9)
+    found = setup.programs.local_values(
+        before.parameters, setup.programs.replicate(tables), samples.spins
+    )
+    expected = oracles.local_values(hop, psi, spins)
+    np.testing.assert_allclose(np.asarray(found)[:16].ravel(), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("model", [COMPLEX, networks.Net()], ids=["rbm", "forward pass"])

@@ -64,6 +64,12 @@ def _replicate(mesh: Mesh) -> Any:
     return jax.jit(lambda array: array, out_shardings=NamedSharding(mesh, REPLICATED))
 
 
+def own_rows(array: jax.Array) -> np.ndarray:
+    """This rank's part of an array that is sharded over chains."""
+    pieces = sorted(array.addressable_shards, key=lambda piece: piece.index[0].start or 0)
+    return np.concatenate([np.asarray(piece.data) for piece in pieces])
+
+
 def to_host(array: Any) -> np.ndarray:
     """An array as NumPy. If other ranks hold parts of it, all ranks must call this."""
     if isinstance(array, jax.Array) and not array.is_fully_addressable:

@@ -59,6 +59,13 @@ class Problem:
         return properties.fingerprint(self.hamiltonian, self.space)
 
     @functools.cached_property
+    def has_free_total_sz(self) -> bool:
+        """Whether the Hamiltonian moves spins and conserves a total Sz that is not fixed."""
+        if self.space.total is not None or not any(self.hamiltonian.by_change):
+            return False
+        return not properties.breaking(self.hamiltonian, "Z")
+
+    @functools.cached_property
     def looks_rotated(self) -> bool:
         """Whether this is an antiferromagnet on which a Marshall rotation was made already."""
         if properties.breaking(self.hamiltonian, "Z"):

@@ -62,6 +62,11 @@ def notes(setup: Setup) -> list[str]:
         f"sampler: {words(dataclasses.asdict(sampler))}",
         f"optimizer: {words(records.describe_optimizer(setup.optimizer))}",
     ]
+    if setup.problem.has_free_total_sz:
+        notes.append(
+            "the Hamiltonian conserves total Sz; if you know the ground state's, fix total_sz, "
+            "which converges much faster"
+        )
     if (asked := setup.request.sampler.samples) not in (None, sampler.samples):
         notes.append(
             f"samples rounded up from {asked} to {sampler.samples}, a multiple of the "

@@ -11,7 +11,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.planning.request import Request
 from vmcshard.planning.resources import Compute
 from vmcshard.planning.setup import Setup
-from vmcshard.runfile import factories, hamiltonians, lattices, schema
+from vmcshard.runfile import factories, hamiltonians, lattices, schema, total_sz
 from vmcshard.runfile.bonds import Bond
 from vmcshard.runs import session
 from vmcshard.runs.options import Limits
@@ -60,6 +60,7 @@ def request_of(run: schema.RunFile) -> Request:
     sampler, optimizer = Metropolis(**run.sampler.given()), _optimizer(run.optimizer)
     lattice = lattice_of(run)
     problem, notes = problem_of(run, lattice)
+    problem, sector = total_sz.narrowed(run, lattice, problem)
     source = run.model_dump(exclude_none=True)
     if run.lattice.file is not None:
         source["bonds"] = lattice.shells[0]
@@ -72,7 +73,7 @@ def request_of(run: schema.RunFile) -> Request:
         Compute(**run.compute.given()),
         run.model.symmetry,
         source=source,
-        notes=tuple(notes),
+        notes=(*notes, *sector),
     )
 
 

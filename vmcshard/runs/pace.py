@@ -5,17 +5,13 @@ import time
 from collections.abc import Iterator
 
 import jax
-import numpy as np
 
 from vmcshard.parallel.memory import peak_resident
+from vmcshard.parallel.mesh import own_rows
 from vmcshard.runs.ranklog import RankLog
 from vmcshard.vmc import Samples
 
 _EVERY_SECONDS = 5.0
-
-
-def _own(array: jax.Array) -> np.ndarray:
-    return np.concatenate([np.asarray(shard.data) for shard in array.addressable_shards])
 
 
 class Pace:
@@ -40,7 +36,7 @@ class Pace:
         if self._steps and not last and now - self._written < _EVERY_SECONDS:
             return
         self._written, seconds = now, now - self._started
-        drawn, accepted = _own(samples.held.drawn), _own(samples.held.accepted)
+        drawn, accepted = own_rows(samples.held.drawn), own_rows(samples.held.accepted)
         stats = [device.memory_stats() or {} for device in jax.local_devices()]
         on_device = max(entry.get("peak_bytes_in_use", 0) for entry in stats)
         real = drawn > 0

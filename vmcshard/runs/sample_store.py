@@ -18,7 +18,7 @@ from vmcshard.batching import ceil_div
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.dealing import shard
-from vmcshard.parallel.mesh import SHARDED
+from vmcshard.parallel.mesh import SHARDED, own_rows
 from vmcshard.planning.setup import Setup
 from vmcshard.runs.files import PARTIAL, write_json, writing
 from vmcshard.runs.measurement import Batch
@@ -30,11 +30,6 @@ _AGAIN = "Restore it, or rerun with store_samples to write the samples again."
 def _checksum(path: Path) -> str:
     with path.open("rb") as file, activity.doing("compiling"):
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _own(array: jax.Array) -> np.ndarray:
-    pieces = sorted(array.addressable_shards, key=lambda piece: piece.index[0].start or 0)
-    return np.concatenate([np.asarray(piece.data) for piece in pieces])
 
 
 def _own_chains(setup: Setup) -> tuple[int, int]:
@@ -72,8 +67,8 @@ class Writer:
         space, sign = self.setup.problem.space, self.setup.problem.sign
         for batch in batches:
             kept = np.s_[: self.chains[1] - self.chains[0], : batch.used]
-            spins = _own(batch.spins)[kept]
-            logs = _own(self.setup.measuring.log_psi(self.parameters, batch.spins))[kept]
+            spins = own_rows(batch.spins)[kept]
+            logs = own_rows(self.setup.measuring.log_psi(self.parameters, batch.spins))[kept]
             with writing(self.partial):
                 self._append("spins", spins)
                 self._append("log_psi", logs + 1j * np.pi * sign.parity(space.to_levels(spins)))
