@@ -78,6 +78,14 @@ def test_quantum_numbers_are_those_of_the_hamiltonian_as_written(total_sz):
     assert again.fingerprint == setup.projector.fingerprint
 
 
+def xyz(sites, field):
+    bonds = {f"{2 * a}{'I' * (sites - 2)}": j for a, j in zip("XYZ", (1, 0.8, 0.6), strict=True)}
+    terms = bonds | {"Z" + "I" * (sites - 1): field}
+    strings = [text[i:] + text[:i] for text in terms for i in range(sites)]
+    weights = np.repeat(list(terms.values()), sites).astype(complex)
+    return nk.operator.PauliStrings(nk.hilbert.Spin(0.5, sites), strings, weights)
+
+
 REAL = {"momentum": 0, "spin_flip": 1, "real": True}
 FAST = {
     "positive": (oracles.heisenberg(6), WIDE, RING, "auto"),
@@ -98,6 +106,7 @@ FAST = {
         "spin_flip",
     ),
     "learned": (j1j2(6, 0.9)[0], COMPLEX, RING, "auto"),
+    "parity": (xyz(6, 0.2), WIDE, RING, "auto"),
     "real part": (j1j2(6, 0.3)[0], COMPLEX, RING, {"momentum": 1, "real": True}),
     "real part alone": (j1j2(6, 0.3)[0], COMPLEX, RING, {"real": True}),
     "real part, invariant": (oracles.ising(6), RBM(3, complex, True, scale=0.3), RING, REAL),
@@ -274,6 +283,19 @@ def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
 def test_refusals(hamiltonian, model, graph, symmetry, message):
     with pytest.raises(vmcshard.InputError, match=message):
         setup_of(hamiltonian, model, graph, symmetry)
+
+
+@pytest.mark.parametrize(("sites", "field"), [(6, 0), (8, 0), (6, 1.2), (5, 0), (7, -0.5)])
+def test_a_conserved_parity_is_that_of_a_ground_state(sites, field):
+    hamiltonian = xyz(sites, field)
+    setup = setup_of(hamiltonian, None, nk.graph.Chain(sites), None)
+    states = np.asarray(hamiltonian.hilbert.all_states())
+    psi = as_written(setup, states)
+    (parity,) = set(states.prod(axis=1)[abs(psi) > 1e-9 * abs(psi).max()])
+    assert f"Πσᶻ = {parity:+d}" in setup.projector.description
+    values, vectors = np.linalg.eigh(hamiltonian.to_dense())
+    overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
+    assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
 
 
 def test_a_network_gives_up_invariance_where_the_problem_lacks_it():

@@ -87,6 +87,7 @@ class Setup:
         if request.opening_steps is not None:
             return request.opening_steps
         unguided = request.model is None and request.optimizer is None
+        unguided &= not self.problem.is_stoquastic
         # The real part of a random state has nodes everywhere, whoever chose the model.
         real = self.projector and self.projector.real
         if real or (unguided and wavefunction.is_word(self.symmetry, "auto")):

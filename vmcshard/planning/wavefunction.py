@@ -30,7 +30,7 @@ def _can_be_real(problem: Problem, projector: Projector) -> bool:
     return problem.rotated.is_real and not np.iscomplexobj(projector.coefficients)
 
 
-def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
+def _projector(problem: Problem, symmetry: Any, most: int, parity: bool) -> Projector | None:
     if isinstance(symmetry, Projector):
         return symmetry
     if symmetry is False or is_word(symmetry, "none"):
@@ -48,14 +48,12 @@ def _projector(problem: Problem, symmetry: Any, most: int) -> Projector | None:
                 "characters, such as momentum 0 or π. Leave it out."
             )
         return projector.real_part()
+    rotated, stoquastic = problem.rotated, problem.is_stoquastic
     if is_word(symmetry, "auto"):
-        offered: Any = search.candidates(problem.rotated, space, problem.graph)
-    else:
-        offered, most = (
-            sectors.named(symmetry, written, space, problem.graph),
-            sectors.MOST_ELEMENTS,
-        )
-    return search.ground_sector(problem.rotated, space, problem.is_stoquastic, offered, most)
+        offered = search.candidates(rotated, space, problem.graph)
+        return search.ground_sector(rotated, space, stoquastic, offered, most, parity)
+    named = sectors.named(symmetry, written, space, problem.graph)
+    return search.ground_sector(rotated, space, stoquastic, named, sectors.MOST_ELEMENTS)
 
 
 def _invariance(model: Any, problem: Problem) -> np.ndarray:
@@ -94,7 +92,9 @@ def choose(
     problem: Problem, model: Any, symmetry: Any, real: bool = False
 ) -> tuple[Any, Projector | None]:
     """With `real`, and for a default model with signs, the real part is taken where it can be."""
-    projector = _projector(problem, symmetry, defaults.most_symmetries(problem, model))
+    # Parity's minus signs would hide that a user's model is positive where it must not be.
+    parity = model is None or real or problem.is_stoquastic
+    projector = _projector(problem, symmetry, defaults.most_symmetries(problem, model), parity)
     real = real or (model is None and is_word(symmetry, "auto") and not problem.is_stoquastic)
     if real and projector and not projector.real and _can_be_real(problem, projector):
         projector = projector.real_part()

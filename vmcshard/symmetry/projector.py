@@ -70,6 +70,16 @@ class Projector:
         words = ", ".join(filter(None, [self.description, "real part"]))
         return dataclasses.replace(self, real=True, description=words)
 
+    def with_parity(self, parity: int) -> "Projector":
+        """Times 1 + parity · Πσᶻ."""
+        return dataclasses.replace(
+            self,
+            elements=np.repeat(self.elements, 2, axis=0),
+            coefficients=np.outer(self.coefficients, [1, parity]).ravel(),
+            masks=np.stack([self.masks, 1 - self.masks], axis=1).reshape(2 * len(self), -1),
+            description=f"{self.description}, with Πσᶻ = {parity:+d}",
+        )
+
     def reduced(self, invariance: np.ndarray) -> "Projector":
         """For a model that these elements leave unchanged: equal terms are added up."""
         first: dict[bytes, int] = {}

@@ -82,19 +82,41 @@ class _GroundState:
                 return value
         return None
 
+    def parity(self) -> int:
+        """The value of Πσᶻ that has the greater weight."""
+        signs = 1 - 2 * (self.states.sum(axis=1) % 2)
+        return 1 if signs @ np.abs(self.vector) ** 2 > -1e-6 else -1
+
+
+def _keeps_parity(operator: Operator, space: Space) -> bool:
+    """Whether Πσᶻ is conserved, and the operator's pair flips lead to all states of a parity."""
+    if space.total is not None or space.levels > 2:
+        return False
+    changes = [[site for site, _ in change] for change in operator.by_change]
+    pairs = igraph.Graph(space.sites, [sites for sites in changes if len(sites) == 2])
+    return space.sites > 2 and not any(len(sites) % 2 for sites in changes) and pairs.is_connected()
+
 
 def is_small(operator: Operator, space: Space) -> bool:
     return exact.dimension(space) * max(len(operator.by_change), space.sites) <= _MOST_ELEMENTS
 
 
 def ground_sector(
-    operator: Operator, space: Space, stoquastic: bool, offered: Iterable[np.ndarray], most: int
+    operator: Operator,
+    space: Space,
+    stoquastic: bool,
+    offered: Iterable[np.ndarray],
+    most: int,
+    parity: bool = False,
 ) -> Projector:
     """Onto the ground state's sector, in a group of at most `most` of the offered symmetries.
 
     A stoquastic Hamiltonian has a positive ground state, which every symmetry leaves unchanged.
     For a small one, Lanczos tells. Otherwise the sector is unknown and is left to be learned.
+    With `parity`, a small one is also projected onto its Πσᶻ, which a model can hardly learn.
     """
+    parity = parity and is_small(operator, space) and _keeps_parity(operator, space)
+    most //= 1 + parity
     ground, can_tell = None, not stoquastic and is_small(operator, space)
     generators: list[tuple[np.ndarray, complex]] = []
     group = elements.generated([], space.sites, 1)
@@ -114,6 +136,9 @@ def ground_sector(
     how = "by Perron-Frobenius" if stoquastic else "found by Lanczos"
     if stoquastic or can_tell:
         text = f"the ground state's sector of {len(group)} symmetries, {how}"
-        return Projector.plain(members, values.conj(), text)
+        projector = Projector.plain(members, values.conj(), text)
+        if parity:
+            return projector.with_parity((ground or _GroundState(operator, space)).parity())
+        return projector
     text = f"{len(group)} symmetries with learned coefficients, since the sector is unknown"
     return dataclasses.replace(Projector.plain(members, values, text), learned=True)
