@@ -298,6 +298,18 @@ def test_a_conserved_parity_is_that_of_a_ground_state(sites, field):
     assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
 
 
+def test_both_samplers_move_within_a_parity(devices):
+    devices(3)
+    hamiltonian = xyz(6, 0.2)
+    sampler = vmcshard.Metropolis(samples=4096, chains=8)
+    result = vmcshard.VMC(hamiltonian, WIDE, symmetry="auto", sampler=sampler).run(0)
+    psi = as_written(result._setup, hamiltonian.hilbert.all_states())
+    exact = (psi.conj() @ hamiltonian.to_dense() @ psi / (psi.conj() @ psi)).real
+    theirs = result.to_netket().expect(hamiltonian)
+    assert abs(result.energy.mean - exact) < 4 * result.energy.error < 1
+    assert abs(theirs.mean - exact) < 4 * theirs.error_of_mean < 1
+
+
 def test_a_network_gives_up_invariance_where_the_problem_lacks_it():
     assert setup_of(oracles.ising(6), CNN(2, 1), RING, None).model.invariant
     assert not setup_of(oracles.ising(6), CNN(2, 1), RING, {"momentum": 1}).model.invariant

@@ -8,41 +8,42 @@ import jax.numpy as jnp
 import netket as nk
 
 from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.operators.space import Space
 from vmcshard.planning.setup import Setup
-from vmcshard.sampling.moves import Exchange
+from vmcshard.sampling.moves import Exchange, Flip
 
 
 def _sampler(setup: Setup, chains: int) -> Any:
     space, sweep = setup.problem.space, setup.engine.walk.sweep
-    if space.total is None:
-        return nk.sampler.MetropolisLocal(space.hilbert, n_chains=chains, sweep_size=sweep)
     move: Any = setup.move
-    bonds = move.bonds.tolist()
     if isinstance(move, Exchange):
-        rule = nk.sampler.rules.ExchangeRule(clusters=bonds)
+        rule = nk.sampler.rules.ExchangeRule(clusters=move.bonds.tolist())
+    elif isinstance(move, Flip) and move.sites.shape[1] == 1:
+        rule = nk.sampler.rules.LocalRule()
     else:
-        rule = _LadderRule(jnp.asarray(bonds), space.spacing, space.levels)
+        rule = _Rule(jax.tree.map(jnp.asarray, move), space)
     return nk.sampler.MetropolisSampler(space.hilbert, rule, n_chains=chains, sweep_size=sweep)
 
 
-class _LadderRule(nk.sampler.rules.MetropolisRule):
-    """(m_i + 1, m_j − 1) for NetKet, whose exchange rule misses states above spin 1/2."""
+class _Rule(nk.sampler.rules.MetropolisRule):
+    """A symmetric move for NetKet, whose exchanges miss states above spin 1/2, and whose single
+    flips are all rejected in a state of fixed parity.
+    """
 
-    bonds: jax.Array
-    spacing: int = nk.utils.struct.field(pytree_node=False)
-    levels: int = nk.utils.struct.field(pytree_node=False)
+    move: Any
+    space: Space = nk.utils.struct.field(pytree_node=False)
 
-    def __init__(self, bonds: jax.Array, spacing: int, levels: int) -> None:
-        self.bonds, self.spacing, self.levels = bonds, spacing, levels
+    def __init__(self, move: Any, space: Space) -> None:
+        self.move, self.space = move, space
 
     def transition(
         self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any, spins: Any
     ) -> tuple[jax.Array, None]:
-        ends = self.bonds[jax.random.randint(key, (len(spins),), 0, len(self.bonds))]
-        hit = (ends[:, :, None] == jnp.arange(spins.shape[1])).astype(spins.dtype)
-        moved = spins + self.spacing * (hit[:, 0] - hit[:, 1])
-        possible = (jnp.abs(moved) < self.levels).all(axis=1, keepdims=True)
-        return jnp.where(possible, moved, spins), None
+        bits = jax.random.bits(key, (len(spins),), jnp.uint32)
+        proposal = self.move.propose((), self.space.to_levels(spins), bits)
+        hit = proposal.sites[:, :, None] == jnp.arange(spins.shape[1])
+        steps = (hit * proposal.steps[:, :, None]).sum(axis=1)
+        return (spins + self.space.spacing * steps).astype(spins.dtype), None
 
 
 def to_netket(setup: Setup, parameters: Any) -> Any:
