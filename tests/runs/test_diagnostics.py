@@ -8,11 +8,12 @@ import pytest
 import vmcshard
 from tests import oracles
 from vmcshard.runs import diagnostics
+from vmcshard.runs.loop import Loop
 
 
-def examine(energies, mean=-10.0, r_hat=1.0):
-    rows = [{"energy": energy} for energy in energies]
-    estimate = vmcshard.Estimate(mean, 1e-3, 0.1, r_hat, 60.0, 16_000)
+def examine(energies, mean=-10.0, r_hat=1.0, error=1e-3, variance=0.1):
+    rows = [{"energy": energy, "variance": 0.1} for energy in energies]
+    estimate = vmcshard.Estimate(mean, error, variance, r_hat, 60.0, 16_000)
     return " ".join(diagnostics.examine(estimate, rows, np.full(32, 100.0), 400, 0.0))
 
 
@@ -23,6 +24,8 @@ def test_a_trend_is_told_from_noise(seed):
     assert "still falling" in examine(flat + np.linspace(0.5, 0, 300))
     assert "well above" in examine(flat, mean=-9.0)
     assert "not mixed" in examine(flat, r_hat=1.2)
+    assert "outliers" in examine(flat, mean=-6e7, error=6e7, variance=3e20)
+    assert "outliers" in examine(flat, mean=-10.1, error=0.1, variance=160.0)
 
 
 def test_frozen_chains_are_a_warning_in_the_result(tmp_path):
@@ -39,3 +42,36 @@ def test_a_collapse_is_told_from_a_classical_ground_state():
     assert diagnostics.has_collapsed(rows(-90, 0.3, 5) + rows(-70, 0, 25))
     assert not diagnostics.has_collapsed(rows(-50, 0.3, 5) + rows(-70, 0, 25))
     assert not diagnostics.has_collapsed(rows(-70, 0, 50))
+
+
+def test_a_divergence_is_told_from_a_spike_and_from_a_wild_start():
+    calm = [{"energy": -97.6, "variance": 1.0}] * 40
+    wild = [{"energy": -1e6, "variance": 1e14}] * 25
+    assert diagnostics.has_diverged(calm + wild[:10] + wild, 0)
+    assert not diagnostics.has_diverged(calm + wild[:10] + calm[:25], 0)
+    assert not diagnostics.has_diverged(wild * 3, 0)
+
+
+def test_a_run_that_diverges_stops_with_advice_and_keeps_its_calm_checkpoint(tmp_path, monkeypatch):
+    def wild_from_step_50(loop, progress, advance=Loop._advance):
+        # A real divergence is chaotic, and would not repeat on another processor.
+        state, info, samples = advance(loop, progress)
+        return state, info._replace(variance=info.variance + 1e9 * (loop.step >= 50)), samples
+
+    monkeypatch.setattr(Loop, "_advance", wild_from_step_50)
+    sampler = vmcshard.Metropolis(samples=64, chains=16)
+    vmc = vmcshard.VMC(oracles.ising(6), vmcshard.models.RBM(), sampler=sampler)
+    with pytest.raises(vmcshard.RunError, match=r"Stopped at step 75: .* diverged.* diag_shift"):
+        vmc.run(200, output=tmp_path, checkpoint={"every": 25, "keep": 1})
+    assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["step-000050.h5"]
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_shared_weights_get_a_larger_shift_and_a_decay():
+    def chosen(**options):
+        vmc = vmcshard.VMC(
+            oracles.ising(6), vmcshard.models.RBM(**options), graph=nk.graph.Chain(6)
+        )
+        return vmc._setup.optimizer.diag_shift, vmc._setup.optimizer.weight_decay > 0
+
+    assert (chosen(), chosen(invariant=True)) == ((1e-3, False), (6e-3, True))

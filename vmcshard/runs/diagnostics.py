@@ -1,12 +1,15 @@
 """Reasons to doubt a result, in plain words."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.runs.history import Row
 
 _FROZEN = 1e-3
-_COLLAPSE_STEPS = 25
+# Steps for which a fault must last before it ends a run.
+_LASTING = 25
 
 
 def _falling(energies: np.ndarray, scale: float) -> str | None:
@@ -42,24 +45,59 @@ def _mixing(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | Non
     return None
 
 
-def _risen(energy: Estimate, energies: np.ndarray, scale: float) -> str | None:
-    """Medians over ten steps, so that neither an outlier nor a lucky step counts."""
-    if len(energies) < 20:
+class _Best(NamedTuple):
+    """Medians over the best ten steps, so that neither an outlier nor a lucky step counts."""
+
+    energy: float
+    scatter: float
+    variance: float
+
+
+def _best(history: list[Row]) -> _Best:
+    rows = np.array([(row["energy"], row["variance"]) for row in history[len(history) % 10 :]])
+    energies, variances = rows.T.reshape(2, -1, 10)
+    # A block that outliers drag down has a large error of its own.
+    doubt = 3 * energies.std(axis=1) + np.sqrt(np.median(variances, axis=1))
+    best = (np.median(energies, axis=1) + doubt).argmin()
+    return _Best(np.median(energies[best]), energies[best].std(), np.median(variances[best]))
+
+
+def _unstable(energy: Estimate, history: list[Row], constant: float) -> str | None:
+    if len(history) < 20:
         return None
-    blocks = energies[len(energies) % 10 :].reshape(-1, 10)
-    best = blocks[(np.median(blocks, axis=1) + 3 * blocks.std(axis=1)).argmin()]
-    if energy.mean.real - np.median(best) < max(5 * energy.error + 3 * best.std(), 5e-3 * scale):
-        return None
-    return (
-        f"The final energy is well above the {np.median(best):.6g} of earlier steps: the "
-        "optimisation was unstable, or its chains were stuck. Lower learning_rate or raise sweep."
-    )
+    best = _best(history)
+    scale = abs(best.energy - constant)
+    if energy.mean.real - best.energy > max(5 * energy.error + 3 * best.scatter, 5e-3 * scale):
+        return (
+            f"The final energy is well above the {best.energy:.6g} of earlier steps: the "
+            "optimisation was unstable, or its chains were stuck. Lower learning_rate or raise "
+            "sweep."
+        )
+    if energy.variance > 100 * best.variance and energy.error > 1e-4 * scale:
+        return (
+            f"The final variance is {energy.variance:.2g}, against {best.variance:.2g} at earlier "
+            "steps: outliers rule the energy, and neither it nor its error bar can be trusted. "
+            "Raise diag_shift or lower learning_rate, and start again."
+        )
+    return None
+
+
+def has_diverged(history: list[Row], constant: float) -> bool:
+    """Whether local energies that were once calm now scatter by more than the energy itself.
+
+    That happens when chains find a peak of ψ that the optimisation had never sampled.
+    """
+    if len(history) < 2 * _LASTING or len(history) % _LASTING:
+        return False
+    best = _best(history[:-_LASTING])
+    recent = np.median([row["variance"] for row in history[-_LASTING:]])
+    return recent > max(1e4 * best.variance, (best.energy - constant) ** 2)
 
 
 def has_collapsed(history: list[Row]) -> bool:
     """Whether chains that once moved have frozen, at an energy above that of their moving days."""
-    recent = history[-_COLLAPSE_STEPS:]
-    if len(history) <= _COLLAPSE_STEPS or any(row["acceptance"] > _FROZEN for row in recent):
+    recent = history[-_LASTING:]
+    if len(history) <= _LASTING or any(row["acceptance"] > _FROZEN for row in recent):
         return False
     moving = [row for row in history if row["acceptance"] > 0.05]
     best = min((row["energy"] + 5 * (row["error"] or np.inf) for row in moving), default=np.inf)
@@ -72,7 +110,7 @@ def examine(
     """`accepted` is each chain's count out of `proposals`, at the final parameters."""
     energies, scale = np.array([row["energy"] for row in history]), abs(energy.mean - constant)
     found = [_mixing(energy, accepted, proposals)]
-    found.append(_risen(energy, energies, scale) or _falling(energies, scale))
+    found.append(_unstable(energy, history, constant) or _falling(energies, scale))
     if fallbacks := sum(row.get("fallback_shift") is not None for row in history):
         found.append(
             f"In {fallbacks} of {len(history)} steps the solve failed and a fallback used a larger "

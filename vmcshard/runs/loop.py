@@ -93,11 +93,7 @@ class Loop:
             peak = memory.return_stranded_memory(peak)
             self.log_shards(samples)
             stop = self._record(info, clock - before)
-            if diagnostics.has_collapsed(self.history):
-                raise RunError(
-                    f"Stopped at step {self.step}: the wave function has collapsed, and the chains "
-                    f"are frozen above earlier energies. {ADVICE} Use a new directory."
-                )
+            self._check_health()
             due = self.checkpointing.is_due(self.step, clock - self._saved_at)
             with self._pace.waiting():
                 decision = self._vote(stop, due)
@@ -112,6 +108,15 @@ class Loop:
         if decision.signal:
             self.interrupt(decision.signal)
         self._profile()
+
+    def _check_health(self) -> None:
+        if diagnostics.has_collapsed(self.history):
+            fault = "the wave function has collapsed, with chains frozen above earlier energies"
+        elif diagnostics.has_diverged(self.history, self.setup.problem.hamiltonian.constant.real):
+            fault = "the optimisation has diverged, with a variance far above that of earlier steps"
+        else:
+            return
+        raise RunError(f"Stopped at step {self.step}: {fault}. {ADVICE} Use a new directory.")
 
     def _profile(self) -> None:
         if self.setup.compute.profile:
