@@ -10,7 +10,7 @@ from vmcshard.optimizers.schedules import Schedule, value_of
 HAMILTONIAN = oracles.heisenberg(6, sign_rule=True)
 RATE = {"kind": "linear", "start": 0.02, "end": 0.01, "steps": 2}
 SHIFT = {"kind": "exponential", "start": 1e-2, "end": 1e-4, "steps": 2}
-OPTIONS = {"momentum": 0.8, "norm_limit": 0.1, "tolerance": 1e-13}
+OPTIONS = {"momentum": 0.8, "weight_decay": 0.3, "norm_limit": 0.1, "tolerance": 1e-13}
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_three_steps_follow_the_dense_formulas(model, optimizer, devices):
         after, samples = vmc.step(state)[0], vmc._setup.programs.local_half(state)[0]
         spins = np.asarray(samples.spins)[:16]
         x, e, _ = oracles.sr_system(model, oracles.host(state.parameters), HAMILTONIAN, spins)
-        p, d = 0.8 * last, spread**-0.5
+        p, d = 0.8 * last + 0.3 * oracles.as_reals(state.parameters)[0], spread**-0.5
         direction = p + d * (x.T @ np.linalg.solve(x * d @ x.T + shift * np.eye(len(x)), e - x @ p))
         if optimizer.kind == "march":
             spread = 0.5 * spread + (direction - last) ** 2

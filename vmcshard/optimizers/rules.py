@@ -43,7 +43,7 @@ class Rule(Protocol):
 class Reconfiguration:
     """θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p).
 
-    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last. MARCH also has D = diag(v)^−½, with
+    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ. MARCH also has D = diag(v)^−½, with
     v ← β v + |d − d_last|² from v = 1.
     """
 
@@ -52,6 +52,7 @@ class Reconfiguration:
     method: Method
     norm_limit: float = 0
     momentum: float = 0
+    weight_decay: float = 0
     beta: float | None = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
@@ -63,7 +64,9 @@ class Reconfiguration:
     ) -> Update:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
         carried, guess, root = self.momentum * last, last, jnp.ones(())
-        if self.momentum:
+        if self.weight_decay:
+            carried += self.weight_decay * x.coordinates.flatten(parameters)
+        if self.momentum or self.weight_decay:
             residual, guess = residual - x.apply(carried), 0 * last
         if self.beta is not None:
             # A parameter that ψ does not depend on has v → 0, and must not swamp the solve.

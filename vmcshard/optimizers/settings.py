@@ -31,6 +31,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "solver": _solver,
     "tolerance": _fraction,
     "norm_limit": lambda name, value: number(name, value, zero=True),
+    "weight_decay": lambda name, value: number(name, value, zero=True),
     "momentum": _fraction,
     "beta": _fraction,
 }
@@ -84,11 +85,15 @@ class SR(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class SPRING(SR):
-    """SR that keeps `momentum` times the last direction where the samples say nothing of it."""
+    """SR that keeps `momentum` times the last direction where the samples say nothing of it.
+
+    There, `weight_decay` also draws the parameters towards zero.
+    """
 
     kind = "spring"
 
     momentum: float | None = None
+    weight_decay: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,9 @@ _WORK = 6e5
 _MOST_PARAMETERS = 6000
 # The rate times the Hamiltonian's size a site. SR turns unstable at about three times this.
 _RATE = 0.06
+# The weight decay times the rate. Without it, an invariant RBM's filters grow and cancel each other
+# on the samples, until ψ has a peak at configurations that no chain has visited.
+_DECAY = 5e-4
 
 
 def fill(settings: Any, values: dict[str, Any]) -> Any:
@@ -136,15 +139,18 @@ def sampler(asked: Metropolis, problem: Problem, own_model: bool) -> Any:
     )
 
 
-def optimizer(asked: Optimizer | None, problem: Problem) -> Any:
+def optimizer(asked: Optimizer | None, problem: Problem, model: Any) -> Any:
     asked = asked or SPRING()
     rate = 0.01 if asked.kind == "adam" else _rate(problem)
-    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": 1e-3, "norm_limit": 0}
+    # X†X grows with the copies that share a weight, and the shift must keep up.
+    copies = len(model.translations(problem.space.sites)) if type(model) is models.RBM else 1
+    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": copies / 1000, "norm_limit": 0}
     if isinstance(asked, SPRING):
         values |= {
             "learning_rate": Schedule("cosine", rate, rate / 20),
             "norm_limit": 0.2 if problem.is_stoquastic else 0.3,
             "momentum": 0.95 if problem.is_stoquastic else 0.9,
+            "weight_decay": _DECAY / rate if copies > 1 else 0,
             "beta": 0.995,
         }
     return fill(asked, values | {"tolerance": 1e-5})

@@ -38,9 +38,6 @@ class Setup:
         self.compute = defaults.fill(request.compute, {"precision": "full", "shortcuts": True})
         self.move = MOVES[sampler.move](problem.hamiltonian, problem.space)
         self.tables = problem.tables(problem.hamiltonian)
-        self.optimizer: Any = request.optimizer if request.optimises else SGD()
-        if isinstance(self.optimizer, Optimizer | None):
-            self.optimizer = defaults.optimizer(self.optimizer, problem)
         offered = devices or mesh.all_devices()
         self._use(offered[:1] if startup.devices_are_offered() and not devices else offered)
         self.walk = Walk(
@@ -54,6 +51,9 @@ class Setup:
             self.model, self.projector = wavefunction.choose(
                 problem, request.model, request.projector or self.symmetry, request.real
             )
+            self.optimizer: Any = request.optimizer if request.optimises else SGD()
+            if isinstance(self.optimizer, Optimizer | None):
+                self.optimizer = defaults.optimizer(self.optimizer, problem, self.model)
             self.ansatz = wavefunction.ansatz_of(
                 problem, self.model, self.projector, self.compute.shortcuts
             )

@@ -216,6 +216,7 @@ class Optimizer(Table):
     tolerance: Positive | None = None
     norm_limit: NotNegative | None = None
     momentum: NotNegative | None = None
+    weight_decay: NotNegative | None = None
     beta: NotNegative | None = None
 
 
