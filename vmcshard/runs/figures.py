@@ -160,16 +160,21 @@ def _curves(axes: Axes, points: list[dict], quantity: str) -> None:
     spread = {key: len({json.dumps(p["values"][key]) for p in points}) for key in keys}
     along = max(keys, key=lambda key: (spread[key] > 1, key != "seed", spread[key]))
     label, places = _abscissa(along, [point["values"][along] for point in points])
-    curves = defaultdict(list)
+    curves, doubtful = defaultdict(list), []
     for place, point in zip(places, points, strict=True):
         if quantity in point["measured"]:
             rest = (f"{k} = {v}" for k, v in point["values"].items() if k != along)
             curves[", ".join(rest)].append((place, *point["measured"][quantity]))
+            if point["warnings"]:
+                doubtful.append((place, point["measured"][quantity][0]))
     for name, curve in curves.items():
         x, mean, error = zip(*sorted(curve, key=lambda entry: entry[0]), strict=True)
         axes.errorbar(x, mean, np.array(error, float), fmt="o-", capsize=3, label=name)
+    if doubtful:
+        ring = {"s": 200, "facecolors": "none", "edgecolors": "red"}
+        axes.scatter(*zip(*doubtful, strict=True), label="has a warning", **ring)
     axes.set(xlabel=label, ylabel=quantity.replace("_", " "))
-    if 1 < len(curves) <= 10:
+    if (doubtful or len(curves) > 1) and len(curves) <= 10:
         axes.legend()
 
 
