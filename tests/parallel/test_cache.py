@@ -7,8 +7,6 @@ from tests import commands
 from tests.commands import history, timeless, vmcshard
 from vmcshard.parallel import cache, compiler, mesh
 
-pytestmark = pytest.mark.core
-
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -27,6 +25,7 @@ def evaluate(function):
     return found is not None, float(compiled(*arguments))
 
 
+@pytest.mark.core
 def test_only_the_same_program_is_loaded(folder):
     def weighted(change):
         weights = np.arange(100_000.0)
@@ -41,6 +40,7 @@ def test_only_the_same_program_is_loaded(folder):
     assert evaluate(lambda _, a: a * a) == (False, 9)
 
 
+@pytest.mark.core
 def test_a_damaged_entry_is_replaced(folder):
     evaluate(jnp.multiply)
     (path,) = folder.iterdir()
