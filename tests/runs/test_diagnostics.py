@@ -56,7 +56,7 @@ def test_a_run_that_diverges_stops_with_advice_and_keeps_its_calm_checkpoint(tmp
     def wild_from_step_50(loop, progress, advance=Loop._advance):
         # A real divergence is chaotic, and would not repeat on another processor.
         state, info, samples = advance(loop, progress)
-        return state, info._replace(variance=info.variance + 1e9 * (loop.step >= 50)), samples
+        return state, info._replace(variance=np.float64(1e9)) if loop.step >= 50 else info, samples
 
     monkeypatch.setattr(Loop, "_advance", wild_from_step_50)
     sampler = vmcshard.Metropolis(samples=64, chains=16)
@@ -75,3 +75,10 @@ def test_shared_weights_get_a_larger_shift_and_a_decay():
         return vmc._setup.optimizer.diag_shift, vmc._setup.optimizer.weight_decay > 0
 
     assert (chosen(), chosen(invariant=True)) == ((1e-3, False), (6e-3, True))
+
+
+def test_a_run_whose_time_went_into_compiling_says_so():
+    sampler = vmcshard.Metropolis(samples=64, chains=16)
+    vmc = vmcshard.VMC(oracles.ising(6), vmcshard.models.RBM(), sampler=sampler)
+    (warning,) = vmc.run(max_time=1e-3).warnings
+    assert "max_time ran out" in warning

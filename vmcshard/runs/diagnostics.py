@@ -7,6 +7,8 @@ import numpy as np
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.runs.history import Row
 
+FEW_STEPS = 20
+"""Fewer say nothing of whether the energy has settled."""
 _FROZEN = 1e-3
 # Steps for which a fault must last before it ends a run.
 _LASTING = 25
@@ -63,7 +65,7 @@ def _best(history: list[Row]) -> _Best:
 
 
 def _unstable(energy: Estimate, history: list[Row], constant: float) -> str | None:
-    if len(history) < 20:
+    if len(history) < FEW_STEPS:
         return None
     best = _best(history)
     scale = abs(best.energy - constant)

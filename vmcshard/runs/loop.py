@@ -60,6 +60,7 @@ class Loop:
     saved_step: int | None
     logged_shards: bool = False
     diverged_copies: bool = False
+    out_of_time: bool = False
 
     def __post_init__(self) -> None:
         self.step = int(to_host(self.state.step))
@@ -103,6 +104,7 @@ class Loop:
                 break
             if decision.checkpoint:
                 self.save()
+        self.out_of_time = decision.percent == 100 and self.limits.fraction(self.step, 0) < 1
         self.journal.display.close()
         self.save()
         if decision.signal:

@@ -160,6 +160,11 @@ def _doubts(result: Result, loop: Loop, measuring: Measuring) -> list[str]:
     accepted = setup.layout.collect(result._measurement.first.held.accepted)
     proposals, constant = setup.walk.sweeps * setup.walk.sweep, setup.problem.hamiltonian.constant
     found = diagnostics.examine(energy, loop.history, accepted, proposals, constant.real)
+    if loop.out_of_time and loop.step < setup.opening_steps + diagnostics.FEW_STEPS:
+        found.append(
+            f"max_time ran out at step {loop.step}, too early for the energy to have settled. It "
+            "includes compiling. Rerun with a longer max_time."
+        )
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "
