@@ -171,8 +171,8 @@ def _curves(axes: Axes, points: list[dict], quantity: str) -> None:
         x, mean, error = zip(*sorted(curve, key=lambda entry: entry[0]), strict=True)
         axes.errorbar(x, mean, np.array(error, float), fmt="o-", capsize=3, label=name)
     if doubtful:
-        ring = {"s": 200, "facecolors": "none", "edgecolors": "red"}
-        axes.scatter(*zip(*doubtful, strict=True), label="has a warning", **ring)
+        x, mean = zip(*doubtful, strict=True)
+        axes.plot(x, mean, "ro", markersize=14, fillstyle="none", label="has a warning")
     axes.set(xlabel=label, ylabel=quantity.replace("_", " "))
     if (doubtful or len(curves) > 1) and len(curves) <= 10:
         axes.legend()
