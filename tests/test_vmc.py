@@ -29,10 +29,12 @@ def small(hamiltonian=None, model=None, chains=32, samples=256, **options):
 
 @pytest.mark.parametrize(
     ("model", "chains", "counts"),
-    [(RBM(dtype=complex), 1000, (1, 3, 8)), (networks.Net("real to complex"), 2, (1, 8))],
+    [
+        pytest.param(RBM(dtype=complex), 1000, (1, 3, 8), marks=pytest.mark.core),
+        (networks.Net("real to complex"), 2, (1, 8)),
+    ],
     ids=["1000 chains", "2 chains"],
 )
-@pytest.mark.core
 def test_every_layout_gives_the_same_run(model, chains, counts, devices):
     results = []
     for count in counts:
