@@ -2,6 +2,7 @@ import csv
 import json
 import sys
 
+import h5py
 import pytest
 
 from tests import commands
@@ -41,6 +42,36 @@ def test_a_scan_from_start_to_figure(tmp_path, capsys):
             call(capsys, "plot", target, "--output", tmp_path / "a.svg", "--reference=-7.7")[0] == 0
         )
         assert label in (tmp_path / "a.svg").read_text()
+
+
+def test_results_of_different_problems_are_never_mixed(tmp_path, capsys):
+    file, bonds, folder = tmp_path / "scan.toml", tmp_path / "bonds.csv", tmp_path / "scan"
+    text = commands.SMALL.replace('"chain"\nextent = [6]', '"edges"\nfile = "bonds.csv"')
+    named = '{name = "energy", terms = [{op = "I", sites = [0], weight = 7}]}'
+    file.write_text(f"{text}observables = [{named}]\n[scan]\nseed = [0, 1]")
+    bonds.write_text("0,1,1\n1,2,1")
+    line = ["run", file, "--output", folder]
+    assert (
+        "Two observables" in call(capsys, *line, f"--set=measure.observables=[{named},{named}]")[2]
+    )
+    assert call(capsys, *line)[0] == 0
+    row = next(csv.DictReader((folder / "summary.csv").read_text().splitlines()))
+    assert float(row["energy"]) < 0
+    assert float(row["measure.energy"]) == pytest.approx(7)
+
+    def measured(point, name):
+        call(capsys, "measure", folder / point, name, "--output", tmp_path / "found.h5")
+        with h5py.File(tmp_path / "found.h5") as found:
+            return set(found)
+
+    assert measured("seed=0", "energy") < measured("seed=0", "magnetization")
+    assert measured("seed=1", "energy") == {"energy"}
+    assert "Two observables" in call(capsys, "measure", folder, "a.py:op", "b.py:op")[2]
+
+    assert call(capsys, *line)[2].count("finished already") == 2
+    bonds.write_text("0,1,1\n1,2,0.5")
+    status, _, err = call(capsys, *line)
+    assert (status, err.count("another Hamiltonian")) == (1, 2)
 
 
 @pytest.mark.parametrize(

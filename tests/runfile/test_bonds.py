@@ -52,6 +52,8 @@ def test_savetxt(tmp_path, delimiter):
         ("0,1\n\n1,1", "row 3.*itself"),
         ("0,1,1\n1,2", "row 2.*every row or in none"),
         ("0,1,nan\n1,2,1", "row 1.*finite"),
+        ("0,1,0.5,strong\n0,2,1", "row 1.*two sites"),
+        ("0 1 0.5 ; strong\n0 2 1", "row 1.*two sites"),
         ("0,l,1\n0,2,1", "row 1"),
         ("0,1,0,5", "row 1.*decimal comma"),
         ("0,1\n1,2.5", "row 2.*whole numbers"),

@@ -180,6 +180,28 @@ def test_init_from_starts_a_new_run_from_the_parameters(folder, tmp_path):
         make(model=RBM(alpha=2)).run(1, init_from=folder)
 
 
+def test_a_model_without_biases_gains_them_where_a_field_breaks_the_spin_flip(tmp_path):
+    plain = oracles.ising(6)
+    tilted = plain + sum(0.5 * nk.operator.spin.sigmaz(plain.hilbert, i) for i in range(6))
+    old = make(model=RBM(bias=False)).run(0, output=tmp_path)
+    heir = make(hamiltonian=tilted, model=None)
+    start = heir.run(0, init_from=tmp_path)
+    np.testing.assert_allclose(start.to_netket().to_array(), old.to_netket().to_array())
+    exact = np.linalg.eigvalsh(tilted.to_dense())[0]
+    assert heir.run(100, init_from=tmp_path).energy.mean == pytest.approx(exact, rel=2e-3)
+    assert not any("without biases" in warning for warning in old.warnings + start.warnings)
+    assert "without biases" in make(hamiltonian=tilted, model=RBM(bias=False)).run(0).warnings[0]
+
+
+def test_a_finished_run_is_not_credited_to_another_optimizer(reference, folder):
+    before = json.loads((folder / "settings.json").read_text())["optimizer"]
+    assert (
+        "was not used" in make(optimizer=vmcshard.SR(0.5, 0.01)).run(6, output=folder).warnings[0]
+    )
+    assert json.loads((folder / "settings.json").read_text())["optimizer"] == before
+    assert not any("not used" in text for text in reference[0].run(6, output=folder).warnings)
+
+
 def test_loading_runs_a_factory_only_when_trusted(tmp_path, capsys):
     (tmp_path / "net.py").write_text(
         "import netket, pathlib\n"

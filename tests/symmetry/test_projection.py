@@ -13,7 +13,8 @@ from vmcshard.estimators.local import local_values
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.projected import LEARNED
-from vmcshard.planning import defaults, report
+from vmcshard.planning import defaults, report, wavefunction
+from vmcshard.planning.problem import Problem
 from vmcshard.sampling.moves import Proposal
 from vmcshard.symmetry import search
 from vmcshard.symmetry.projector import Projector
@@ -308,6 +309,16 @@ def test_both_samplers_move_within_a_parity(devices):
     theirs = result.to_netket().expect(hamiltonian)
     assert abs(result.energy.mean - exact) < 4 * result.energy.error < 1
     assert abs(theirs.mean - exact) < 4 * theirs.error_of_mean < 1
+
+
+def test_a_named_group_that_the_sign_rule_breaks_says_so():
+    graph = nk.graph.Square(4, max_neighbor_order=2)
+    hilbert = nk.hilbert.Spin(0.5, 16, total_sz=0)
+    for j2, broken in ((0, False), (1.2, True)):
+        hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1, j2], sign_rule=[False, False])
+        problem = Problem.of(hamiltonian, graph, "auto")
+        _, projector = wavefunction.choose(problem, RBM(), "point_group")
+        assert (len(projector) < 8) == ("sign rule breaks" in projector.description) == broken
 
 
 def test_a_network_gives_up_invariance_where_the_problem_lacks_it():

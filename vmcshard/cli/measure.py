@@ -34,6 +34,8 @@ def _measure_run(
     for name in (name for name in names if ".py:" in name):
         table = schema.Observable(name=name.rpartition(":")[2], factory=str(Path(name).absolute()))
         operators |= build.observable_of(table, problem, units)
+        for note in build.unit_notes([table], units):
+            print(note, file=sys.stderr)
     found: Any = {}
     if asked.error:
         found = {
@@ -73,6 +75,9 @@ def measure(
     Without names: the energy, magnetization and correlations.
     """
     names = [_name(text) for text in observables or ["energy", "magnetization", "correlations"]]
+    labels = [name.rpartition(":")[2] for name in set(names)]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"Two observables are named {twice[0]}. Rename one of the functions.")
     asked = options.Measuring.of({"samples": samples, "error": error}, {})
     if error and (stored or set(names) & set(options.NAMED)):
         raise InputError("--error goes with fresh samples of energy or an operator. Use --samples.")
@@ -89,7 +94,7 @@ def measure(
     common.join(devices, processes)
 
     from vmcshard.parallel import exchange, startup
-    from vmcshard.runs import observed
+    from vmcshard.runs import observed, placement
 
     first, report = startup.rank_info().rank == 0, {}
     for point, run in runs.items():
@@ -99,7 +104,9 @@ def measure(
         report[point] = {"step": result.steps, "observables": observed.summary(found)}
         report[point] |= {"file": str(path), "warnings": result.warnings}
         if first:
-            observed.update(path, found, result.steps, result._setup.request.units)
+            at_home = path.resolve() == run.observables.resolve()
+            state = "" if at_home else placement.digest(result.parameters)
+            observed.update(path, found, result.steps, result._setup.request.units, state)
         if first and not as_json:
             lines = [*observed.in_words(found), *(f"warning: {w}" for w in result.warnings)]
             print(*[point] * scan.exists, *lines, f"saved in {path}", sep="\n", flush=True)

@@ -85,6 +85,12 @@ class Problem:
         steps = elements.of(cells.steps)
         return all(elements.is_symmetry(step, self.rotated, self.space) for step in steps)
 
+    @functools.cached_property
+    def breaks_spin_flip(self) -> bool:
+        """Whether a flip of all spins stays within the space and changes the Hamiltonian."""
+        flip = elements.spin_flip(self.space.sites)
+        return not self.space.total_sz and not elements.is_symmetry(flip, self.rotated, self.space)
+
     def observable(self, operator: Any) -> Operator:
         if isinstance(operator, Operator):
             return operator

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from vmcshard.planning import records
+from vmcshard.planning import records, wavefunction
 from vmcshard.planning.setup import Setup
 
 
@@ -87,10 +87,16 @@ def _carries_signs(setup: Setup) -> bool:
 
 
 def warnings(setup: Setup) -> list[str]:
-    if setup.problem.is_stoquastic or _carries_signs(setup):
-        return []
-    return [
-        "This model is positive, so it cannot reach the ground state: with this sign rule the "
-        "Hamiltonian still has positive or complex off-diagonal elements. Use a model with a "
-        'phase, such as dtype = "complex128", and sign = "auto".'
-    ]
+    problem, found = setup.problem, []
+    if not (problem.is_stoquastic or _carries_signs(setup)):
+        found.append(
+            "This model is positive, so it cannot reach the ground state: with this sign rule the "
+            "Hamiltonian still has positive or complex off-diagonal elements. Use a model with a "
+            'phase, such as dtype = "complex128", and sign = "auto".'
+        )
+    if wavefunction.is_flip_even(setup.model, problem) and problem.breaks_spin_flip:
+        found.append(
+            "An RBM without biases is even under a flip of all spins and this Hamiltonian is not, "
+            "so the model cannot reach the ground state. Set bias to true."
+        )
+    return found

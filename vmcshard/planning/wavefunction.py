@@ -53,7 +53,11 @@ def _projector(problem: Problem, symmetry: Any, most: int, parity: bool) -> Proj
         offered = search.candidates(rotated, space, problem.graph)
         return search.ground_sector(rotated, space, stoquastic, offered, most, parity)
     named = sectors.named(symmetry, written, space, problem.graph)
-    return search.ground_sector(rotated, space, stoquastic, named, sectors.MOST_ELEMENTS)
+    found = search.ground_sector(rotated, space, stoquastic, named, sectors.MOST_ELEMENTS)
+    if elements.are_symmetries(named, rotated, space):
+        return found
+    words = f"{found.description}, without those that the sign rule breaks"
+    return dataclasses.replace(found, description=words)
 
 
 def _invariance(model: Any, problem: Problem) -> np.ndarray:
@@ -61,6 +65,11 @@ def _invariance(model: Any, problem: Problem) -> np.ndarray:
     if type(model) in _ON_LATTICES:
         return model.invariance(space.sites, space.is_centred)
     return elements.of(np.arange(space.sites)[None])
+
+
+def is_flip_even(model: Any, problem: Problem) -> bool:
+    """Whether ψ(−σ) = ψ(σ) for any weights."""
+    return type(model) is models.RBM and not model.bias and problem.space.is_centred
 
 
 def _bound(model: Any, problem: Problem, projector: Projector | None) -> Any:

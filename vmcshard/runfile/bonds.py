@@ -14,6 +14,7 @@ MOST_BONDS = 500_000
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ed][+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _CELL = re.compile(r'"[^"]*"|[^,\s"]+|,')
+_TWO_SITES = re.compile(rf"""["']?{_NUMBER.pattern}["'\s,;]+{_NUMBER.pattern}\b""", _NUMBER.flags)
 _COUPLING_NAMES = ("coupling", "weight", "strength", "value", "jij", "j_ij")
 
 
@@ -65,7 +66,7 @@ def read_bonds(path: Path) -> list[Bond]:
         def refuse(problem: str, row: int = row, text: str = text) -> InputError:
             return InputError(f"{path}, row {row} ({text!r}): {problem}")
 
-        if not bonds and _is_heading(cells):
+        if not bonds and _is_heading(cells) and not _TWO_SITES.match(text):
             if len(cells) == 3 and any(c.lower() in _COUPLING_NAMES for c in cells[:2]):
                 raise refuse("the columns must be in the order i, j, coupling. Reorder them.")
             continue

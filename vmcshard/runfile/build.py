@@ -56,6 +56,14 @@ def _optimizer(table: schema.Optimizer) -> Any:
     return _instance("optimizer", OPTIMIZERS, table.kind or "sr", table.given("kind"))
 
 
+def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
+    return [
+        f'the factory\'s operator {table.name} is taken as given; units = "spin" does not scale it'
+        for table in observables
+        if table.factory and units == "spin"
+    ]
+
+
 def request_of(run: schema.RunFile) -> Request:
     sampler, optimizer = Metropolis(**run.sampler.given()), _optimizer(run.optimizer)
     lattice = lattice_of(run)
@@ -73,7 +81,7 @@ def request_of(run: schema.RunFile) -> Request:
         Compute(**run.compute.given()),
         run.model.symmetry,
         source=source,
-        notes=(*notes, *sector),
+        notes=(*notes, *sector, *unit_notes(run.measure.observables or [], run.hamiltonian.units)),
     )
 
 

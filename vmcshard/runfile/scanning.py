@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -22,9 +23,16 @@ def _say(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
+def _inputs_changed(run: RunFile, since: float) -> bool:
+    tables: list[Any] = [run.hamiltonian, run.model, *(run.measure.observables or [])]
+    names = [run.lattice.file, *(t.factory and t.factory.rpartition(":")[0] for t in tables)]
+    # The change time also tells of an older file that was moved here.
+    return any(not p.is_file() or p.stat().st_ctime > since for p in map(Path, filter(None, names)))
+
+
 def _is_done(point: Point, place: RunDirectory) -> bool:
-    """Finished, and with the run file as it is now."""
-    if not place.result.is_file():
+    """Finished, and with the run file and the files that it names as they are now."""
+    if not place.result.is_file() or _inputs_changed(point.run, place.settings.stat().st_mtime):
         return False
     stored = dict(place.read_settings().get("source") or {})
     now = json.loads(json.dumps(point.run.model_dump(exclude_none=True)))

@@ -19,13 +19,16 @@ FORMAT = 1
 Observed = dict[str, Estimate | Average]
 
 
-def update(path: Path, found: Observed, step: int, units: str) -> None:
-    """Keeps what the file says of other observables at the same step."""
+def update(path: Path, found: Observed, step: int, units: str, state: str = "") -> None:
+    """Keeps what the file says of other observables of the same state.
+
+    Outside a run's directory the step does not identify the state, so `state` must.
+    """
     with contextlib.suppress(InputError):
-        found = read(path, step) | found
+        found = read(path, step, state) | found
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
-        file.attrs.update(format=FORMAT, step=step, units=units)
+        file.attrs.update(format=FORMAT, step=step, units=units, state=state)
         for name, value in found.items():
             group = file.create_group(name)
             for key, item in vars(value).items():
@@ -34,15 +37,16 @@ def update(path: Path, found: Observed, step: int, units: str) -> None:
     write_whole(path, buffer.getvalue())
 
 
-def read(path: Path, step: int) -> Observed:
-    """Empty if there is no file, or if it is about the state at another step."""
+def read(path: Path, step: int, state: str = "") -> Observed:
+    """Empty if there is no file, or if it is about another state."""
     if not path.is_file():
         return {}
     try:
         with h5py.File(io.BytesIO(path.read_bytes()), "r") as file:
             if file.attrs["format"] > FORMAT:
                 raise InputError(f"{path} has a newer format than this one. Upgrade vmcshard.")
-            return {n: _value(file[n]) for n in file} if file.attrs["step"] == step else {}
+            same = (file.attrs["step"], file.attrs.get("state", "")) == (step, state)
+            return {name: _value(file[name]) for name in file} if same else {}
     except (OSError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Remove it, and measure again.") from None
 

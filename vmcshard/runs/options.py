@@ -78,6 +78,8 @@ def observables(given: Any) -> dict[str, Any]:
                     f"{name!r} cannot name an operator. Use letters, digits and _, and none of "
                     f"{', '.join(NAMED)}."
                 )
+            if name in found:
+                raise InputError(f"Two observables are named {name}. Rename one of them.")
             found[name] = operator
     return found
 

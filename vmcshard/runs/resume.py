@@ -11,12 +11,13 @@ import numpy as np
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import defaults, records, report
+from vmcshard.planning import defaults, records, report, wavefunction
 from vmcshard.planning.setup import Setup
 from vmcshard.runs import checkpoint, history
 from vmcshard.runs.checkpoint import Checkpoint
 from vmcshard.runs.directory import RunDirectory
 from vmcshard.runs.history import Row
+from vmcshard.symmetry import search
 from vmcshard.vmc import State
 
 Say = Callable[[str], None]
@@ -137,7 +138,10 @@ def resumed_state(setup: Setup, saved: Checkpoint, say: Say) -> State:
 def with_parameters_of(setup: Setup, source: Stored, say: Say) -> Any:
     """The parameters of another run, for `init_from`."""
     saved, path = source.required_checkpoint(), source.directory.path
-    if difference := checkpoint.mismatch(saved.parameters, setup.parameters, "same_kind"):
+    arrays, own = dict(saved.parameters), checkpoint.named(setup.parameters)
+    if source.settings["model"].get("bias") is False:
+        arrays = {name: np.zeros_like(own[name]) for name in own if name.endswith("bias")} | arrays
+    if difference := checkpoint.mismatch(arrays, setup.parameters, "same_kind"):
         raise InputError(
             f"init_from: the parameters of {path} do not fit this model: {difference}. "
             "Use the same model and number of sites as that run."
@@ -146,8 +150,7 @@ def with_parameters_of(setup: Setup, source: Stored, say: Say) -> Any:
     if source.settings["model"]["sign_sites"] != list(setup.problem.sign.sites):
         say(f"{path} has another sign rule, so the starting state has other signs than it had")
     # Real values are a stationary point of complex parameters, so these keep their random phases.
-    arrays = dict(saved.parameters)
-    for name, fresh in checkpoint.named(setup.parameters).items():
+    for name, fresh in own.items():
         if np.iscomplexobj(fresh) and not np.iscomplexobj(arrays[name]):
             arrays[name] = arrays[name] + 1j * fresh.imag
     return checkpoint.restore(arrays, setup.parameters)
@@ -165,9 +168,15 @@ def request_like(request: Any, source: Stored) -> Any:
     kept = request.keeping(before)
     # Other couplings may have their ground state in another sector, so that is searched anew.
     projector = kept.projector if same or records.CUSTOM in str(symmetry) else None
+    model, problem = kept.model, request.problem
+    # Without biases an RBM is held in one sector of the spin flip, which must then be known.
+    sector_known = problem.is_stoquastic or search.is_small(problem.rotated, problem.space)
+    unsafe = not same and (problem.breaks_spin_flip or not sector_known)
+    if unsafe and wavefunction.is_flip_even(model, problem):
+        model = model.clone(bias=True)
     return dataclasses.replace(
         request,
-        model=kept.model,
+        model=model,
         symmetry=symmetry,
         projector=projector,
         real=bool(kept.projector and kept.projector.real),

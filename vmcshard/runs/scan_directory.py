@@ -84,7 +84,9 @@ class ScanDirectory:
                 for name, entry in point["observables"].items():
                     entry = entry.get("peak", entry)
                     if isinstance(entry.get("mean"), float):
-                        row |= {name: entry["mean"], f"{name}_error": entry["error"]}
+                        taken = name in row or f"{name}_error" in row or name == "warnings"
+                        label = f"measure.{name}" if taken else name
+                        row |= {label: entry["mean"], f"{label}_error": entry["error"]}
             rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
         names = dict.fromkeys(name for row in rows for name in row)
         first = [name for name in rows[0] if name not in (*_COLUMNS, "warnings")][: 1 + len(values)]

@@ -61,9 +61,9 @@ def run(request: Request, order: Order, build: Callable[[Request], Setup]) -> Re
             stack.enter_context(signals.listening())
         stack.callback(journal.close)
         try:
-            loop, measuring = _open(request, order, build, journal, started)
+            loop, measuring, warned = _open(request, order, build, journal, started)
             loop.run()
-            return _conclude(loop, measuring)
+            return _conclude(loop, measuring, warned)
         except Exception as error:
             watchdog.await_cause(error)
             journal.error(f"{type(error).__name__}: {error}")
@@ -76,7 +76,7 @@ def _open(
     build: Callable[[Request], Setup],
     journal: Journal,
     started: float,
-) -> tuple[Loop, Measuring]:
+) -> tuple[Loop, Measuring, list[str]]:
     stored = (
         Stored.read(journal.directory, journal.say)
         if journal.claim() and journal.directory
@@ -123,8 +123,11 @@ def _open(
     rows = stored.history if stored else []
     init_from = before.get("init_from") if saved else order.init_from and str(order.init_from)
     settings = {**report.settings(setup), "run": {**run_settings, "init_from": init_from}}
+    warned = report.warnings(setup)
+    if stored and saved and limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
+        warned += _keep_optimizer(settings, stored.settings)
     journal.begin(setup, {**settings, "source": request.source}, saved.step if saved else 0, rows)
-    for warning in report.warnings(setup) + launchers.idle_resources(os.environ):
+    for warning in warned + launchers.idle_resources(os.environ):
         journal.warn(warning)
     if saved:
         journal.say(f"resuming from the checkpoint at step {saved.step}")
@@ -138,7 +141,19 @@ def _open(
     loop = Loop(
         setup, journal, limits, checkpointing, order.callback, state, rows, origin, saved_step
     )
-    return loop, measuring
+    return loop, measuring, warned
+
+
+def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[str]:
+    """Where no step is left, the result must not be credited to another optimiser."""
+    old, new = before["optimizer"], settings["optimizer"]
+    if all(old.get(key) == new[key] for key in new.keys() - {"solver"}):
+        return []
+    settings["optimizer"] = old
+    return [
+        "No step is left, so the changed optimizer was not used and the state is the earlier one. "
+        "Raise steps or max_time, or use another output directory."
+    ]
 
 
 def _final_energy(result: Result, measuring: Measuring, directory: RunDirectory | None) -> Estimate:
@@ -180,7 +195,7 @@ def _doubts(result: Result, loop: Loop, measuring: Measuring) -> list[str]:
     return found
 
 
-def _conclude(loop: Loop, measuring: Measuring) -> Result:
+def _conclude(loop: Loop, measuring: Measuring, warned: list[str]) -> Result:
     setup, journal = loop.setup, loop.journal
 
     def between_draws() -> None:
@@ -199,7 +214,7 @@ def _conclude(loop: Loop, measuring: Measuring) -> Result:
         )
     measurement.between = lambda: None
     found = _doubts(result, loop, measuring)
-    result.warnings = report.warnings(setup) + found
+    result.warnings = warned + found
     for warning in found:
         journal.warn(warning)
     journal.log.write("result", energy=str(result.energy))
