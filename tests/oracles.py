@@ -7,6 +7,20 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 
+def dense(operator):
+    """`to_dense()` from NetKet's connected elements, without its seconds of compiling."""
+    if not isinstance(operator, nk.operator.LocalOperatorJax | nk.operator.IsingJax):
+        return np.asarray(operator.to_dense())
+    states = np.asarray(operator.hilbert.all_states())
+    numbers = {tuple(state): number for number, state in enumerate(states.tolist())}
+    ends = np.empty(len(states), np.int32)
+    others, elements = operator.to_numba_operator().get_conn_flattened(states, ends)
+    rows = np.repeat(np.arange(len(states)), np.diff(ends, prepend=0))
+    matrix = np.zeros((len(states),) * 2, elements.dtype)
+    np.add.at(matrix, (rows, [numbers[tuple(state)] for state in others.tolist()]), elements)
+    return matrix
+
+
 def heisenberg(sites, spin=0.5, total_sz=0, **options):
     hilbert = nk.hilbert.Spin(spin, sites, total_sz=total_sz)
     if spin == 0.5:
@@ -14,7 +28,7 @@ def heisenberg(sites, spin=0.5, total_sz=0, **options):
             hilbert, nk.graph.Chain(sites), **{"sign_rule": False} | options
         )
     z, up = (
-        op(nk.hilbert.Spin(spin, 1), 0).to_dense()
+        dense(op(nk.hilbert.Spin(spin, 1), 0))
         for op in (nk.operator.spin.sigmaz, nk.operator.spin.sigmap)
     )
     bond = np.kron(z, z) + 2 * (np.kron(up, up.T) + np.kron(up.T, up))
@@ -37,7 +51,7 @@ def amplitudes(module, parameters, hilbert):
 
 def local_values(operator, psi, spins):
     rows = np.asarray(operator.hilbert.states_to_numbers(spins))
-    return (np.asarray(operator.to_dense()) @ psi)[rows] / psi[rows]
+    return (dense(operator) @ psi)[rows] / psi[rows]
 
 
 def as_reals(parameters):

@@ -67,12 +67,12 @@ def test_the_result_describes_the_ground_state_of_the_hamiltonian_as_written(
     state = result.to_netket()
     psi = np.asarray(state.to_array())
     assert (
-        abs(result.energy.mean - psi.conj() @ hamiltonian.to_dense() @ psi)
+        abs(result.energy.mean - psi.conj() @ oracles.dense(hamiltonian) @ psi)
         < 4 * result.energy.error
     )
     hop = spin.sigmap(hilbert, 0) @ spin.sigmam(hilbert, 1)
     for operator, hermitian in ((hop + hop.H.collect(), True), ((1 + 1j) * hop, False)):
-        found, expected = result.expect(operator), psi.conj() @ operator.to_dense() @ psi
+        found, expected = result.expect(operator), psi.conj() @ oracles.dense(operator) @ psi
         assert abs(found.mean - expected) < 4 * found.error < 0.1
         assert found.mean.real < -0.2
         assert isinstance(found.mean, float if hermitian else complex)
@@ -102,7 +102,8 @@ def test_other_models_and_optimisers_converge(model, optimizer, devices):
     assert result.energy.mean == pytest.approx(nk.exact.lanczos_ed(oracles.ising(6))[0], rel=1e-2)
     psi = np.asarray(result.to_netket().to_array())
     assert (
-        abs(psi @ oracles.ising(6).to_dense() @ psi - result.energy.mean) < 4 * result.energy.error
+        abs(psi @ oracles.dense(oracles.ising(6)) @ psi - result.energy.mean)
+        < 4 * result.energy.error
     )
 
 

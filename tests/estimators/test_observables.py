@@ -22,7 +22,7 @@ def sums_over_states(hamiltonian, graph, psi):
     whole, one = nk.hilbert.Spin(spin, sites), nk.hilbert.Spin(spin, 1)
     full = np.zeros(whole.n_states, complex)
     full[np.asarray(whole.states_to_numbers(hilbert.all_states()))] = psi
-    up, z = (op(one, 0).to_dense() for op in (nk.operator.spin.sigmap, nk.operator.spin.sigmaz))
+    up, z = (oracles.dense(op(one, 0)) for op in (nk.operator.spin.sigmap, nk.operator.spin.sigmaz))
 
     def applied(matrix, site):
         factors = [matrix if k == site else np.eye(len(z)) for k in range(sites)]
@@ -34,7 +34,7 @@ def sums_over_states(hamiltonian, graph, psi):
     pairs = np.einsum("ais,ajs->aij", images.conj(), images).real
     waves = np.exp(1j * momenta(graph) @ graph.positions.T)
     sides = (-1.0) ** np.arange(sites)
-    dense = np.asarray(hamiltonian.to_dense())
+    dense = oracles.dense(hamiltonian)
     basis = np.stack([psi, dense @ psi], axis=1)
     return {
         "magnetization": (images @ full.conj()).real.T,
@@ -97,7 +97,7 @@ def test_sampled_observables_agree_within_their_errors(chains, devices):
     assert 0.4 < np.sqrt(np.mean(pulls**2)) < 1.8
     precise = result.expect(hamiltonian, error=0.03)
     assert 0.015 < precise.error <= 0.03
-    assert abs(precise.mean - psi.conj() @ hamiltonian.to_dense() @ psi) < 4 * precise.error
+    assert abs(precise.mean - psi.conj() @ oracles.dense(hamiltonian) @ psi) < 4 * precise.error
 
 
 @pytest.mark.parametrize(("chains", "samples", "sweep"), [(128, 256, 6), (3, 3000, 1)])
@@ -106,7 +106,11 @@ def test_two_sigma_covers_the_exact_energy_over_200_seeds(chains, samples, sweep
     sampler = vmcshard.Metropolis(chains=chains, samples=samples, sweep=sweep)
     setup = vmcshard.VMC(hamiltonian, RBM(scale=0.25), sampler=sampler)._setup
     psi = oracles.amplitudes(setup.model, setup.parameters, hamiltonian.hilbert)
-    exact, state, covered = psi @ hamiltonian.to_dense() @ psi, setup.state(0, setup.parameters), []
+    exact, state, covered = (
+        psi @ oracles.dense(hamiltonian) @ psi,
+        setup.state(0, setup.parameters),
+        [],
+    )
     for seed in range(200):
         measurement = Measurement(
             setup, state._replace(seed=setup.programs.replicate(np.uint32(seed)))

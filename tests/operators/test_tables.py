@@ -79,7 +79,7 @@ def test_pauli_strings_with_any_number_of_y(terms):
 def test_sums_products_and_lazy_operators(size):
     rng, hilbert = np.random.default_rng(3), nk.hilbert.Spin(size, 3)
     a, b = random_local(rng, hilbert, True), random_local(rng, hilbert, False)
-    x, y = a.to_dense(), b.to_dense()
+    x, y = oracles.dense(a), oracles.dense(b)
     assert_same(nk.operator.SumOperator(a, b, coefficients=[0.5, -2]), 0.5 * x - 2 * y)
     assert_same(nk.operator.ProductOperator(a, b, coefficient=3), 3 * x @ y)
     assert_same(nk.operator.Adjoint(a), x.conj().T)
@@ -102,11 +102,12 @@ def test_sums_products_and_lazy_operators(size):
     ids=lambda operator: type(operator).__name__,
 )
 def test_named_operators(operator):
-    assert_same(operator)
+    dense = oracles.dense(operator)
+    assert_same(operator, dense)
     space = space_of(operator)
     assert dimension(space) == operator.hilbert.n_states
     if operator.is_hermitian:
-        lowest = np.linalg.eigvalsh(operator.to_dense())[0]
+        lowest = np.linalg.eigvalsh(dense)[0]
         assert ground_state(convert(operator), space)[0] == pytest.approx(lowest)
 
 

@@ -187,7 +187,7 @@ def test_a_model_without_biases_gains_them_where_a_field_breaks_the_spin_flip(tm
     heir = make(hamiltonian=tilted, model=None)
     start = heir.run(0, init_from=tmp_path)
     np.testing.assert_allclose(start.to_netket().to_array(), old.to_netket().to_array())
-    exact = np.linalg.eigvalsh(tilted.to_dense())[0]
+    exact = np.linalg.eigvalsh(oracles.dense(tilted))[0]
     assert heir.run(100, init_from=tmp_path).energy.mean == pytest.approx(exact, rel=2e-3)
     assert not any("without biases" in warning for warning in old.warnings + start.warnings)
     assert "without biases" in make(hamiltonian=tilted, model=RBM(bias=False)).run(0).warnings[0]

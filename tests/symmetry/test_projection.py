@@ -149,7 +149,7 @@ def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
 
     energies, product, fast, slow, moduli = both(setup.parameters)
     assert np.ptp(moduli - np.log(abs(psi[alive]))) < 1e-8
-    np.testing.assert_allclose(energies, (hamiltonian.to_dense() @ psi / psi)[alive], rtol=1e-8)
+    np.testing.assert_allclose(energies, (oracles.dense(hamiltonian) @ psi / psi)[alive], rtol=1e-8)
     np.testing.assert_allclose(fast, slow, atol=1e-9 * abs(slow).max())
     expected = abs(as_written(setup, space.to_values(path[2])) / psi[alive]) ** 2
     np.testing.assert_allclose(product, expected, rtol=1e-8, atol=1e-20)
@@ -221,7 +221,7 @@ def test_an_excited_sector_with_nodes_is_optimised_on_several_devices(model, dev
     )
     powers = (np.linalg.matrix_power(np.exp(-2j * np.pi / 3) * shift, n) for n in range(6))
     projector = sum(powers) @ (unit + flip) / 12
-    lowest = np.linalg.eigvalsh(projector @ hamiltonian.to_dense() @ projector)[0]
+    lowest = np.linalg.eigvalsh(projector @ oracles.dense(hamiltonian) @ projector)[0]
     assert lowest - 4 * result.energy.error - 1e-9 < result.energy.mean < lowest * (1 - 2e-3)
     assert result.samples.sharding.shard_shape(result.samples.shape) == (20, 2, 6)
 
@@ -257,7 +257,7 @@ def disordered():
 )
 def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
     setup = setup_of(hamiltonian, None, graph, None)
-    values, vectors = np.linalg.eigh(hamiltonian.to_dense())
+    values, vectors = np.linalg.eigh(oracles.dense(hamiltonian))
     psi = as_written(setup, hamiltonian.hilbert.all_states())
     overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
     assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
@@ -294,7 +294,7 @@ def test_a_conserved_parity_is_that_of_a_ground_state(sites, field):
     psi = as_written(setup, states)
     (parity,) = set(states.prod(axis=1)[abs(psi) > 1e-9 * abs(psi).max()])
     assert f"Πσᶻ = {parity:+d}" in setup.projector.description
-    values, vectors = np.linalg.eigh(hamiltonian.to_dense())
+    values, vectors = np.linalg.eigh(oracles.dense(hamiltonian))
     overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
     assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
 
@@ -305,7 +305,7 @@ def test_both_samplers_move_within_a_parity(devices):
     sampler = vmcshard.Metropolis(samples=4096, chains=8)
     result = vmcshard.VMC(hamiltonian, WIDE, symmetry="auto", sampler=sampler).run(0)
     psi = as_written(result._setup, hamiltonian.hilbert.all_states())
-    exact = (psi.conj() @ hamiltonian.to_dense() @ psi / (psi.conj() @ psi)).real
+    exact = (psi.conj() @ oracles.dense(hamiltonian) @ psi / (psi.conj() @ psi)).real
     theirs = result.to_netket().expect(hamiltonian)
     assert abs(result.energy.mean - exact) < 4 * result.energy.error < 1
     assert abs(theirs.mean - exact) < 4 * theirs.error_of_mean < 1
