@@ -12,7 +12,7 @@ import netket as nk
 import numpy as np
 
 import vmcshard
-from vmcshard.runs.measurement import Measurement
+from vmcshard.runs.result import outcome_of
 from vmcshard.sampling.blur import BORN
 
 
@@ -27,12 +27,9 @@ def compare(name: str, steps: int, length: int) -> list[str]:
         options = [f"--set=steps={steps}", "--set=measure.samples=1", f"--output={folder}"]
         harness.check([*harness.VMCSHARD, "run", harness.workload(name), *options])
         result = vmcshard.load(folder, trust=True)
-    simulation = result._simulation
-    programs, chains, space = (
-        simulation.programs,
-        simulation.layout.chains,
-        simulation.problem.space,
-    )
+    outcome = outcome_of(result)
+    simulation, space = outcome.simulation, outcome.problem.space
+    programs, chains = simulation.programs, simulation.layout.chains
 
     def energies(spins: np.ndarray) -> np.ndarray:
         placed = simulation.layout.scatter(np.asarray(spins, np.int8))
@@ -40,12 +37,10 @@ def compare(name: str, steps: int, length: int) -> list[str]:
         return simulation.layout.collect(local.values[0])
 
     length *= max(512 // chains, 1)
-    batches = Measurement(simulation, result._state).born.draws(chains * length)
+    batches = outcome.measurement.born.draws(chains * length)
     ours = np.concatenate([simulation.layout.collect(batch.spins) for batch in batches], axis=1)
-    state, options = (
-        result.to_netket(),
-        {"n_chains": chains, "sweep_size": simulation.plan.last.sampling.sweep},
-    )
+    state = result.to_netket()
+    options = {"n_chains": chains, "sweep_size": simulation.plan.last.sampling.sweep}
     if space.total is None:
         state.sampler = nk.sampler.MetropolisLocal(space.hilbert, **options)
     else:

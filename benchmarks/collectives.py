@@ -20,17 +20,20 @@ PLANS = {
 def row(name: str, samples: int, features: int) -> list[str]:
     import netket as nk
 
+    from vmcshard.config.config import Config
+    from vmcshard.planning.build import simulation_of
+    from vmcshard.planning.problem import Problem
     from vmcshard.runs.phases import collectives_of
 
     graph = nk.graph.Square(6)
-    simulation = vmcshard.VMC(
-        nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 36, total_sz=0), graph),
-        vmcshard.models.ViT(features, invariant=False),
-        graph=graph,
+    hamiltonian = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 36, total_sz=0), graph)
+    config = Config(
+        model=vmcshard.models.ViT(features, invariant=False),
         sampler=vmcshard.Metropolis(samples=samples, chains=2048),
         optimizer=vmcshard.SR(solver=name.split(",")[0]),
         compute=vmcshard.Compute(memory="32GiB"),
-    )._simulation
+    )
+    simulation = simulation_of(config, Problem.of(hamiltonian, graph, "auto"))
     assert simulation.resources.method.sharded == name.endswith("sharded")
     found = collectives_of(simulation.programs, simulation.outline())
 

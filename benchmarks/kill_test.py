@@ -24,9 +24,9 @@ MOMENTS = ("step", "checkpoint", "step", "checkpoint", "start")
 STEPS_A_KILL = 25
 
 
-def command(folder: Path, steps: int, launcher: str) -> list[str]:
+def command(folder: Path, steps: int, workload: str, launcher: str) -> list[str]:
     settings = [f"steps={steps}", "checkpoint.every=3", "measure.samples=2000"]
-    line = [*harness.VMCSHARD, "run", str(harness.workload("chain-small")), f"--output={folder}"]
+    line = [*harness.VMCSHARD, "run", str(harness.workload(workload)), f"--output={folder}"]
     line += [f"--set={setting}" for setting in settings]
     return [*shlex.split(launcher), *line] if launcher else [*line, "--processes=2"]
 
@@ -92,18 +92,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--launcher", default="")
+    parser.add_argument("--workload", default="chain-small", help="a name, or a run file")
     options = parser.parse_args()
+    how = options.workload, options.launcher
     rng, steps, counts = random.Random(0), 100 + STEPS_A_KILL * options.kills, Counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with tempfile.TemporaryDirectory() as scratch:
         calm, hit = Path(scratch) / "calm", Path(scratch) / "hit"
-        subprocess.run(command(calm, steps, options.launcher), check=True, **quiet)
+        subprocess.run(command(calm, steps, *how), check=True, **quiet)
         for kill in range(options.kills):
             moment = MOMENTS[kill % len(MOMENTS)]
-            with subprocess.Popen(command(hit, steps, options.launcher), **quiet) as job:
+            with subprocess.Popen(command(hit, steps, *how), **quiet) as job:
                 counts["left a torn checkpoint"] += kill_once(job, hit, moment, rng)
             counts[f"aimed at a {moment}"] += 1
-        subprocess.run(command(hit, steps, options.launcher), check=True, **quiet)
+        subprocess.run(command(hit, steps, *how), check=True, **quiet)
         if outcome(hit) != outcome(calm):
             sys.exit("the histories differ")
     print(f"{options.kills} kills, {dict(counts)}: {steps} steps and the result are identical")

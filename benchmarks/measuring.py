@@ -13,8 +13,10 @@ import vmcshard
 
 
 def row(directory: str, samples: int) -> list[Any]:
-    result = vmcshard.load(directory)
-    measurement, hamiltonian = result._measurement, result._simulation.problem.hamiltonian
+    from vmcshard.runs.result import outcome_of
+
+    outcome = outcome_of(vmcshard.load(directory))
+    measurement, hamiltonian = outcome.measurement, outcome.problem.hamiltonian
     costs = []
     for chains in (measurement.born, measurement.wide):
         measurement.expect(hamiltonian, chains.draws, 1)  # compiles

@@ -14,33 +14,36 @@ import harness
 import vmcshard
 
 
+def timed(owner: type, name: str) -> list[tuple[float, float]]:
+    """When each call of that method, from now on, starts and ends."""
+    method, spans = getattr(owner, name), []
+
+    def wrapper(*arguments: object) -> object:
+        start = time.perf_counter()
+        value = method(*arguments)
+        spans.append((start, time.perf_counter()))
+        return value
+
+    setattr(owner, name, wrapper)
+    return spans
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", default="j1j2-6x6")
     file = harness.workload(parser.parse_args().workload)
     vmcshard.initialize()
+    from vmcshard.engine.programs import Program
     from vmcshard.runfile import build, reader
     from vmcshard.runs.loop import Loop
 
-    seconds = {"run": 0.0, "_advance": 0.0}
-
-    def timed(name: str) -> None:
-        method = getattr(Loop, name)
-
-        def wrapper(*arguments: object) -> object:
-            start = time.perf_counter()
-            value = method(*arguments)
-            seconds[name] += time.perf_counter() - start
-            return value
-
-        setattr(Loop, name, wrapper)
-
-    for name in seconds:
-        timed(name)
+    loops, calls = timed(Loop, "run"), timed(Program, "__call__")
     with tempfile.TemporaryDirectory() as folder:
-        steps = build.execute(reader.read(file, ["measure.samples=1"]), Path(folder)).steps
-    share = 1 - seconds["_advance"] / seconds["run"]
-    print(f"{steps} steps in {seconds['run']:.1f} s, of which {share:.1%} outside the step")
+        steps = build.execute(reader.read(file, ["measure.samples=1"]), Path(folder), True).steps
+    ((first, last),) = loops
+    inside = sum(end - start for start, end in calls if first < start < last)
+    share = 1 - inside / (last - first)
+    print(f"{steps} steps in {last - first:.1f} s, of which {share:.1%} outside the step")
 
 
 if __name__ == "__main__":

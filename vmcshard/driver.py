@@ -160,10 +160,8 @@ class VMC:
 
     def step(self, state: State) -> tuple[State, Info]:
         """One step, as a pure function. It may be called under `jax.jit` or `jax.lax.scan`."""
-        traced, (state, info) = (
-            isinstance(state.step, jax.core.Tracer),
-            self._simulation.step(state),
-        )
+        traced = isinstance(state.step, jax.core.Tracer)
+        state, info = self._simulation.step(state)
         if traced:
             return state, info
         host = jax.tree.map(to_host, info)

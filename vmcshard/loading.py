@@ -19,6 +19,7 @@ from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runfile import build, reader
+from vmcshard.runs.outcome import Outcome
 from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
 from vmcshard.storage import observed
@@ -101,12 +102,12 @@ def load(
     state = simulation.state(saved.step, parameters, saved=saved.positions)
     summary = exchange.on_first_rank(place.read_result)
     stored.plan = simulation.plan
-    result = Result(simulation, state, stored.history, place, lambda: stored)
-    result.observables = observed.read(place.observables, saved.identity)
-    if not summary or not saved.identity.is_that_of(summary | {"step": summary["steps"]}):
-        result.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
-        return result
-    energy = summary["energy"] | ({"error": math.nan} if summary["energy"]["error"] is None else {})
-    result._energy = Estimate(**energy)
-    result.warnings = summary["warnings"]
-    return result
+    outcome = Outcome(simulation, state, stored.history, place, lambda: stored)
+    outcome.observables = observed.read(place.observables, saved.identity)
+    if summary and saved.identity.is_that_of(summary | {"step": summary["steps"]}):
+        unknown = {"error": math.nan} if summary["energy"]["error"] is None else {}
+        outcome.known_energy = Estimate(**summary["energy"] | unknown)
+        outcome.warnings = summary["warnings"]
+    else:
+        outcome.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
+    return Result(outcome)

@@ -9,10 +9,8 @@ from vmcshard.cluster.launchers import Launch, NodeView
 
 
 def arrive(token, rank, size=2, timeout=20):
-    side = rendezvous._join if rank else rendezvous._host
-    return side(
-        Launch("processes", rank, size), NodeView(token, [rank], []), "127.0.0.1", token, timeout
-    )
+    launch, view = Launch("processes", rank, size), NodeView(token, [rank], [])
+    return rendezvous.meet_at(launch, view, "127.0.0.1", token, timeout)
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,7 @@ def test_short_allocations_add_up_to_the_undisturbed_result(
     amount, signal_at, tmp_path, devices, monkeypatch, capsys
 ):
     devices(3)
-    monkeypatch.setattr(session, "_SHORT_WARM_UP", -1)
+    monkeypatch.setattr(session, "SHORT_WARM_UP", -1)
     vmc = make(warmup=90)
     field = {"field": nk.operator.spin.sigmax(oracles.ising(6).hilbert, 0)}
     measure = {**amount, "observables": ["correlations", field], "store_samples": True}

@@ -28,7 +28,7 @@ def check(
     from vmcshard.planning import report
     from vmcshard.planning.build import simulation_of
     from vmcshard.runfile import build
-    from vmcshard.runs.result import check_observables
+    from vmcshard.runs.outcome import check_observables
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         asked = {point: build.config_of(run) for point, run in runs.items()}

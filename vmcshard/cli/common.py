@@ -54,6 +54,16 @@ def join(devices: int | None, processes: int | None, offer_cores: bool = True) -
     startup.initialize(devices=devices)
 
 
+def import_igraph_alone() -> None:
+    """NetKet needs igraph, which would take a second to import matplotlib if it could."""
+    if "matplotlib" not in sys.modules:
+        sys.modules["matplotlib"] = None  # type: ignore[assignment]
+        try:
+            import igraph  # noqa: F401
+        finally:
+            del sys.modules["matplotlib"]
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(strict(value), indent=2, allow_nan=False))
 

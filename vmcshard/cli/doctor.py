@@ -11,6 +11,7 @@ def doctor(
 ) -> None:
     """Under a launcher: check that the ranks meet, time an all-reduce, and take one real step."""
     common.join(devices, processes, offer_cores=False)
+    common.import_igraph_alone()
     from vmcshard.cluster import health
     from vmcshard.runs import trial
 

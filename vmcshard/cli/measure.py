@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from warnings import catch_warnings
 
 import typer
@@ -17,6 +17,10 @@ from vmcshard.errors import InputError, RunError
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
 
+if TYPE_CHECKING:
+    from vmcshard.runs.outcome import Outcome
+    from vmcshard.storage.observed import Observed
+
 _HELP = f"energy, {', '.join(OBSERVABLES)}, or FILE.py:FUNCTION for an operator."
 
 
@@ -28,26 +32,28 @@ def _name(text: str) -> str:
 
 def _measure_run(
     directory: RunDirectory, names: list[str], asked: Measuring, stored: bool, trust: bool
-) -> tuple[Any, Any]:
+) -> tuple["Outcome", "Observed"]:
     from vmcshard.loading import load
     from vmcshard.runfile import build, schema
+    from vmcshard.runs.result import outcome_of
 
     result = load(directory.path, trust=trust)
-    problem, units = result._simulation.problem, result._simulation.plan.config.units
+    outcome = outcome_of(result)
+    problem, units = outcome.problem, outcome.simulation.plan.config.units
     operators: dict[str, Any] = {"energy": problem.hamiltonian} if "energy" in names else {}
     for name in (name for name in names if ".py:" in name):
         table = schema.Observable(name=name.rpartition(":")[2], factory=str(Path(name).absolute()))
         operators |= build.observable_of(table, problem, units)
         for note in build.unit_notes([table], units):
             print(note, file=sys.stderr)
-    found: Any = {}
+    found: Observed = {}
     if asked.error:
         found = {
             n: result.expect(o, asked.samples, error=asked.error) for n, o in operators.items()
         }
         operators = {}
     named = [name for name in names if name in OBSERVABLES]
-    return result, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
+    return outcome, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
 
 
 def measure(
@@ -98,10 +104,11 @@ def measure(
     for run in runs.values():
         run.read_settings()
     common.join(devices, processes)
+    common.import_igraph_alone()
 
     from vmcshard.cluster import startup
     from vmcshard.parallel import exchange
-    from vmcshard.runs.result import Doubt
+    from vmcshard.runs.outcome import Doubt
     from vmcshard.storage import observed
 
     first, report = startup.rank_info().rank == 0, {}
@@ -111,19 +118,18 @@ def measure(
             contextlib.redirect_stdout(sys.stderr),
             catch_warnings(action="ignore", category=Doubt),
         ):
-            result, found = _measure_run(run, names, asked, stored, trust)
+            outcome, found = _measure_run(run, names, asked, stored, trust)
         path = output or run.observables
-        report[point] = {"step": result.steps, "observables": observed.summary(found)}
-        report[point] |= {"file": str(path), "warnings": result.warnings}
+        report[point] = {"step": outcome.steps, "observables": observed.summary(found)}
+        report[point] |= {"file": str(path), "warnings": outcome.warnings}
         if first and not as_json:
-            lines = [*observed.in_words(found), *(f"warning: {w}" for w in result.warnings)]
+            lines = [*observed.in_words(found), *(f"warning: {w}" for w in outcome.warnings)]
             print(*[point] * scan.exists, *lines, sep="\n", flush=True)
         if first:
+            units = outcome.simulation.plan.config.units
             at_home = path.resolve() == run.observables.resolve()
             try:
-                observed.update(
-                    path, found, result._identity, result._simulation.plan.config.units, at_home
-                )
+                observed.update(path, found, outcome.identity, units, at_home)
             except RunError as error:
                 report[point]["file"] = None
                 cause = str(error).partition(". Earlier")[0]

@@ -42,6 +42,7 @@ def run(
         what = "--part is for a scan" if part else f"{output} holds a scan"
         raise InputError(f"{what}, and {file} has no [scan] table.")
     common.join(devices, processes)
+    common.import_igraph_alone()
 
     from vmcshard.cluster.startup import rank_info
     from vmcshard.runfile import build, scanning

@@ -78,10 +78,8 @@ def submit(
     else:
         if arguments:
             raise InputError(f"A run file takes no arguments such as {arguments[0]!r}. Use --set.")
-        output, content = (
-            (output or common.default_output(file)).absolute(),
-            scan.read(file, overrides or []),
-        )
+        output = (output or common.default_output(file)).absolute()
+        content = scan.read(file, overrides or [])
         array = _array(content, array, file)
         options += [f"--output={output}"]
         command = ["run", str(file.absolute()), *options, *(f"--set={o}" for o in overrides or [])]

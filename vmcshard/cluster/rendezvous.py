@@ -135,7 +135,11 @@ def _address_and_token(launch: Launch, timeout: float) -> tuple[str, str]:
 
 def meet(launch: Launch, view: NodeView, timeout: float) -> Meeting:
     """Waits until all ranks have arrived, for at most `timeout` seconds."""
-    address, token = _address_and_token(launch, timeout)
+    return meet_at(launch, view, *_address_and_token(launch, timeout), timeout)
+
+
+def meet_at(launch: Launch, view: NodeView, address: str, token: str, timeout: float) -> Meeting:
+    """`address` is rank 0's, and `token` tells the job from others there."""
     return (_join if launch.rank else _host)(launch, view, address, token, timeout)
 
 

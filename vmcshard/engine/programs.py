@@ -11,6 +11,7 @@ import numpy as np
 
 from vmcshard.engine.step import Engine, Info, Local, Samples, State
 from vmcshard.estimators.observables import Values
+from vmcshard.models.ansatz import Parameters
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import activity, collectives, compiler, exchange, memory
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
@@ -215,7 +216,7 @@ class Programs:
             return not _finite_here(found.stats.accepted)
         return not (_finite_here(*found.values) and _finite_here(found.log_weights, zero=True))
 
-    def local_energies(self, parameters: Any, samples: Samples) -> Local:
+    def local_energies(self, parameters: Parameters, samples: Samples) -> Local:
         drawn = samples.spins, samples.stats.stream, self.engine.sampling.distribution
         return self.local_values(parameters, self._optimising, *drawn)
 
@@ -226,7 +227,9 @@ class Programs:
             return self._repeat().draw(state, purpose, power)
         return after, samples
 
-    def local_values(self, parameters: Any, operators: tuple[Tables, ...], *drawn: Any) -> Local:
+    def local_values(
+        self, parameters: Parameters, operators: tuple[Tables, ...], *drawn: Any
+    ) -> Local:
         """`drawn` are the chains' spins, their streams, and the `Distribution` to weigh them by."""
         local = self.local(parameters, operators, *self._to_weigh(*drawn))
         if self._may_overflow and exchange.anywhere(self._overflowed(local)):
@@ -240,7 +243,12 @@ class Programs:
         program = Program(self.engine, function, inputs, REPLICATED, True)
         again = functools.cache(lambda: self._repeat().block_sums(values, groups, batch))
 
-        def call(parameters: Any, operators: Any, drawn: tuple, *numbers: np.ndarray) -> np.ndarray:
+        def call(
+            parameters: Parameters,
+            operators: tuple[Tables, ...],
+            drawn: tuple,
+            *numbers: np.ndarray,
+        ) -> np.ndarray:
             rest = *self._to_weigh(*drawn), *self.replicate(numbers)
             sums = to_host(program(parameters, operators, *rest))
             if self._may_overflow and not np.isfinite(sums).all():

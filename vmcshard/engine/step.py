@@ -12,10 +12,11 @@ The methods of `Engine` describe what one device does, and run inside `shard_map
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from vmcshard.axes import ChainSpins, Levels, PerChainSample
 from vmcshard.batching import in_batches, split, total
@@ -41,7 +42,7 @@ class State(NamedTuple):
 
     step: jax.Array
     parameters: Parameters
-    optimizer: Any
+    optimizer: optax.OptState
     spins: jax.Array
     """Where each chain stands, shape (chains padded to a multiple of the devices, sites)."""
     seed: jax.Array

@@ -157,11 +157,8 @@ class _Stages:
         return max(named, default=0) or stored or defaults.chains(fewest)
 
     def _sampler(self, index: int, optimizer: AnyOptimizer) -> Metropolis:
-        (_, stored, prefix), asked, chains = (
-            self._of(index),
-            self._asked_sampler(index),
-            self._chains(),
-        )
+        _, stored, prefix = self._of(index)
+        asked, chains = self._asked_sampler(index), self._chains()
         merged = self.merge.table(
             f"{prefix}sampler",
             settings.values_of(asked),

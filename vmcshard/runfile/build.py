@@ -126,10 +126,8 @@ def rehearse(run: schema.RunFile, output: Path) -> None:
     directory = RunDirectory(output.absolute())
     on_disk = Stored.read(directory, journal.warn) if directory.holds_run() else None
     compute = dataclasses.replace(config.compute, memory=_ANY_MEMORY)
-    config, arguments = (
-        dataclasses.replace(config, compute=compute),
-        _arguments(run, problem, output, True),
-    )
+    config = dataclasses.replace(config, compute=compute)
+    arguments = _arguments(run, problem, output, True)
     start.checked(config, problem, arguments, simulation_of, journal, on_disk)
 
 

@@ -128,10 +128,8 @@ class Chains:
         left = ceil_div(samples or MOST_SAMPLES, self.layout.chains)
         state: State | None = None
         if after:
-            left, state = (
-                left - after.batches * each,
-                self._after(self._settling + after.batches, after.positions),
-            )
+            left -= after.batches * each
+            state = self._after(self._settling + after.batches, after.positions)
         while left > 0:
             state, drawn = self._start if state is None else self._draw(state)
             yield Batch(

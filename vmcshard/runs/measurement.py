@@ -164,11 +164,8 @@ class Measurement:
         self, task: str, recipe: observables.Recipe, source: Source, samples: int
     ) -> tuple[dict[str, Average], Support]:
         """Blocks are groups of chains; with few chains, each is also cut into a few stretches."""
-        simulation, programs, chains = (
-            self.simulation,
-            self.simulation.measuring,
-            self.simulation.layout.chains,
-        )
+        simulation = self.simulation
+        programs, chains = simulation.measuring, simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
         room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
         rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
@@ -193,10 +190,8 @@ class Measurement:
 
         start = {"position": np.array(0), "unit": np.array(0.0)}
         blocks = self._pass(task, source, samples, start, add)["blocks"]
-        blocks, counts = (
-            blocks.reshape(-1, blocks.shape[-1]),
-            np.outer(np.diff(edges), members).ravel(),
-        )
+        blocks = blocks.reshape(-1, blocks.shape[-1])
+        counts = np.outer(np.diff(edges), members).ravel()
         weights, squares = blocks[:, :2].T
         averages = jackknife(recipe.finish, blocks[:, 2:], weights, counts, self.rounding)
         return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())

@@ -21,8 +21,8 @@ from vmcshard.runs.chains import NoNotes
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.ledger import Ledger
 from vmcshard.runs.loop import Loop
-from vmcshard.runs.measurement import default_samples
-from vmcshard.runs.result import Doubt, Result
+from vmcshard.runs.outcome import Doubt, Outcome
+from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
 from vmcshard.runs.start import Build, RunArguments, Start, checked
 from vmcshard.runs.timetable import Timetable
@@ -30,7 +30,7 @@ from vmcshard.runs.voting import vote
 from vmcshard.storage.history import History
 
 # A shorter warm-up is finished in spite of a signal, so that a step follows.
-_SHORT_WARM_UP = 2.0
+SHORT_WARM_UP = 2.0
 
 
 def run(
@@ -105,7 +105,7 @@ def _begin(
 
     def warming(state: State, draws: int) -> None:
         now = time.perf_counter()
-        decision = vote(done=now - since.setdefault("first draw", now) > _SHORT_WARM_UP)
+        decision = vote(done=now - since.setdefault("first draw", now) > SHORT_WARM_UP)
         if decision.signal and decision.done:
             if unwarmed:  # further chains of a resumed run start again
                 facts = {"seconds": now - origin, "warmed": draws}
@@ -131,29 +131,21 @@ def _begin(
     return Loop(simulation, journal, *options, state, rows, origin, step if is_saved else None)
 
 
-def _measure(result: Result, measuring: Measuring, ledger: Ledger | None) -> None:
-    simulation, measurement = result._simulation, result._measurement
-    samples = measuring.samples or (
-        None if measuring.error else default_samples(simulation, result.steps)
-    )
-    energy = result._expect("the energy", simulation.problem.hamiltonian, samples, measuring.error)
-    result._energy = energy
-    if measuring.store_samples and ledger and result._directory:
-        about = simulation.problem.sign, result._identity, ledger.key, energy.samples
-        if number := stored_samples.store(result._directory.samples, measurement.born, *about):
+def _measure(outcome: Outcome, measuring: Measuring, ledger: Ledger | None) -> None:
+    samples = outcome.measure_energy(measuring.samples, measuring.error).samples
+    if measuring.store_samples and ledger and outcome.directory:
+        about = outcome.problem.sign, outcome.identity, ledger.key, samples
+        chains = outcome.measurement.born
+        if number := stored_samples.store(outcome.directory.samples, chains, *about):
             ledger.stop(number)
-    result.observables = result._measure(
-        measuring, measurement.wide.draws, energy.samples, not measuring.samples
-    )
+    outcome.observables = outcome.measure_fresh(measuring, samples)
 
 
-def _doubts(result: Result, loop: Loop, measuring: Measuring) -> list[str]:
-    simulation, energy = loop.simulation, result.energy
-    accepted = simulation.layout.collect(result._measurement.wide.first.stats.accepted)
-    proposals, constant = (
-        simulation.plan.last.sampling.proposals,
-        simulation.problem.hamiltonian.constant,
-    )
+def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
+    simulation, energy = loop.simulation, outcome.energy
+    accepted = simulation.layout.collect(outcome.measurement.wide.first.stats.accepted)
+    proposals = simulation.plan.last.sampling.proposals
+    constant = simulation.problem.hamiltonian.constant
     found, timetable = [], loop.timetable
     in_last_stage = (loop.step - timetable.began) * timetable.is_last
     if len(simulation.plan.asked_stages) > 1 and not in_last_stage:
@@ -191,22 +183,22 @@ def _conclude(start: Start, loop: Loop) -> Result:
         saved = resume.snapshot(simulation, state, facts)
         return Stored("the result", start.settings, saved, rows, simulation.plan)
 
-    result = Result(simulation, state, rows, journal.directory, functools.cache(as_stored))
-    measurement, ledger = result._measurement, None
+    outcome = Outcome(simulation, state, rows, journal.directory, functools.cache(as_stored))
+    measurement, ledger = outcome.measurement, None
     if journal.directory:
-        saved = result._run().required_checkpoint()
+        saved = outcome.as_stored().required_checkpoint()
         settings = [start.settings[name] for name in ("sampler", "model")]
         measurement.notes = ledger = Ledger(journal, saved, settings, start.checkpointing)
     loop.log_shards(measurement.wide.first, simulation.plan.last)
     with warnings.catch_warnings(action="ignore", category=Doubt):  # the journal shows them
-        _measure(result, start.measuring, ledger)
+        _measure(outcome, start.measuring, ledger)
     measurement.notes = NoNotes()
-    found = _doubts(result, loop, start.measuring) + result.warnings
-    result.warnings = start.warnings + found
+    found = _doubts(outcome, loop, start.measuring) + outcome.warnings
+    outcome.warnings = start.warnings + found
     for warning in found:
         journal.warn(warning)
-    journal.log.write("result", energy=str(result.energy))
+    journal.log.write("result", energy=str(outcome.energy))
     if ledger:
         ledger.close()
-        journal.finish(result._summary(), result.observables)
-    return result
+        journal.finish(outcome.summary(), outcome.observables)
+    return Result(outcome)

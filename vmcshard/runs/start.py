@@ -19,7 +19,8 @@ from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import resume, warm_start
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.loop import Callback
-from vmcshard.runs.result import Result, check_observables
+from vmcshard.runs.outcome import check_observables
+from vmcshard.runs.result import Result, outcome_of
 from vmcshard.runs.resume import Stored
 
 Build = Callable[[Config, Problem, Earlier], Simulation]
@@ -99,7 +100,7 @@ def checked(
     on_disk: Stored | None,
 ) -> Start:
     """Makes every refusal of a run, but that of a step too large for the memory."""
-    stored = in_memory = arguments.resume._run() if arguments.resume else None
+    stored = in_memory = outcome_of(arguments.resume).as_stored() if arguments.resume else None
     if on_disk:
         stored = resume.further(on_disk, in_memory) if in_memory else on_disk
     saved = stored.checkpoint if stored else None

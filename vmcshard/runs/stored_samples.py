@@ -34,11 +34,8 @@ def store(
     A signal ends the shards early, and its number is returned.
     """
     engine, earlier = chains.programs.engine, None
-    layout, each, length = (
-        engine.layout,
-        engine.sampling.samples,
-        ceil_div(samples, engine.layout.chains),
-    )
+    layout, each = engine.layout, engine.sampling.samples
+    length = ceil_div(samples, layout.chains)
     key = f"{key}-{length}"
     with contextlib.suppress(InputError):
         earlier = Reader(folder, layout, identity, key)

@@ -24,7 +24,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs.export import WaveFunction
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.result import Result
+from vmcshard.runs.result import Result, outcome_of
 from vmcshard.runs.resume import Stored, same_amplitudes
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.symmetry import search
@@ -209,7 +209,7 @@ def start_of(given: Any, journal: Journal) -> Start:
     """`given` is a path, or one of `KINDS`."""
     try:
         if isinstance(given, Result):
-            return _Run(given._run())
+            return _Run(outcome_of(given).as_stored())
         if isinstance(given, Mapping):
             return _Weights(given, "the weights given")
         if not isinstance(given, Path):

@@ -192,9 +192,7 @@ class Reader:
                 def shard(index: Any, block: np.ndarray = block) -> np.ndarray:
                     return block[chains[index[0]]]
 
-                sharding, shape = (
-                    NamedSharding(layout.mesh, SHARDED),
-                    (layout.padded, *block.shape[1:]),
-                )
+                sharding = NamedSharding(layout.mesh, SHARDED)
+                shape = (layout.padded, *block.shape[1:])
                 spins = jax.make_array_from_callback(shape, sharding, shard)
                 yield spins, min(length - start, each)

@@ -27,22 +27,23 @@ from vmcshard.symmetry.projector import Projector
 class RBMAnsatz(FlaxAnsatz):
     """Filter f and copy t make the hidden unit θ_tf = Σ_i σ[copies[t, i]] W_if + b_f."""
 
-    def __init__(self, module: Any, space: Space, *given: Any) -> None:
+    def __init__(self, module: Model, space: Space, *given: Any) -> None:
         super().__init__(module, space, *given)
         self.copies = np.arange(space.sites)[None]
         if type(module) is RBM:
-            self.copies = module.translations(space.sites)
+            self.copies = self.module.translations(space.sites)
         elif type(module) is nk.models.RBMSymm:
-            self.copies = np.argsort(np.asarray(module.symmetries), axis=1)
+            self.copies = np.argsort(np.asarray(self.module.symmetries), axis=1)
         self.factored = type(module) is not nk.models.RBMSymm and len(self.copies) == 1
         self.path = f"cached ratios, {'factored' if self.factored else 'closed-form'} Jacobian"
         self.single = False
 
     @staticmethod
-    def serves(module: Any) -> bool:
+    def serves(module: Model) -> bool:
         # Exact types: a subclass may compute something else.
         netket = type(module) in (nk.models.RBM, nk.models.RBMSymm)
-        return type(module) is RBM or (netket and module.activation is nk.nn.activation.log_cosh)
+        usual = getattr(module, "activation", None) is nk.nn.activation.log_cosh
+        return type(module) is RBM or (netket and usual)
 
     @staticmethod
     def is_featureless(module: Model) -> bool:

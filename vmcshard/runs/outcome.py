@@ -1,0 +1,155 @@
+"""The state that a run has reached, what is measured on it, and the reasons to doubt that."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from vmcshard.config.run import Measuring
+from vmcshard.config.types import NetKetOperator
+from vmcshard.engine.step import State
+from vmcshard.errors import InputError
+from vmcshard.estimators.observables import recipe
+from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.operators.algebra import Operator
+from vmcshard.parallel.mesh import to_host
+from vmcshard.planning.simulation import Simulation
+from vmcshard.runs import diagnostics, stored_samples
+from vmcshard.runs.chains import Source
+from vmcshard.runs.measurement import Measurement, context_of, default_samples
+from vmcshard.runs.resume import Stored
+from vmcshard.storage import observed
+from vmcshard.storage.checkpoint import Identity
+from vmcshard.storage.directory import RunDirectory
+from vmcshard.storage.history import History
+from vmcshard.storage.samples import Reader
+
+ROTATED = (
+    "The Hamiltonian looks Marshall-rotated, as nk.operator.Heisenberg is unless "
+    "sign_rule=False. Transverse observables are measured in that rotated basis, so σˣσˣ and "
+    "σʸσʸ between the sublattices have the opposite sign from the antiferromagnet's."
+)
+_LEAST_TO_COMPARE = 4096
+
+Found = TypeVar("Found")
+
+
+class Doubt(UserWarning):
+    """A warning that is also added to `Result.warnings`."""
+
+
+def check_observables(simulation: Simulation, asked: Measuring) -> None:
+    """Refuses now what could not be measured at the end of the run."""
+    for name, operator in asked.observables.items():
+        if operator is None:
+            recipe(name, context_of(simulation))
+        else:
+            simulation.problem.observable(operator)
+
+
+@dataclass(eq=False)
+class Outcome:
+    simulation: Simulation
+    state: State
+    history: History
+    directory: RunDirectory | None
+    as_stored: Callable[[], Stored]
+    known_energy: Estimate | None = None
+    observables: observed.Observed = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.steps = int(to_host(self.state.step))
+        self.problem = self.simulation.problem
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        return self.as_stored().required_checkpoint().identity
+
+    @functools.cached_property
+    def measurement(self) -> Measurement:
+        return Measurement(self.simulation, self.state)
+
+    @property
+    def energy(self) -> Estimate:
+        return self.known_energy or self.measure_energy()
+
+    def measure_energy(self, samples: int | None = None, error: float | None = None) -> Estimate:
+        if not (samples or error):
+            samples = default_samples(self.simulation, self.steps)
+        self.known_energy = self.expect("the energy", self.problem.hamiltonian, samples, error)
+        return self.known_energy
+
+    def expect(
+        self, name: str, operator: Operator, samples: int | None, error: float | None
+    ) -> Estimate:
+        source = self.measurement.wide.draws
+        return self._checked(name, *self.measurement.expect(operator, source, samples, error))
+
+    def _checked(self, name: str, found: Found, support: Support) -> Found:
+        self._doubt(diagnostics.unsupported(name, support))
+        return found
+
+    def _doubt(self, text: str | None) -> None:
+        if text and text not in self.warnings:
+            self.warnings.append(text)
+        if text:
+            warnings.warn(text, Doubt, stacklevel=2)
+
+    def measure_fresh(self, asked: Measuring, samples: int) -> observed.Observed:
+        return self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
+
+    def measure_stored(self, asked: Measuring) -> observed.Observed:
+        if self.directory is None:
+            raise InputError("This run has no directory. Run with output= and store_samples.")
+        reader = Reader(self.directory.samples, self.simulation.layout, self.identity)
+        samples = min(asked.samples or reader.samples, reader.samples)
+        source = stored_samples.source(reader, self.simulation.plan.last.sampling.samples)
+        # Samples of |ψ|² cannot show what they miss, so fresh ones must.
+        compared = min(
+            samples, max(default_samples(self.simulation, self.steps), _LEAST_TO_COMPARE)
+        )
+        stored, fresh = (
+            self.measurement.expect(self.problem.hamiltonian, draws, compared)[0]
+            for draws in (source, self.measurement.wide.draws)
+        )
+        self._doubt(diagnostics.misleading(stored, fresh, self.problem))
+        return self._measure(asked, source, samples, False)
+
+    def _measure(
+        self, asked: Measuring, source: Source, samples: int, limit_cost: bool
+    ) -> observed.Observed:
+        found: observed.Observed = {}
+        for name, operator in asked.observables.items():
+            if operator is not None:
+                estimate = self.measurement.expect(self.observable(operator), source, samples)
+                found[name] = self._checked(name, *estimate)
+            elif name != "correlations" or "structure_factor" not in asked.observables:
+                if name != "lanczos" and self.problem.looks_rotated:
+                    self._doubt(ROTATED)
+                origin = self.energy.mean.real if name == "lanczos" else 0.0
+                averages = self.measurement.named(name, origin, source, samples, limit_cost)
+                found |= self._checked(name, *averages)
+        return found
+
+    def observable(self, operator: NetKetOperator) -> Operator:
+        observable = self.problem.observable(operator)
+        transverse = any(observable.by_change) and observable.differences(self.problem.hamiltonian)
+        if transverse and self.problem.looks_rotated:
+            self._doubt(ROTATED)
+        return observable
+
+    def summary(self) -> dict[str, Any]:
+        """The content of result.json."""
+        return {
+            "energy": dataclasses.asdict(self.energy),
+            "sites": self.problem.space.sites,
+            "steps": self.steps,
+            "state": self.identity.state,
+            "units": self.simulation.plan.config.units,
+            "v_score": diagnostics.v_score(self.energy, self.problem),
+            "warnings": self.warnings,
+            "observables": observed.summary(self.observables),
+        }
