@@ -7,3 +7,8 @@ from vmcshard.planning.problem import Problem
 
 def simulation(hamiltonian, model=None, *, graph=None, sign="auto", **settings):
     return simulation_of(Config(model=model, **settings), Problem.of(hamiltonian, graph, sign))
+
+
+def warmed_up(simulation):
+    """The state before the first step. Unlike `init`, it compiles only the sampler."""
+    return simulation.state(0, simulation.parameters)

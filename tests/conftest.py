@@ -11,7 +11,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("NETKET_NO_TIPS", "1")
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 # Compiling takes most of the suite's time. The tests that need speed take these flags away.
-QUICK_COMPILER = "--xla_backend_optimization_level=0"
+QUICK_COMPILER = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
 if os.environ.setdefault("JAX_PLATFORMS", "cpu") == "cpu":
@@ -37,8 +37,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilation_cache(tmp_path_factory):
-    os.environ["VMCSHARD_CACHE"] = str(tmp_path_factory.getbasetemp().parent / "compiled")
+def shared_compilation_caches(tmp_path_factory):
+    """Jobs use vmcshard's. This process uses JAX's, which also holds the programs of NetKet."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["VMCSHARD_CACHE"] = str(folder / "compiled")
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled-by-jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +55,14 @@ def devices(monkeypatch):
 
     use(1)
     return use
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For long runs: the sampler and the local values take thrice as long to compile, and pay."""
+    from vmcshard.parallel import compiler
+
+    def options(mesh, algebra, usual=compiler.cpu_options):
+        return usual(mesh, algebra) | ({} if algebra else {"xla_backend_optimization_level": 2})
+
+    monkeypatch.setattr(compiler, "cpu_options", options)

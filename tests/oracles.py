@@ -1,24 +1,55 @@
 """Answers from dense matrices and sums over all states, with none of the engine's code."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
 from jax.flatten_util import ravel_pytree
 
 
+def states(hilbert):
+    """`all_states()`, which NetKet would compile for every space, as it would the next two."""
+    values = sorted(hilbert.local_states) if hilbert.constrained else hilbert.local_states
+    found = np.array(list(itertools.product(values, repeat=hilbert.size)), np.int8)
+    if hilbert.constrained:
+        return found[found.sum(axis=1) == hilbert.constraint.sum_value]
+    return found
+
+
+def numbers(hilbert, spins):
+    """`states_to_numbers`."""
+    known = {state.tobytes(): number for number, state in enumerate(states(hilbert))}
+    rows = np.asarray(spins, np.int8).reshape(-1, hilbert.size)
+    return np.reshape([known[row.tobytes()] for row in rows], np.shape(spins)[:-1])
+
+
+def sparse(operator):
+    """`to_sparse()`, from NetKet's connected elements."""
+    if isinstance(operator, nk.operator.SumOperator):
+        return scipy.sparse.csr_array(operator.to_dense())
+    if isinstance(operator, nk.operator.DiscreteJaxOperator):
+        operator = operator.to_numba_operator()
+    spins = states(operator.hilbert)
+    ends = np.empty(len(spins), np.int32)
+    others, elements = operator.get_conn_flattened(spins, ends)
+    rows = np.repeat(np.arange(len(spins)), np.diff(ends, prepend=0))
+    rows, others, elements = (array[elements != 0] for array in (rows, others, elements))
+    places = rows, numbers(operator.hilbert, others).astype(int)
+    return scipy.sparse.csr_array((elements, places), (len(spins),) * 2)
+
+
 def dense(operator):
-    """`to_dense()` from NetKet's connected elements, without its seconds of compiling."""
-    if not isinstance(operator, nk.operator.LocalOperatorJax | nk.operator.IsingJax):
-        return np.asarray(operator.to_dense())
-    states = np.asarray(operator.hilbert.all_states())
-    numbers = {tuple(state): number for number, state in enumerate(states.tolist())}
-    ends = np.empty(len(states), np.int32)
-    others, elements = operator.to_numba_operator().get_conn_flattened(states, ends)
-    rows = np.repeat(np.arange(len(states)), np.diff(ends, prepend=0))
-    matrix = np.zeros((len(states),) * 2, elements.dtype)
-    np.add.at(matrix, (rows, [numbers[tuple(state)] for state in others.tolist()]), elements)
-    return matrix
+    return np.asarray(sparse(operator).todense())
+
+
+def lowest(operator):
+    matrix = sparse(operator)
+    start = np.random.default_rng(0).normal(size=matrix.shape[0])
+    return scipy.sparse.linalg.eigsh(matrix, 1, which="SA", v0=start)[0][0]
 
 
 def heisenberg(sites, spin=0.5, total_sz=0, **options):
@@ -44,14 +75,14 @@ def host(tree):
 
 
 def amplitudes(module, parameters, hilbert):
-    logs = np.asarray(module.apply({"params": host(parameters)}, np.asarray(hilbert.all_states())))
+    logs = np.asarray(jax.jit(module.apply)({"params": host(parameters)}, states(hilbert)))
     psi = np.exp(logs - logs.real.max())
     return psi / np.linalg.norm(psi)
 
 
 def local_values(operator, psi, spins):
-    rows = np.asarray(operator.hilbert.states_to_numbers(spins))
-    return (dense(operator) @ psi)[rows] / psi[rows]
+    rows = numbers(operator.hilbert, spins)
+    return (sparse(operator) @ psi)[rows] / psi[rows]
 
 
 def as_reals(parameters):
@@ -92,6 +123,6 @@ def state_of(result):
 
 def full_sum(operator, psi):
     """The mean and variance in a normalised state."""
-    image = dense(operator) @ psi
+    image = sparse(operator) @ psi
     mean = np.vdot(psi, image).real
     return mean, np.linalg.norm(image - mean * psi) ** 2

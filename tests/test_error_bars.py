@@ -43,10 +43,10 @@ def checked(result, hamiltonian):
     ],
     ids=["heisenberg", "ising", "ordered xxz", "toric code", "kitaev", "hydrogen", "large D"],
 )
-def test_the_defaults_reach_the_ground_state_and_say_how_well(problem, steps, tolerance):
+def test_the_defaults_reach_the_ground_state_and_say_how_well(problem, steps, tolerance, optimised):
     hamiltonian, graph = problem
     result = vmcshard.VMC(hamiltonian, graph=graph, seed=1).run(steps)
-    exact = nk.exact.lanczos_ed(hamiltonian)[0]
+    exact = oracles.lowest(hamiltonian)
     assert checked(result, hamiltonian) == pytest.approx(exact, rel=tolerance)
     assert not result.warnings
 
@@ -79,16 +79,16 @@ def test_one_chain_holds_or_warns():
 
 
 @pytest.mark.parametrize(
-    ("hamiltonian", "energy"),
+    ("hamiltonian", "steps", "energy"),
     [
-        (pauli(nk.hilbert.Spin(0.5, 4), {"IIII": 2.5}), 2.5),
-        (oracles.heisenberg(4, total_sz=2), 4),
-        (oracles.ising(6, h=0.0), -6),
+        (pauli(nk.hilbert.Spin(0.5, 4), {"IIII": 2.5}), 30, 2.5),
+        (oracles.heisenberg(4, total_sz=2), 30, 4),
+        (oracles.ising(6, h=0.0), 100, -6),
     ],
     ids=["constant", "one state", "diagonal"],
 )
-def test_an_exact_result_has_no_warning(hamiltonian, energy):
-    result = vmcshard.VMC(hamiltonian).run()
+def test_an_exact_result_has_no_warning(hamiltonian, steps, energy):
+    result = vmcshard.VMC(hamiltonian).run(steps)
     assert result.energy.mean == pytest.approx(energy, abs=1e-5)
     assert result.energy.error > 0
     assert not result.warnings

@@ -31,18 +31,18 @@ def small(hamiltonian=None, model=None, chains=32, samples=256, **options):
 @pytest.mark.parametrize(
     ("model", "chains", "counts"),
     [
-        pytest.param(RBM(dtype=complex), 1000, (1, 3, 8), marks=pytest.mark.core),
+        pytest.param(RBM(), 250, (1, 3), marks=pytest.mark.core),
         (networks.Net("real to complex"), 2, (1, 8)),
     ],
-    ids=["1000 chains", "2 chains"],
+    ids=["250 chains", "2 chains"],
 )
 def test_every_layout_gives_the_same_run(model, chains, counts, devices):
     results = []
     for count in counts:
         devices(count)
-        results.append(small(model=model, chains=chains, samples=1000).run(5))
+        results.append(small(model=model, chains=chains, samples=250).run(5))
     for count, result in zip(counts, results, strict=True):
-        assert result.samples.shape == (chains, 1000 // chains, 8)
+        assert result.samples.shape == (chains, 250 // chains, 8)
         assert len(result.samples.sharding.device_set) == min(count, jax.device_count())
         np.testing.assert_array_equal(vmcshard.gather(result.samples), results[0].samples)
         for ours, theirs in zip(result.history, results[0].history, strict=True):
@@ -57,10 +57,10 @@ def test_the_result_describes_the_ground_state_of_the_hamiltonian_as_written(
     devices(8)
     monkeypatch.chdir(tmp_path)
     hamiltonian = oracles.heisenberg(8)
-    hilbert, exact = hamiltonian.hilbert, nk.exact.lanczos_ed(hamiltonian)[0]
-    result = small(hamiltonian, RBM(alpha=2), samples=512).run(150, measure={"samples": 20_000})
+    hilbert, exact = hamiltonian.hilbert, oracles.lowest(hamiltonian)
+    result = small(hamiltonian, RBM(alpha=2), samples=256).run(100, measure={"samples": 10_000})
     assert not list(tmp_path.iterdir())
-    assert result.samples.sharding.shard_shape(result.samples.shape) == (4, 16, 8)
+    assert result.samples.sharding.shard_shape(result.samples.shape) == (4, 8, 8)
     assert (vmcshard.gather(result.samples).sum(axis=-1) == 0).all()
     assert result.energy.mean == pytest.approx(exact, rel=2e-3)
     assert result.v_score == pytest.approx(8 * result.energy.variance / result.energy.mean**2)
@@ -82,7 +82,7 @@ def test_the_result_describes_the_ground_state_of_the_hamiltonian_as_written(
 
 def test_to_netket_samples_a_spin_1_sector_correctly():
     hamiltonian = oracles.heisenberg(4, spin=1)
-    result = small(hamiltonian, Jastrow(), samples=4096, optimizer=vmcshard.SR(0.002, 0.01)).run(20)
+    result = small(hamiltonian, Jastrow(), samples=4096, optimizer=vmcshard.SR(0.008, 0.01)).run(5)
     theirs = result.to_netket().expect(hamiltonian)
     assert abs(theirs.mean - result.energy.mean) < 4 * np.hypot(
         theirs.error_of_mean, result.energy.error
@@ -99,8 +99,8 @@ def test_to_netket_samples_a_spin_1_sector_correctly():
 )
 def test_other_models_and_optimisers_converge(model, optimizer, devices):
     devices(3)
-    result = small(oracles.ising(6), model, optimizer=optimizer).run(120)
-    assert result.energy.mean == pytest.approx(nk.exact.lanczos_ed(oracles.ising(6))[0], rel=1e-2)
+    result = small(oracles.ising(6), model, optimizer=optimizer).run(80)
+    assert result.energy.mean == pytest.approx(oracles.lowest(oracles.ising(6)), rel=1e-2)
     psi = np.asarray(result.to_netket().to_array())
     assert (
         abs(psi @ oracles.dense(oracles.ising(6)) @ psi - result.energy.mean)

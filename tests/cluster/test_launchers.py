@@ -6,6 +6,7 @@ import pytest
 from tests.commands import call, energies
 
 pytestmark = pytest.mark.cluster
+COUNT = "python -c 'import vmcshard as v; v.initialize(); print(v.rank_info().process_count)'"
 
 
 @pytest.mark.parametrize(
@@ -51,18 +52,18 @@ def test_the_example_shows_each_ranks_shards(shell):
     assert out.count("over all 960 samples") == 1
 
 
-@pytest.mark.parametrize("call", ["vmcshard.initialize()", "vmcshard.VMC(None)"])
-def test_netket_before_initialize_never_gives_two_copies(shell, call):
-    done = shell(f"srun -n2 python -c 'import netket, vmcshard; {call}'", status=1)
-    assert "vmcshard.initialize() before `import netket`" in done.stderr
+def test_netket_before_initialize_never_gives_two_copies(shell):
+    code = "import netket, vmcshard\ntry: vmcshard.initialize()\n"
+    code += "except vmcshard.InputError as error: print(error)\nvmcshard.VMC(None)"
+    done = shell(f"srun -n2 python -c '{code}'", status=1)
+    for stream in (done.stdout, done.stderr):
+        assert "vmcshard.initialize() before `import netket`" in stream
 
 
 def test_jobs_that_share_nodes_stay_apart(shell, tmp_path):
-    shell(
-        "srun -N2 vmcshard doctor --json > a.json & a=$!\n"
-        "srun -N2 -n3 vmcshard doctor --json > b.json; wait $a"
-    )
-    assert [len(json.loads((tmp_path / f"{n}.json").read_text())["ranks"]) for n in "ab"] == [2, 3]
+    shell(f"srun -N2 -n3 {COUNT} > b & b=$!; srun -N2 vmcshard doctor --json > a; wait $b")
+    assert len(json.loads((tmp_path / "a").read_text())["ranks"]) == 2
+    assert (tmp_path / "b").read_text().split() == ["3"] * 3
 
 
 def test_a_rank_that_never_comes_is_named(shell):
@@ -73,7 +74,7 @@ def test_a_rank_that_never_comes_is_named(shell):
 def test_a_really_full_disk_loses_nothing(shell):
     done = shell(
         """
-        mkdir disk; mount -t tmpfs -o size=400k tmpfs disk
+        mkdir disk; mount -t tmpfs -o size=400k tmpfs disk; trap 'umount disk' EXIT
         run="vmcshard run small.toml --output disk/run --set checkpoint={every=1,keep=99}"
         $run --set steps=60 || echo "status $?"
         mount -o remount,size=10m disk
@@ -91,10 +92,9 @@ def test_a_node_whose_name_is_no_host_name_is_found_by_its_address(shell):
     script = """
         echo '127.0.0.1 localhost' > hosts; echo 'hosts: files' > nsswitch
         mount --bind hosts /etc/hosts; mount --bind nsswitch /etc/nsswitch.conf
-        count='import vmcshard as v; v.initialize(); print(v.rank_info().process_count)'
-        srun -N2 python -c "$count"
+        trap 'umount /etc/hosts /etc/nsswitch.conf' EXIT
     """
-    assert shell(script).stdout.split() == ["2", "2"]
+    assert shell(f"{script} srun -N2 {COUNT}").stdout.split() == ["2", "2"]
 
 
 def test_a_command_typed_into_one_of_several_tasks_runs_alone(shell):

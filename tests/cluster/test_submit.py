@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.commands import history, timeless
@@ -7,9 +9,10 @@ pytestmark = pytest.mark.cluster
 TOOLS = """
 rows() { cat "$1/history.jsonl" 2>/dev/null | wc -l; }
 until_rows() { until (($(rows "$1") > $2)); do [[ $(squeue -h) ]]; sleep 0.2; done; }
-until_restart() { until state 1 | grep -q "=$1"; do [[ $(squeue -h) ]]; sleep 0.2; done; }
+until_restart() { until state $job | grep -q "=$1"; do [[ $(squeue -h) ]]; sleep 0.2; done; }
 drain() { while [[ $(squeue -h) ]]; do sleep 0.2; done; }
 state() { scontrol show job "$1" | grep -oE 'JobState=[A-Z]+|Restarts=[0-9]+' | xargs; }
+newest() { scontrol -o show job | grep -oP '^JobId=\\K\\d+' | sort -n | tail -1; }
 trap 'cat slurm-*.out >&2' EXIT
 """
 
@@ -20,14 +23,13 @@ def test_a_job_that_is_pre_empted_and_then_runs_out_of_time_ends_as_if_undisturb
         + """
         touch slow
         vmcshard submit "$root/tests/cluster/paced.py" --nodes 2 --cpus-per-task 4 --time 1m -- hit
-        until_rows hit 1
+        job=$(newest); until_rows hit 1
         srun -p urgent -N2 -c4 true
         until_restart 1
         until_restart 2
-        rm slow; drain; state 1
+        rm slow; drain; state $job
         srun -N2 vmcshard launch "$root/tests/cluster/paced.py" calm
-        """,
-        timeout=400,
+        """
     )
     assert "JobState=COMPLETED" in done.stdout
     assert "stopped by SIGTERM" in done.stderr
@@ -44,18 +46,18 @@ def test_no_requeue_after_scancel_or_failure_and_odd_names_stay_text(shell, tmp_
         + """
         odd=$(<odd); cp small.toml "$odd.toml"
         vmcshard submit "$odd.toml" --nodes 2 --output "$odd" --set steps=1e6 \\
-            --sbatch "--comment=$odd" --setup 'echo "set up $SLURM_JOB_ID"'
+            --sbatch "--comment=$odd" --setup 'echo "set up on $SLURM_NNODES"'
         until_rows "$odd" 1
         squeue -h -o '%j|%k'
-        scancel 1; drain; state 1
+        scancel $(newest); drain; state $(newest)
         echo 'raise ValueError' > bad.py
-        vmcshard submit bad.py --nodes 2; drain; state 2
+        vmcshard submit bad.py --nodes 2; drain; state $(newest)
         """
     )
     assert f"{odd}|{odd}\n" in done.stdout
     assert "JobState=CANCELLED Restarts=0" in done.stdout
     assert "JobState=FAILED Restarts=0" in done.stdout
-    assert "set up 1" in done.stderr
+    assert "set up on 2" in done.stderr
     assert (tmp_path / odd / f"checkpoints/step-{len(history(tmp_path / odd)):06d}.h5").exists()
     assert not (tmp_path / "oops").exists()
 
@@ -65,13 +67,17 @@ def test_a_scan_runs_as_an_array_whose_tasks_requeue_alone(shell, tmp_path):
         TOOLS
         + """
         printf '[scan]\\nseed = [0, 1]\\n' >> small.toml
-        vmcshard submit small.toml --set steps=300 --set checkpoint.every=1
+        vmcshard submit small.toml --set steps=100 --set checkpoint.every=1
         until_rows runs/small/seed=1 0
-        scancel -s USR1 1_1; drain; vmcshard status runs/small
+        scancel -s USR1 $(squeue -h -o %F | sort -u)_1; drain; vmcshard status runs/small
         """
     )
     assert "scan finished: 2 finished" in done.stdout
-    assert done.stderr.count("requeueing job 1_1") == done.stderr.count("stopped by") == 1
+    assert (
+        len(re.findall(r"requeueing job \d+_1", done.stderr))
+        == done.stderr.count("stopped by")
+        == 1
+    )
     assert (tmp_path / "runs/small/summary.csv").read_text().count(",finished,") == 2
 
 
@@ -83,9 +89,9 @@ def test_a_job_goes_on_where_squeue_fails_once_and_nothing_is_requeued(shell, tm
         flaky='squeue() { [[ -e asked ]] || { touch asked; return 1; }; command squeue "$@"; }'
         vmcshard submit "$root/tests/cluster/paced.py" --sbatch=--no-requeue --setup "$flaky" -- hit
         until_rows hit 0
-        scancel -s USR1 1
+        job=$(newest); scancel -s USR1 $job
         until [[ -e asked ]]; do sleep 0.2; done
-        rm slow; drain; state 1; state 2
+        rm slow; drain; state $job; state $((job + 1))
         """
     )
     assert done.stdout.count("JobState=COMPLETED") == 2

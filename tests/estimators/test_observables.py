@@ -14,6 +14,7 @@ from vmcshard.estimators.local import rows_of
 from vmcshard.estimators.observables import momenta
 from vmcshard.models import RBM
 from vmcshard.runs.measurement import Measurement, context_of
+from vmcshard.runs.result import outcome_of
 
 MODEL = RBM(dtype=complex, scale=0.25)
 
@@ -23,7 +24,7 @@ def sums_over_states(hamiltonian, graph, psi):
     spin = (hilbert.local_size - 1) / 2
     whole, one = nk.hilbert.Spin(spin, sites), nk.hilbert.Spin(spin, 1)
     full = np.zeros(whole.n_states, complex)
-    full[np.asarray(whole.states_to_numbers(hilbert.all_states()))] = psi
+    full[oracles.numbers(whole, oracles.states(hilbert))] = psi
     up, z = (oracles.dense(op(one, 0)) for op in (nk.operator.spin.sigmap, nk.operator.spin.sigmaz))
 
     def applied(matrix, site):
@@ -51,7 +52,7 @@ def sums_over_states(hamiltonian, graph, psi):
 
 
 def written(simulation, hamiltonian, parameters):
-    levels = simulation.problem.space.to_levels(np.asarray(hamiltonian.hilbert.all_states()))
+    levels = simulation.problem.space.to_levels(oracles.states(hamiltonian.hilbert))
     signs = 1 - 2.0 * simulation.problem.sign.parity(levels)
     return levels, signs * oracles.amplitudes(MODEL, parameters, hamiltonian.hilbert)
 
@@ -90,7 +91,7 @@ def test_sampled_observables_agree_within_their_errors(chains, devices):
     hamiltonian, graph = oracles.heisenberg(6), nk.graph.Chain(6)
     sampler = vmcshard.Metropolis(chains=chains, samples=1000)
     result = vmcshard.VMC(hamiltonian, MODEL, graph=graph, sampler=sampler).run(0)
-    _, psi = written(building.simulation(hamiltonian, MODEL), hamiltonian, result.parameters)
+    _, psi = written(outcome_of(result).simulation, hamiltonian, result.parameters)
     expected = sums_over_states(hamiltonian, graph, psi)
     found = result.measure("Structure factor", "lanczos", samples=8500)
     assert found["lanczos"].samples == 8500
@@ -108,7 +109,7 @@ def test_sampled_observables_agree_within_their_errors(chains, devices):
 @pytest.mark.parametrize(
     ("chains", "samples", "sweep"), [(128, 256, 6), (3, 3000, 1), (1, 2000, 6)]
 )
-def test_two_sigma_covers_the_exact_energy_over_200_seeds(chains, samples, sweep):
+def test_two_sigma_covers_the_exact_energy_over_200_seeds(chains, samples, sweep, optimised):
     hamiltonian = oracles.ising(6)
     sampler = vmcshard.Metropolis(chains=chains, samples=samples, sweep=sweep)
     simulation = building.simulation(hamiltonian, RBM(scale=0.25), sampler=sampler)

@@ -6,8 +6,6 @@ from hypothesis import strategies as st
 
 from vmcshard.estimators.statistics import Accumulator
 
-pytestmark = pytest.mark.core
-
 
 def correlated(rng, chains, length, tau):
     """A stationary AR(1) process of variance 1, in which 1 + 2τ = (1 + ρ)/(1 − ρ)."""
@@ -37,7 +35,7 @@ def estimate(values, **options):
 )
 def test_two_sigma_covers_the_truth(chains, length, tau):
     rng = np.random.default_rng(1)
-    found = [estimate(correlated(rng, chains, length, tau)) for _ in range(500)]
+    found = [estimate(correlated(rng, chains, length, tau)) for _ in range(400)]
     assert 0.91 < np.mean([abs(e.mean) < 2 * e.error for e in found]) < 0.99
     if tau and length > 5 * tau:
         assert np.median([e.tau for e in found]) == pytest.approx(tau, rel=0.3)

@@ -1,5 +1,7 @@
 """What every built-in model promises."""
 
+import itertools
+
 import jax
 import netket as nk
 import numpy as np
@@ -29,8 +31,15 @@ TRIED = {type(model) for model, _, _ in CASES.values()}
 CASES |= {k: (new(), nk.graph.Square(4), None) for k, new in MODELS.items() if new not in TRIED}
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def with_dtypes():
+    """A model's first case has both, and the others take turns."""
+    seen, dtypes = set(), itertools.cycle(["float32", "complex128"])
+    for case, (model, *_) in CASES.items():
+        yield from ((case, next(dtypes)) for _ in range(1 + (type(model) not in seen)))
+        seen.add(type(model))
+
+
+@pytest.mark.parametrize(("case", "dtype"), list(with_dtypes()))
 def test_contract(case, dtype):
     model, graph, invariant = CASES[case]
     model = model.clone(dtype=dtype, **({"graph": graph} if hasattr(model, "graph") else {}))

@@ -5,6 +5,7 @@ import pytest
 
 import vmcshard
 from tests import building, networks, oracles
+from tests.commands import with_core
 from vmcshard.estimators.local import local_values
 from vmcshard.models import RBM
 from vmcshard.models.flax_adapter import FlaxAnsatz
@@ -22,14 +23,16 @@ STRINGS = nk.operator.PauliStrings(
 def prepared(hamiltonian, module, scale, kind=RBMAnsatz):
     space = space_of(hamiltonian)
     ansatz = kind(module, space)
-    parameters = jax.tree.map(lambda leaf: scale * leaf, ansatz.init(1))
+    parameters = jax.tree.map(lambda leaf: scale * np.asarray(leaf), ansatz.init(1))
     return ansatz, parameters, Tables.of(convert(hamiltonian), space), space.probes(20)
 
 
 def by_netket(hamiltonian, module, parameters, spins):
-    connected, elements = hamiltonian.get_conn_padded(spins)
-    logs = [module.apply({"params": parameters}, s) for s in (connected, spins[:, None])]
-    return np.asarray((elements * np.exp(logs[0] - logs[1])).sum(axis=1))
+    hilbert, matrix = hamiltonian.hilbert, oracles.dense(hamiltonian)
+    logs = np.asarray(jax.jit(module.apply)({"params": parameters}, oracles.states(hilbert)))
+    rows = oracles.numbers(hilbert, spins)
+    gains = np.where(matrix[rows] != 0, logs - logs[rows, None], 0)
+    return (matrix[rows] * np.exp(gains)).sum(axis=1)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +55,14 @@ def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
     np.testing.assert_allclose(fast(parameters), expected, rtol=1e-9)
 
     # A chain of cached updates, as in a sweep.
-    rng, ratios = np.random.default_rng(0), ansatz.ratios(parameters)
-    cache, propose, log_psi = ratios.cache(levels), jax.jit(ratios.propose), jax.jit(ansatz.log_psi)
+    @jax.jit
+    def advance(parameters, cache, change, new):
+        ratios = ansatz.ratios(parameters)
+        ratio, pending = ratios.propose(cache, change, new)
+        return ratio, ratios.commit(cache, pending, np.ones(len(new), bool))
+
+    rng, log_psi = np.random.default_rng(0), jax.jit(ansatz.log_psi)
+    cache = jax.jit(lambda p: ansatz.ratios(p).cache(levels))(parameters)
     for _ in range(30):
         sites = np.stack([rng.permutation(levels.shape[1])[:2] for _ in levels])
         new = levels.copy()
@@ -61,9 +70,8 @@ def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
             new, sites, rng.integers(ansatz.space.local_size, size=sites.shape), axis=1
         )
         change = Proposal(sites, np.take_along_axis(new - levels, sites, axis=1), 1.0, ())
-        ratio, pending = propose(cache, change, new)
-        cache = ratios.commit(cache, pending, np.ones(len(levels), bool))
-        logs = 2 * (log_psi(parameters, new) - log_psi(parameters, levels)).real
+        ratio, cache = advance(parameters, cache, change, new)
+        logs = 2 * np.subtract(log_psi(parameters, new), log_psi(parameters, levels)).real
         np.testing.assert_allclose(np.log(ratio), logs, atol=1e-9)
         levels = new
 
@@ -75,7 +83,7 @@ def test_weights_beyond_the_range_of_fast_updates_take_the_forward_pass(devices)
     simulation = building.simulation(
         hamiltonian, module, sampler=vmcshard.Metropolis(samples=64, chains=16)
     )
-    state = simulation.init()
+    state = building.warmed_up(simulation)
     assert np.isnan(simulation.ansatz.ratios(oracles.host(state.parameters)).g).any()
     samples, local = simulation.programs.local_half(state)
     spins = np.asarray(local.spins).reshape(-1, 6)
@@ -88,11 +96,10 @@ def test_weights_beyond_the_range_of_fast_updates_take_the_forward_pass(devices)
     assert np.isfinite(samples.stats.accepted).all()
 
 
-@pytest.mark.parametrize("batch", [7, 4096])
+@pytest.mark.parametrize("batch", with_core([7, 4096], 7))
 @pytest.mark.parametrize(
     "hamiltonian", [oracles.heisenberg(4, spin=1), STRINGS], ids=["spin 1", "strings"]
 )
-@pytest.mark.core
 def test_the_packed_forward_pass(hamiltonian, batch):
     module = networks.Net("real to complex")
     ansatz, parameters, tables, levels = prepared(hamiltonian, module, 1, FlaxAnsatz)

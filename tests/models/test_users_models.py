@@ -14,6 +14,7 @@ import vmcshard
 from tests import building, networks, oracles
 from tests.commands import with_core
 from vmcshard.planning import report
+from vmcshard.runs.result import outcome_of
 
 ISING = oracles.ising(6)
 SAMPLER = vmcshard.Metropolis(samples=96, chains=24)
@@ -51,19 +52,20 @@ def test_the_gradient_on_three_devices_is_netkets(name, devices, tmp_path):
     devices(3)
     vmc = vmcshard.VMC(ISING, MODELS[name](), sampler=SAMPLER, optimizer=optax.sgd(1.0))
     before, after = vmc.run(0), vmc.run(1, output=tmp_path)
-    simulation = building.simulation(
-        ISING, MODELS[name](), sampler=SAMPLER, optimizer=optax.sgd(1.0)
-    )
-    state, spins = before.to_netket(), simulation.programs.local_half(vmc.init())[0].spins
+    programs = outcome_of(before).simulation.programs
+    state, spins = before.to_netket(), programs.local_half(vmc.init())[0].spins
     spins = np.asarray(spins).reshape(-1, 6)
     energies = oracles.local_values(ISING, np.asarray(state.to_array()), spins)
 
     def loss(parameters):
-        logs = state._apply_fun({"params": parameters}, jnp.asarray(spins))
+        logs = state.model.apply({"params": parameters}, jnp.asarray(spins))
         return 2 * jnp.mean(logs.conj() * (energies - energies.mean())).real
 
     step = oracles.as_reals(before.parameters)[0] - oracles.as_reals(after.parameters)[0]
-    assert oracles.relative(step, oracles.as_reals(jax.grad(loss)(state.parameters))[0]) < 1e-6
+    assert (
+        oracles.relative(step, oracles.as_reals(jax.jit(jax.grad(loss))(state.parameters))[0])
+        < 1e-6
+    )
     loaded = vmcshard.load(tmp_path, model=MODELS[name](), hamiltonian=ISING)
     np.testing.assert_allclose(oracles.state_of(loaded), oracles.state_of(after))
 
@@ -156,7 +158,9 @@ def test_a_model_with_zeros_finds_the_ground_state_among_the_rest(devices):
 
 
 def test_chains_start_where_a_large_model_is_not_zero():
-    spins = np.asarray(vmcshard.VMC(pxp(80), Blockaded(), sampler=SAMPLER).init().spins)
+    spins = np.asarray(
+        building.warmed_up(building.simulation(pxp(80), Blockaded(), sampler=SAMPLER)).spins
+    )
     assert not ((spins < 0) & (np.roll(spins, 1, axis=1) < 0)).any()
 
 

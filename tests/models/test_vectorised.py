@@ -4,12 +4,11 @@ import netket as nk
 import numpy as np
 import pytest
 
+from tests.commands import with_core
 from vmcshard.models import vectorised
 
-pytestmark = pytest.mark.core
 
-
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("dtype", with_core([np.complex64, np.complex128], np.complex128))
 @pytest.mark.parametrize("name", ["exp", "log", "log1p", "cosh"])
 def test_each_form_equals_numpy(name, dtype):
     rng = np.random.default_rng(0)
@@ -32,6 +31,7 @@ def test_zero_amplitudes_and_nan_pass_through():
     assert vectorised.call(jnp.exp, logs)[0] == 0
 
 
+@pytest.mark.core
 def test_calls_are_entered_and_everything_else_is_kept():
     def function(z):
         z = jax.lax.fori_loop(0, 2, lambda _, z: jnp.tanh(z), z) + jax.nn.relu(z.real)

@@ -17,8 +17,8 @@ spin = nk.operator.spin
 def assert_same(operator, expected=None):
     space = space_of(operator)
     # NetKet orders a constrained space by stored value, so match the states up.
-    order = np.asarray(space.hilbert.states_to_numbers(space.to_values(all_levels(space))))
-    expected = np.asarray(operator.to_dense()) if expected is None else expected
+    order = oracles.numbers(space.hilbert, space.to_values(all_levels(space)))
+    expected = oracles.dense(operator) if expected is None else expected
     actual = sparse_matrix(convert(operator), space).toarray()
     np.testing.assert_allclose(
         actual, expected[np.ix_(order, order)], atol=1e-12 * abs(expected).max()
@@ -57,7 +57,6 @@ def test_random_local_operators(hilbert, is_complex):
         st.text("IXYZ", min_size=6, max_size=6), st.integers(1, 9), min_size=1, max_size=5
     )
 )
-@pytest.mark.core
 def test_pauli_strings_with_any_number_of_y(terms):
     pauli = {
         "I": np.eye(2),
@@ -111,10 +110,20 @@ def test_named_operators(operator):
         assert ground_state(convert(operator), space)[0] == pytest.approx(lowest)
 
 
+@pytest.mark.parametrize(
+    "operator",
+    [oracles.heisenberg(3, spin=1, total_sz=1), nk.operator.PauliStrings(["XYI", "ZIY"])],
+    ids=["sector", "qubits"],
+)
+def test_the_oracles_shortcuts_agree_with_netket(operator):
+    np.testing.assert_array_equal(oracles.states(operator.hilbert), operator.hilbert.all_states())
+    np.testing.assert_allclose(oracles.dense(operator), operator.to_dense())
+
+
 def test_an_observable_is_projected_onto_the_sector():
     sector, whole = nk.hilbert.Spin(0.5, 4, total_sz=0), nk.hilbert.Spin(0.5, 4)
-    rows = np.asarray(whole.states_to_numbers(sector.all_states()))
-    dense = (spin.sigmax(whole, 0) @ spin.sigmax(whole, 2) + spin.sigmax(whole, 1)).to_dense()
+    rows = oracles.numbers(whole, oracles.states(sector))
+    dense = oracles.dense(spin.sigmax(whole, 0) @ spin.sigmax(whole, 2) + spin.sigmax(whole, 1))
     operator = spin.sigmax(sector, 0) @ spin.sigmax(sector, 2) + spin.sigmax(sector, 1)
     assert_same(operator, dense[np.ix_(rows, rows)])
 

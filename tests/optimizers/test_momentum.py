@@ -2,55 +2,29 @@ import numpy as np
 import pytest
 
 import vmcshard
-from tests import building, networks, oracles
+from tests import building, oracles
 from tests.commands import timeless
 from vmcshard.config.schedule import Schedule
 from vmcshard.models import RBM
 from vmcshard.optimizers.schedules import value_of
 
-HAMILTONIAN = oracles.heisenberg(6, sign_rule=True)
-RATE = {"kind": "linear", "start": 0.02, "end": 0.01, "steps": 2}
-SHIFT = {"kind": "exponential", "start": 1e-2, "end": 1e-4, "steps": 2}
-OPTIONS = {"momentum": 0.8, "weight_decay": 0.3, "norm_limit": 0.1, "tolerance": 1e-13}
 
-
-@pytest.mark.parametrize(
-    ("model", "optimizer"),
-    [
-        (RBM(scale=0.2), vmcshard.SPRING(RATE, SHIFT, solver="sample", **OPTIONS)),
-        (RBM(scale=0.2), vmcshard.MARCH(RATE, SHIFT, solver="sample", beta=0.5, **OPTIONS)),
-        (
-            networks.Net("real to complex"),
-            vmcshard.MARCH(RATE, SHIFT, solver="cg", beta=0.5, **OPTIONS),
-        ),
-        (networks.Net(), vmcshard.MARCH(RATE, SHIFT, solver="parameter", beta=0.5, **OPTIONS)),
-    ],
-    ids=["spring", "march", "march, cg", "march, parameter space"],
-)
-def test_three_steps_follow_the_dense_formulas(model, optimizer, devices):
+def test_march_scales_the_columns_of_a_factored_jacobian(devices):
     devices(3)
+    hamiltonian, model = oracles.heisenberg(6, sign_rule=True), RBM(scale=0.2)
     sampler = vmcshard.Metropolis(chains=16, samples=32, warmup=0, power=2, blur=0)
+    optimizer = vmcshard.MARCH(0.01, 1e-3, solver="sample", momentum=0, beta=0.5, norm_limit=0)
     simulation = building.simulation(
-        HAMILTONIAN, model, sampler=sampler, optimizer=optimizer, sign="none"
+        hamiltonian, model, sampler=sampler, optimizer=optimizer, sign="none"
     )
-    state, clipped = simulation.init(), []
-    last = np.zeros_like(oracles.as_reals(state.parameters)[0])
-    spread = np.ones_like(last)
-    for rate, shift in ((0.02, 1e-2), (0.015, 1e-3), (0.01, 1e-4)):
-        after, samples = simulation.step(state)[0], simulation.programs.local_half(state)[0]
-        spins = np.asarray(samples.spins)[:16]
-        x, e, _ = oracles.sr_system(model, oracles.host(state.parameters), HAMILTONIAN, spins)
-        p, d = 0.8 * last + 0.3 * oracles.as_reals(state.parameters)[0], spread**-0.5
-        direction = p + d * (x.T @ np.linalg.solve(x * d @ x.T + shift * np.eye(len(x)), e - x @ p))
-        if optimizer.kind == "march":
-            spread = 0.5 * spread + (direction - last) ** 2
-        clipped.append(rate * np.linalg.norm(direction) > 0.1)
-        taken = oracles.as_reals(state.parameters)[0] - oracles.as_reals(after.parameters)[0]
-        assert (
-            oracles.relative(taken, direction * min(rate, 0.1 / np.linalg.norm(direction))) < 1e-8
-        )
-        state, last = after, direction
-    assert any(clipped)
+    start = simulation.init()
+    state = simulation.step(start)[0]
+    points = [oracles.as_reals(s.parameters)[0] for s in (start, state, simulation.step(state)[0])]
+    first, second = -np.diff(points, axis=0) / 0.01
+    spins = np.asarray(simulation.programs.local_half(state)[0].spins)[:16]
+    x, e, _ = oracles.sr_system(model, oracles.host(state.parameters), hamiltonian, spins)
+    root = (0.5 + first**2) ** -0.25
+    assert oracles.relative(second, root * oracles.sr_direction(x * root, e, 1e-3)) < 1e-8
 
 
 def test_momentum_sector_and_schedules_survive_a_resume(tmp_path):

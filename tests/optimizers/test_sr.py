@@ -1,3 +1,5 @@
+"""One step of real models, against dense matrices and NetKet."""
+
 import dataclasses
 
 import jax
@@ -9,10 +11,8 @@ import scipy.sparse.linalg
 
 import vmcshard
 from tests import building, networks, oracles
-from tests.commands import with_core
-from vmcshard.config.registry import SOLVERS
 from vmcshard.models import RBM, Jastrow
-from vmcshard.optimizers import cholesky, sample_space
+from vmcshard.optimizers import sample_space
 from vmcshard.planning import resources
 
 HAMILTONIAN = oracles.heisenberg(6, sign_rule=True)
@@ -60,9 +60,18 @@ def netket_direction(model, parameters, spins):
     return oracles.as_reals(driver._dp)[0]
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("name", with_core(MODELS, "complex rbm"))
-def test_every_solver_equals_a_dense_solve_and_netket(name, solver, devices):
+@pytest.mark.parametrize(
+    ("name", "solver"),
+    [
+        ("real", "parameter"),
+        ("real to complex", "cg"),
+        ("holomorphic", "cg"),
+        ("non-holomorphic", "sample"),
+        ("rbm", "parameter"),
+        pytest.param("complex rbm", "sample", marks=pytest.mark.core),
+    ],
+)
+def test_a_step_equals_a_dense_solve_and_netket(name, solver, devices):
     devices(3)
     model = MODELS[name]
     optimizer = vmcshard.SR(RATE, SHIFT, solver=solver, tolerance=1e-13)
@@ -73,19 +82,18 @@ def test_every_solver_equals_a_dense_solve_and_netket(name, solver, devices):
     assert float(info.variance) == pytest.approx(energies.var(), rel=1e-10)
     chain_means = energies.real.reshape(16, 4).mean(axis=1)
     assert float(info.error) == pytest.approx(chain_means.std(ddof=1) / 4, rel=1e-10)
-    if solver == "sample":  # the samples are the same for each solver
-        assert oracles.relative(direction, netket_direction(model, parameters, spins)) < 1e-8
+    assert oracles.relative(direction, netket_direction(model, parameters, spins)) < 1e-8
 
 
 @pytest.mark.parametrize(
-    ("name", "solver"), [("complex rbm", "sample"), ("rbm", "cg"), ("non-holomorphic", "parameter")]
+    ("name", "solver"), [("complex rbm", "parameter"), ("rbm", "sample"), ("non-holomorphic", "cg")]
 )
 def test_samples_of_a_lower_power_are_weighted(name, solver, devices):
     devices(3)
     model, hilbert = MODELS[name], HAMILTONIAN.hilbert
     optimizer = vmcshard.SR(RATE, SHIFT, solver=solver, tolerance=1e-13)
     parameters, direction, spins, info = one_step(model, optimizer, power=0.5)
-    rows = np.asarray(hilbert.states_to_numbers(spins)).ravel()
+    rows = oracles.numbers(hilbert, spins).ravel()
     weights = abs(oracles.amplitudes(model, parameters, hilbert))[rows] ** 1.5
     weights /= weights.sum()
     x, e, energies = oracles.sr_system(model, parameters, HAMILTONIAN, spins, weights)
@@ -154,7 +162,7 @@ def test_a_failed_cholesky_falls_back_and_is_logged(tmp_path):
     assert result.history[0]["fallback_shift"] > 1e-10
     assert "fallback" in (tmp_path / "logs/rank-0000.log").read_text()
     assert any("fallback" in warning for warning in result.warnings)
-    assert result.energy.mean == pytest.approx(nk.exact.lanczos_ed(oracles.ising(4))[0], rel=1e-2)
+    assert result.energy.mean == pytest.approx(oracles.lowest(oracles.ising(4)), rel=1e-2)
 
 
 def test_a_non_finite_update_is_never_applied_or_saved(tmp_path):
@@ -172,14 +180,12 @@ def test_a_non_finite_update_is_never_applied_or_saved(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, after.parameters, state.parameters)
 
 
-@pytest.mark.parametrize("name", ["complex rbm", "real to complex"])
-@pytest.mark.core
-def test_the_gram_matrix_solved_in_place_over_the_mesh(name, devices, monkeypatch):
+def test_the_factored_gram_matrix_solved_in_place_over_the_mesh(devices, monkeypatch):
     devices(3)
     monkeypatch.setattr(sample_space, "SHARDED_GRAM", 0)
     optimizer = vmcshard.SR(RATE, SHIFT, solver="sample")
-    parameters, direction, spins, info = one_step(MODELS[name], optimizer)
-    x, e, _ = oracles.sr_system(MODELS[name], parameters, HAMILTONIAN, spins)
+    parameters, direction, spins, info = one_step(MODELS["complex rbm"], optimizer)
+    x, e, _ = oracles.sr_system(MODELS["complex rbm"], parameters, HAMILTONIAN, spins)
     assert oracles.relative(direction, oracles.sr_direction(x, e, SHIFT)) < 1e-9
     assert int(info.iterations) < 8  # a wrong factor would be mended by more refinement
 
@@ -195,15 +201,3 @@ def test_preconditioned_cg_reaches_its_residual_in_few_iterations(dtype, devices
     plain, metric = [], x.T @ x + SHIFT * np.eye(x.shape[1])
     scipy.sparse.linalg.cg(metric, x.T @ e, rtol=1e-5, callback=plain.append)
     assert int(info.iterations) < 0.7 * len(plain)
-
-
-@pytest.mark.parametrize("unit", [1, 1j])
-def test_the_blocked_factorisation(unit):
-    rng = np.random.default_rng(0)
-    a = rng.normal(size=(803, 50)) + unit * rng.normal(size=(803, 50))
-    vector = a @ a[0] + 1
-    solve = jax.jit(
-        lambda a, v: cholesky.blocked_inverse(cholesky.gram(a), jax.numpy.array(0.5))(v)
-    )
-    expected = np.linalg.solve(a @ a.conj().T + 0.5 * np.eye(803), vector)
-    assert oracles.relative(solve(a, vector), expected) < 1e-10

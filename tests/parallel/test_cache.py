@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from tests import commands
 from tests.commands import history, timeless, vmcshard
@@ -11,7 +12,12 @@ from vmcshard.parallel import cache, compiler, mesh
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("VMCSHARD_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    shared = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    compilation_cache.reset_cache()
+    yield tmp_path / "cache"
+    jax.config.update("jax_compilation_cache_dir", shared)
+    compilation_cache.reset_cache()
 
 
 def evaluate(function):

@@ -39,12 +39,11 @@ def overtaking(text):
     return pairs
 
 
-def compiled_step(model, optimizer):
-    simulation = building.simulation(oracles.ising(4), model, optimizer=optimizer)
-    programs = simulation.programs
-    return programs.step.compiled(
-        simulation.outline(), programs.sampler, programs.operators
-    ).as_text()
+def compiled_update(model, optimizer):
+    sampler = vmcshard.Metropolis(samples=32, chains=16, warmup=0, blur=0.5)
+    simulation = building.simulation(oracles.ising(4), model, sampler=sampler, optimizer=optimizer)
+    state, programs = simulation.init(), simulation.programs
+    return programs.update.compiled(state, *programs.local_half(state)).as_text()
 
 
 CASES = {
@@ -69,10 +68,10 @@ def test_each_collective_waits_for_the_one_before(case, devices, monkeypatch):
         return dataclasses.replace(found, method=method)
 
     monkeypatch.setattr(resources, "plan", changed)
-    assert overtaking(compiled_step(model, optimizer)) == []
+    assert overtaking(compiled_update(model, optimizer)) == []
 
 
 def test_left_to_itself_the_compiler_would_not_order_them(devices, monkeypatch):
     devices(3)
     monkeypatch.setattr(collectives, "in_order", lambda function: function)
-    assert overtaking(compiled_step(*CASES["factored"][:2]))
+    assert overtaking(compiled_update(*CASES["factored"][:2]))

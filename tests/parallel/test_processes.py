@@ -68,16 +68,14 @@ def test_repeated_term_exits_75_and_the_run_resumes_on_another_layout(tmp_path, 
     np.testing.assert_allclose(energies(folder), energies(tmp_path / "alone"), atol=1e-8)
 
 
-def test_killed_jobs_end_with_the_undisturbed_history():
-    done = commands.run(
-        sys.executable,
+def test_killed_jobs_end_with_the_undisturbed_history(tmp_path):
+    line = [
         ROOT / "benchmarks/kill_test.py",
-        "--kills",
-        2,
-        timeout=600,
-        env=commands.OPTIMISED,
-    )
-    assert "identical" in done.stdout
+        "--kills=2",
+        "--workload",
+        commands.small_file(tmp_path),
+    ]
+    assert "identical" in commands.run(sys.executable, *line).stdout
 
 
 def test_doctor_ignores_a_proxy_and_prints_only_json():

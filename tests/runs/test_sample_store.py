@@ -32,7 +32,7 @@ def test_stored_samples_give_the_same_energy_on_other_devices(written, devices, 
         spins, logs = file["spins"][()], file["log_psi"][()]
     assert spins.shape == (4, 20, 6)
     psi = np.asarray(result.to_netket().to_array(normalize=False))
-    ratios = np.exp(logs) / psi[np.asarray(hilbert.states_to_numbers(spins))]
+    ratios = np.exp(logs) / psi[oracles.numbers(hilbert, spins)]
     np.testing.assert_allclose(ratios, abs(ratios[0, 0]))
     with h5py.File(written / "samples/rank-0000.h5") as file:
         spins = np.concatenate([file["spins"][()], spins]).reshape(200, 6)

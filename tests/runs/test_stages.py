@@ -54,8 +54,8 @@ def test_stages_resume_anywhere_on_any_layout(tmp_path, devices, capsys):
         assert commands.call(capsys, "shards", tmp_path)[0] == 0
     np.testing.assert_allclose(energies(result), energies(whole), rtol=1e-9)
     psi = oracles.state_of(vmcshard.load(tmp_path, hamiltonian=HAMILTONIAN, graph=RING))
-    states = np.asarray(HAMILTONIAN.hilbert.all_states())
-    moved = psi[np.asarray(HAMILTONIAN.hilbert.states_to_numbers(np.roll(states, 1, axis=1)))]
+    states = oracles.states(HAMILTONIAN.hilbert)
+    moved = psi[oracles.numbers(HAMILTONIAN.hilbert, np.roll(states, 1, axis=1))]
     np.testing.assert_allclose(moved, -psi, atol=1e-12)
     assert abs(result.energy.mean - oracles.full_sum(HAMILTONIAN, psi)[0]) < 4 * result.energy.error
 

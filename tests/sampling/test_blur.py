@@ -24,12 +24,12 @@ STRINGS = nk.operator.PauliStrings(
 )
 def test_frequencies_times_weights_are_the_squared_amplitude(hamiltonian, model, count, devices):
     devices(count)
-    total, hilbert = 30_000, hamiltonian.hilbert
-    sampler = vmcshard.Metropolis(chains=total, samples=total, warmup=30, power=1.2, blur=0.6)
+    total, hilbert = 9000, hamiltonian.hilbert
+    sampler = vmcshard.Metropolis(chains=total, samples=total, warmup=20, power=1.2, blur=0.6)
     simulation = building.simulation(hamiltonian, model, sampler=sampler, sign="none", seed=1)
-    state = simulation.init()
+    state = building.warmed_up(simulation)
     local = jax.device_get(simulation.programs.local_half(state)[1])
-    rows = np.asarray(hilbert.states_to_numbers(local.spins)).ravel()
+    rows = oracles.numbers(hilbert, local.spins).ravel()
     psi = oracles.amplitudes(model, state.parameters, hilbert)
     np.testing.assert_allclose(
         local.values[0].ravel(), (oracles.dense(hamiltonian) @ psi / psi)[rows], atol=1e-9

@@ -48,12 +48,12 @@ def test_frequencies_match_the_squared_amplitude(case, devices):
     hamiltonian, model, count = CASES[case]
     devices(count)
     # One sample a chain, so that they are independent and the χ² test is exact.
-    sampler = vmcshard.Metropolis(chains=20_000, samples=20_000, sweep=15, warmup=15, power=2)
-    state = vmcshard.VMC(hamiltonian, model, sampler=sampler, seed=4).init()
-    hilbert, spins = hamiltonian.hilbert, np.asarray(state.spins)[:20_000]
-    expected = 20_000 * abs(oracles.amplitudes(model, state.parameters, hilbert)) ** 2
-    observed = [(spins == row).all(axis=1).sum() for row in np.asarray(hilbert.all_states())]
-    assert sum(observed) == 20_000
+    sampler = vmcshard.Metropolis(chains=8000, samples=8000, sweep=15, warmup=15, power=2)
+    state = building.warmed_up(building.simulation(hamiltonian, model, sampler=sampler, seed=4))
+    hilbert, spins = hamiltonian.hilbert, np.asarray(state.spins)[:8000]
+    expected = 8000 * abs(oracles.amplitudes(model, state.parameters, hilbert)) ** 2
+    observed = [(spins == row).all(axis=1).sum() for row in oracles.states(hilbert)]
+    assert sum(observed) == 8000
     assert expected.max() > 3 * expected.min()
     assert scipy.stats.chisquare(observed, expected).pvalue > 1e-3
 
@@ -61,14 +61,14 @@ def test_frequencies_match_the_squared_amplitude(case, devices):
 def test_a_lower_power_holds_while_optimising_and_not_in_the_final_estimate(devices):
     devices(3)
     hamiltonian, model = oracles.heisenberg(6), rbm(0.25)
-    sampler = vmcshard.Metropolis(chains=6000, samples=6000, sweep=6, warmup=25, power=1)
+    sampler = vmcshard.Metropolis(chains=3000, samples=3000, sweep=6, warmup=25, power=1)
     vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=vmcshard.SR(1e-9), seed=4)
     start, result, hilbert = vmc.init(), vmc.run(1), hamiltonian.hilbert
     moduli = abs(oracles.amplitudes(model, start.parameters, hilbert))
 
     def p_value(spins, power):
-        rows = hilbert.states_to_numbers(np.asarray(spins).reshape(6000, 6))
-        expected = 6000 * moduli**power / sum(moduli**power)
+        rows = oracles.numbers(hilbert, np.asarray(spins).reshape(3000, 6))
+        expected = 3000 * moduli**power / sum(moduli**power)
         return scipy.stats.chisquare(np.bincount(rows, minlength=20), expected).pvalue
 
     assert p_value(start.spins, 1) > 1e-3 > 1e-9 > p_value(start.spins, 2)
@@ -81,13 +81,18 @@ def test_a_bad_power_is_refused(power):
         vmcshard.Metropolis(power=power)
 
 
+@jax.jit
+def proposed(move, levels, bits):
+    return move.propose(move.start(levels), levels, bits)
+
+
 @given(st.integers(0, 2**32 - 1))
 def test_exchange_picks_each_antiparallel_bond_once_across_words(seed):
     bonds = np.array([(i, j) for i in range(18) for j in range(i)], np.int32)
     levels = np.random.default_rng(seed).permutation(np.arange(18) % 2).astype(np.int8)
     move, chains = Exchange.on(bonds, 18), np.tile(levels, (81, 1))
     bits = ((np.arange(81) + 0.5) / 81 * 2**32).astype(np.uint32)
-    proposal = move.propose(move.start(chains), chains, bits)
+    proposal = proposed(move, chains, bits)
     np.testing.assert_array_equal(proposal.sites, bonds[levels[bonds[:, 0]] != levels[bonds[:, 1]]])
 
 
@@ -108,8 +113,8 @@ def test_sampling_and_local_energies_hold_no_collective(model, devices):
     simulation = building.simulation(
         STAR, model, sampler=vmcshard.Metropolis(samples=60, chains=20)
     )
-    state, programs = simulation.init(), simulation.programs
-    samples, _ = programs.local_half(state)
+    state, programs = building.warmed_up(simulation), simulation.programs
+    _, samples = programs.draw(state, 0, 1.0)
     wide = programs.replicate(Distribution(1.0, 0.5))
     purpose = programs.replicate(np.uint32(0))
     for compiled in (

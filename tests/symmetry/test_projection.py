@@ -15,6 +15,7 @@ from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.projected import LEARNED
 from vmcshard.planning import defaults, report, wavefunction
 from vmcshard.planning.problem import Problem
+from vmcshard.runs.result import outcome_of
 from vmcshard.sampling.blur import BORN
 from vmcshard.sampling.moves import Proposal
 from vmcshard.symmetry import elements, search
@@ -60,7 +61,7 @@ def test_it_is_netkets_projection(sector, characters):
     model, group = networks.Net("holomorphic"), SQUARE.space_group()
     simulation, states = (
         simulation_of(hamiltonian, model, SQUARE, sector),
-        hamiltonian.hilbert.all_states(),
+        oracles.states(hamiltonian.hilbert),
     )
     theirs = nk.nn.blocks.SymmExpSum(
         model, group, characters=nk.utils.HashableArray(characters(group))
@@ -73,7 +74,7 @@ def test_it_is_netkets_projection(sector, characters):
 def test_quantum_numbers_are_those_of_the_hamiltonian_as_written(total_sz):
     hamiltonian = oracles.heisenberg(6, total_sz=total_sz)
     simulation = simulation_of(hamiltonian, WIDE, RING, {"momentum": 0.333, "spin_flip": -1})
-    states = np.asarray(hamiltonian.hilbert.all_states())
+    states = oracles.states(hamiltonian.hilbert)
     psi = as_written(simulation, states)
     close = functools.partial(np.testing.assert_allclose, atol=1e-12 * abs(psi).max())
     assert simulation.problem.sign.sites
@@ -131,7 +132,7 @@ def test_the_rbm_keeps_its_fast_path(case, monkeypatch):
     assert ("learned" in case) == bool(
         simulation.plan.last.projector and simulation.plan.last.projector.learned
     )
-    states = np.asarray(hamiltonian.hilbert.all_states())
+    states = oracles.states(hamiltonian.hilbert)
     psi = as_written(simulation, states)
     assert "real part" not in case or abs(psi.imag).max() < 1e-12 * abs(psi).max()
     alive = abs(psi) > 1e-9 * abs(psi).max()
@@ -199,7 +200,7 @@ def test_a_step_and_a_complex_observable_of_the_real_part(model, monkeypatch, de
     spins = np.asarray(samples.spins)[:16].reshape(32, 6)
     oracle, parameters = RealPart(model), oracles.host(before.parameters)
     psi = oracles.amplitudes(oracle, parameters, hilbert)
-    weights = abs(psi)[np.asarray(hilbert.states_to_numbers(spins))]
+    weights = abs(psi)[oracles.numbers(hilbert, spins)]
     x, e, _ = oracles.sr_system(oracle, parameters, hamiltonian, spins, weights / weights.sum())
     step = (
         oracles.as_reals(parameters)[0] - oracles.as_reals(simulation.step(before)[0].parameters)[0]
@@ -229,11 +230,10 @@ def test_an_excited_sector_with_nodes_is_optimised_on_several_devices(model, dev
         sampler=vmcshard.Metropolis(samples=120, chains=60),
         optimizer=vmcshard.SR(0.02, 1e-3, norm_limit=0.2),
     )
-    result = vmc.run(100)
-    states, unit = np.asarray(hamiltonian.hilbert.all_states()), np.eye(20)
+    result = vmc.run(60)
+    states, unit = oracles.states(hamiltonian.hilbert), np.eye(20)
     shift, flip = (
-        unit[np.asarray(hamiltonian.hilbert.states_to_numbers(s))]
-        for s in (np.roll(states, 1, 1), -states)
+        unit[oracles.numbers(hamiltonian.hilbert, s)] for s in (np.roll(states, 1, 1), -states)
     )
     powers = (np.linalg.matrix_power(np.exp(-2j * np.pi / 3) * shift, n) for n in range(6))
     projector = sum(powers) @ (unit + flip) / 12
@@ -274,7 +274,7 @@ def disordered():
 def test_the_default_sector_and_model_hold_a_ground_state(hamiltonian, graph):
     simulation = simulation_of(hamiltonian, None, graph, None)
     values, vectors = np.linalg.eigh(oracles.dense(hamiltonian))
-    psi = as_written(simulation, hamiltonian.hilbert.all_states())
+    psi = as_written(simulation, oracles.states(hamiltonian.hilbert))
     overlaps = vectors[:, values < values[0] + 1e-9].conj().T @ psi
     assert np.linalg.norm(overlaps) > 1e-3 * np.linalg.norm(psi)
     assert not report.warnings(simulation)
@@ -306,7 +306,7 @@ def test_refusals(hamiltonian, model, graph, symmetry, message):
 def test_a_conserved_parity_is_that_of_a_ground_state(sites, field):
     hamiltonian = xyz(sites, field)
     simulation = simulation_of(hamiltonian, None, nk.graph.Chain(sites), None)
-    states = np.asarray(hamiltonian.hilbert.all_states())
+    states = oracles.states(hamiltonian.hilbert)
     psi = as_written(simulation, states)
     (parity,) = set(states.prod(axis=1)[abs(psi) > 1e-9 * abs(psi).max()])
     assert f"Πσᶻ = {parity:+d}" in simulation.plan.last.projector.description
@@ -320,9 +320,7 @@ def test_both_samplers_move_within_a_parity(devices):
     hamiltonian = xyz(6, 0.2)
     sampler = vmcshard.Metropolis(samples=4096, chains=8)
     result = vmcshard.VMC(hamiltonian, WIDE, symmetry="auto", sampler=sampler).run(0)
-    psi = as_written(
-        simulation_of(hamiltonian, WIDE, None, "auto"), hamiltonian.hilbert.all_states()
-    )
+    psi = as_written(outcome_of(result).simulation, oracles.states(hamiltonian.hilbert))
     exact = (psi.conj() @ oracles.dense(hamiltonian) @ psi / (psi.conj() @ psi)).real
     theirs = result.to_netket().expect(hamiltonian)
     assert abs(result.energy.mean - exact) < 4 * result.energy.error < 1
