@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= tests
+FAST := tests/operators tests/sampling tests/estimators tests/optimizers tests/kernels tests/runfile \
+	tests/storage tests/models/test_ratios.py tests/test_axes.py
+CPP := $(wildcard vmcshard/kernels/cpp/*)
 
-.PHONY: run test lint benchmark gpu-check
+.PHONY: run test test-fast sanitize lint benchmark gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/vmcshard run examples/heisenberg-ring.toml
@@ -11,11 +14,26 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist worksteal -rs $(TESTS)
 
+test-fast:
+	$(MAKE) test TESTS="$(FAST)"
+
+# With the widest vectors, which any processor can run in this build. Python itself leaks at exit.
+sanitize: $(VENV)/.installed
+	$(CXX) -shared -fPIC -std=c++17 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all \
+		-DVECTOR_BYTES=64 -DSOURCE_CHECKSUM=0 -Wno-psabi \
+		-isystem "$$($(BIN)/python -c 'import jax.ffi; print(jax.ffi.include_dir())')" \
+		vmcshard/kernels/cpp/kernels.cc -o vmcshard/kernels/sanitized.abi3.so
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:intercept_memcmp=0:replace_str=0 \
+		TESTED_BUILDS=sanitized \
+		$(BIN)/pytest -q -s tests/kernels/test_rbm.py tests/kernels/test_hermitian.py
+
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/compare.py
@@ -25,9 +43,10 @@ gpu-check:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py $(OPTIONS)
 
 # uv installs in a fraction of pip's time. pip is the fallback, since only it reads pip.conf.
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml setup.py $(CPP)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[dev]" \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--reinstall-package vmcshard --editable ".[dev]" \
 		|| $(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

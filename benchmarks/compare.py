@@ -98,12 +98,13 @@ def pairs(theirs: harness.Timing, ours: harness.Timing) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    shipped = sorted(path.stem for path in harness.WORKLOADS.glob("*.toml"))
+    shipped = sorted(p.stem for p in harness.WORKLOADS.glob("*.toml") if "projected" not in p.stem)
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--seconds", type=float, default=60, help="NetKet's time on each")
     parser.add_argument("--tune", action="store_true", help="search NetKet's settings; save them")
     parser.add_argument("--phases", action="store_true", help="also time our step by phase")
     parser.add_argument("--set", action="append", default=[], help="passed to vmcshard run")
+    parser.add_argument("--jax", action="store_true", help="also time it without the kernels")
     options = parser.parse_args()
     tuned = json.loads(TUNED.read_text()) if TUNED.exists() else {}
     phases = []
@@ -121,13 +122,15 @@ def main() -> None:
         steps = min(max(round(options.seconds / best["seconds"]), 6), 300)
         theirs = run_netket(file, steps, best["variant"], best["chunk"])
         own_network = "factory" in tomllib.loads(file.read_text())["model"]
-        for precision in ["full", "mixed"][: 1 + own_network]:
-            label = file.stem + ", mixed" * (precision == "mixed")
-            settings = harness.sets([f"compute.precision={precision}", *options.set])
+        variants = {"": []}
+        variants |= {", mixed": ["compute.precision=mixed"]} if own_network else {}
+        variants |= {", JAX path": ["compute.kernels=false"]} if options.jax else {}
+        for suffix, changed in variants.items():
+            label, settings = file.stem + suffix, harness.sets([*changed, *options.set])
             harness.print_row(
                 [label, steps, *pairs(theirs, harness.run_vmcshard(file, steps, *settings))]
             )
-            if options.phases:
+            if options.phases and "JAX" not in suffix:
                 profiled = harness.run_vmcshard(file, 10, *settings, "--set=compute.profile=true")
                 phases.append(
                     f"{label}: {re.search('milliseconds by phase.*', profiled.output)[0]}"

@@ -11,6 +11,7 @@ import harness
 
 # Open MPI's own binding would differ between its versions.
 PIN = 'exec taskset -c "$(echo "$0" | cut -d, -f$((OMPI_COMM_WORLD_RANK + 1)))" "$@"'
+_TIMED = 10
 
 
 def measure(file: Path, steps: int, ranks: int) -> dict[str, float]:
@@ -20,7 +21,7 @@ def measure(file: Path, steps: int, ranks: int) -> dict[str, float]:
         settings = [f"steps={steps}", "measure.samples=1", "compute.profile=true"]
         command = [*harness.VMCSHARD, "run", file, f"--output={folder}", *harness.sets(settings)]
         harness.check([*launcher, "-n", ranks, "sh", "-c", PIN, cores, *command])
-        rows = harness.read_history(Path(folder) / "history.jsonl")[harness.SKIPPED :]
+        rows = harness.read_history(Path(folder) / "history.jsonl")[-_TIMED:]
         line = re.search(r" phases .*", (Path(folder) / "logs/rank-0000.log").read_text())[0]
     phases = {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
     return {
@@ -32,7 +33,9 @@ def measure(file: Path, steps: int, ranks: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", default="ising-80k")
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument(
+        "--steps", type=int, default=12, help=f"of which the last {_TIMED} are timed"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="of which the fastest counts")
     options = parser.parse_args()
     file = harness.workload(options.workload)

@@ -96,15 +96,17 @@ def test_a_wrong_shape_is_caught():
 )
 def test_a_step(hamiltonian, model, symmetry, solver, passes, called, devices):
     devices(3)
-    simulation = building.simulation(
-        hamiltonian,
-        model,
-        graph=nk.graph.Chain(hamiltonian.hilbert.size),
-        symmetry=symmetry,
-        sampler=vmcshard.Metropolis(samples=105, chains=21),
-        optimizer=vmcshard.MARCH(solver=solver),
-    )
-    programs = simulation.programs
-    with entered(simulation.layout.mesh):
-        programs.step.jitted.trace(simulation.outline(), programs.sampler, programs.operators)
+    for kernels in (True, False):
+        simulation = building.simulation(
+            hamiltonian,
+            model,
+            graph=nk.graph.Chain(hamiltonian.hilbert.size),
+            symmetry=symmetry,
+            sampler=vmcshard.Metropolis(samples=105, chains=21),
+            optimizer=vmcshard.MARCH(solver=solver),
+            compute=vmcshard.Compute(kernels=kernels),
+        )
+        programs = simulation.programs
+        with entered(simulation.layout.mesh):
+            programs.step.jitted.trace(simulation.outline(), programs.sampler, programs.operators)
     assert {passes, "Jacobian.adjoint", "blurred", "moments"} <= called

@@ -13,6 +13,8 @@ class Shapes:
     sweep: int
     devices: int
     on_cpu: bool
+    compiled: bool
+    """Whether the fast updates run in the compiled kernels, which need no batches to be fast."""
     slow_double: bool
     """Whether single precision is much the faster."""
     changes: int
@@ -42,10 +44,13 @@ class Shapes:
 
     @property
     def cache_bytes(self) -> int:
-        return 3 * self.cache * self.terms * self.itemsize + 16 * self.sweep
+        """Of one chain. A kernel holds the cache of only one chain a thread."""
+        return (3 * self.cache * self.terms * self.itemsize + 16 * self.sweep) * (not self.compiled)
 
     @property
     def connection_bytes(self) -> int:
         """Of one sample, while its local value is computed."""
-        one_term = 4 * max(self.itemsize, 8) * (self.changes + self.cache)
-        return one_term + 3 * self.itemsize * self.cache * (self.terms - 1) + 4 * self.pieces
+        if self.compiled:
+            return 32 * self.changes + 4 * self.pieces
+        factors = (self.changes + 3) * self.cache * self.terms * max(self.itemsize, 8)
+        return factors + 4 * max(self.itemsize, 8) * self.changes + 4 * self.pieces

@@ -80,7 +80,7 @@ def test_xla_knows_the_options_for_gpus():
     ids=["float32 network", "mixed rbm"],
 )
 def test_no_product_of_a_step_is_rounded_to_ten_bits_on_cuda(model, precision):
-    compute = vmcshard.Compute(precision=precision)
+    compute = vmcshard.Compute(precision=precision, kernels=False)
     simulation = building.simulation(oracles.ising(6), model, compute=compute)
     programs = simulation.programs
     with entered(simulation.layout.mesh):

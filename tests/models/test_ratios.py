@@ -76,15 +76,15 @@ def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
         levels = new
 
 
-def test_weights_beyond_the_range_of_fast_updates_take_the_forward_pass(devices):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_weights_beyond_the_range_of_fast_updates_take_the_forward_pass(kernels, devices):
     devices(3)
     hamiltonian = oracles.ising(6)
     module = nk.models.RBM(kernel_init=jax.nn.initializers.normal(60.0))
-    simulation = building.simulation(
-        hamiltonian, module, sampler=vmcshard.Metropolis(samples=64, chains=16)
-    )
+    sampler, compute = vmcshard.Metropolis(samples=64, chains=16), vmcshard.Compute(kernels=kernels)
+    simulation = building.simulation(hamiltonian, module, sampler=sampler, compute=compute)
     state = building.warmed_up(simulation)
-    assert np.isnan(simulation.ansatz.ratios(oracles.host(state.parameters)).g).any()
+    assert np.isnan(simulation.ansatz.in_jax(oracles.host(state.parameters)).g).any()
     samples, local = simulation.programs.local_half(state)
     spins = np.asarray(local.spins).reshape(-1, 6)
     expected = by_netket(hamiltonian, module, oracles.host(state.parameters), spins)

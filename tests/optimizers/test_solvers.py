@@ -13,7 +13,6 @@ from tests.commands import with_core
 from vmcshard.config.registry import SOLVERS
 from vmcshard.models.autodiff import DenseDerivatives
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.optimizers import cholesky
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import mesh
@@ -144,13 +143,3 @@ def test_three_updates_follow_the_dense_formulas(kind, solver, optimizer):
         assert oracles.relative(parameters - new.parameters, expected) < 1e-8
         parameters, state, last = new.parameters, new.state, direction
     assert any(clipped)
-
-
-@pytest.mark.parametrize("unit", [1, 1j])
-def test_the_blocked_factorisation(unit):
-    rng = np.random.default_rng(0)
-    a = rng.normal(size=(803, 50)) + unit * rng.normal(size=(803, 50))
-    vector = a @ a[0] + 1
-    solve = jax.jit(lambda a, v: cholesky.blocked_inverse(cholesky.gram(a), jnp.array(0.5))(v))
-    expected = np.linalg.solve(a @ a.conj().T + 0.5 * np.eye(803), vector)
-    assert oracles.relative(solve(a, vector), expected) < 1e-10

@@ -11,8 +11,23 @@ import pytest
 
 from tests import commands
 from tests.commands import ROOT, VMCSHARD, call, energies, history, vmcshard
+from vmcshard.kernels import library
 
 JOB = Path(__file__).with_name("job.py")
+UNEQUAL = """
+import os, sys
+import netket as nk
+import vmcshard
+
+hamiltonian = nk.operator.Ising(nk.hilbert.Spin(0.5, 9), nk.graph.Chain(9), h=1.0, J=-1.0)
+for name in ("generic", "off"):
+    if vmcshard.rank_info().rank:
+        os.environ["VMCSHARD_KERNELS"] = name
+    model, sampler = vmcshard.models.RBM(2, complex), vmcshard.Metropolis(chains=20, samples=100)
+    vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=vmcshard.SR(0.02, 0.01))
+    result = vmc.run(5, output=f"{sys.argv[1]}/{name}", measure=100)
+    os.write(1, f"{name} {result.energy.mean!r}\\n".encode())
+"""
 
 
 def test_signals_callbacks_and_disagreements_on_one_rank_reach_all(tmp_path, capsys):
@@ -66,6 +81,19 @@ def test_repeated_term_exits_75_and_the_run_resumes_on_another_layout(tmp_path, 
     assert call(capsys, *line, steps)[0] == 0
     assert call(capsys, "run", file, "--output", tmp_path / "alone", steps)[0] == 0
     np.testing.assert_allclose(energies(folder), energies(tmp_path / "alone"), atol=1e-8)
+
+
+@pytest.mark.skipif(not library.builds(), reason="no compiled kernels are installed")
+def test_ranks_on_different_processors_agree(tmp_path, capsys):
+    """Rank 1 has the narrowest vectors, and then no kernels."""
+    script = tmp_path / "unequal.py"
+    script.write_text(UNEQUAL)
+    out = vmcshard("launch", "--processes", 2, script, tmp_path).stdout
+    unequal, without = (energies(tmp_path / name) for name in ("generic", "off"))
+    np.testing.assert_allclose(unequal, without, rtol=1e-9)
+    assert len(set(out.splitlines())) == 2, "each run ends with one energy on both ranks"
+    assert call(capsys, "shards", tmp_path / "generic")[0] == 0
+    assert "another rank has no compiled" in (tmp_path / "off/logs/rank-0000.log").read_text()
 
 
 def test_killed_jobs_end_with_the_undisturbed_history(tmp_path):

@@ -123,7 +123,9 @@ def test_phases_are_timed_on_request(tmp_path, devices):
 def test_a_lone_process_spreads_only_work_that_divides(name, count, devices, monkeypatch):
     devices(8)
     monkeypatch.setattr(startup, "devices_are_offered", lambda: True)
-    run = reader.read(commands.ROOT / f"benchmarks/workloads/{name}.toml", [])
+    run = reader.read(
+        commands.ROOT / f"benchmarks/workloads/{name}.toml", ["compute.kernels=false"]
+    )
     assert simulation_of(*build.config_of(run)).layout.devices == count
 
 

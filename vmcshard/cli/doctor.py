@@ -24,10 +24,12 @@ def doctor(
         return
     print(f"launcher: {report['launcher']}; {len(report['ranks'])} ranks have met")
     rows = [
-        [r["rank"], r["host"], r["cores"], " ".join(r["devices"]), r["jax"]]
+        [r["rank"], r["host"], r["cores"], " ".join(r["devices"]), r["jax"], r["kernels"]]
         for r in report["ranks"]
     ]
-    common.print_table(["rank", "host", "cores", "devices", "jax"], rows)
+    common.print_table(["rank", "host", "cores", "devices", "jax", "kernels"], rows)
+    for note in step["kernels"]:
+        print(note)
     for entry in report["all_reduce"]:
         print(
             f"all-reduce of {entry['bytes']:,} bytes: {1e3 * entry['seconds']:.2f} ms, sum correct"

@@ -10,6 +10,7 @@ import numpy as np
 
 from vmcshard.cluster import launchers, node, startup
 from vmcshard.errors import RunError
+from vmcshard.kernels import library
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.collectives import all_sum
 from vmcshard.parallel.mesh import (
@@ -48,6 +49,7 @@ def examine() -> dict[str, Any]:
         "cores": len(view.cores),
         "devices": [f"{device.platform}:{device.id}" for device in info.local_devices],
         "jax": jax.__version__,
+        "kernels": library.best_build() if jax.default_backend() == "cpu" else None,
     }
     ranks = exchange.share(own)
     if len({rank["jax"] for rank in ranks}) > 1:

@@ -15,10 +15,12 @@ class Compute(Settings):
         precision: "full" uses the model's own dtypes. "mixed" evaluates and differentiates it in
             single precision during optimisation; the final estimate is always in full.
         shortcuts: False makes an RBM use the plain forward pass and automatic differentiation.
+        kernels: False takes the JAX path on a CPU, in place of the compiled kernels.
         profile: True logs the time of each phase of a step.
     """
 
     memory: int | str | None = setting(size)
     precision: str | None = setting(choice, options=["full", "mixed"])
     shortcuts: bool | None = setting(flag)
+    kernels: bool | None = setting(flag)
     profile: bool = setting(flag, False)

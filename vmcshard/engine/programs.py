@@ -115,6 +115,7 @@ class Programs:
         self.sampler = self.replicate(sampler)
         self.operators = self.replicate(operators)
         self._placed = functools.cache(lambda pair: self.replicate(jax.tree.map(float, pair)))
+        self._purpose = functools.lru_cache(8)(lambda number: self.replicate(np.uint32(number)))
 
         def draw(
             state: State, sampler: Sampler, purpose: jax.Array, power: jax.Array
@@ -187,7 +188,7 @@ class Programs:
     def _to_sample(self, purpose: int, power: float) -> tuple:
         return (
             self.sampler,
-            self.replicate(np.uint32(purpose)),
+            self._purpose(purpose),
             self._placed(Distribution(power)).power,
         )
 

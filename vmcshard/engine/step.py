@@ -23,8 +23,10 @@ from vmcshard.batching import in_batches, split, total
 from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Values
 from vmcshard.estimators.reduce import moments
+from vmcshard.kernels.library import Kernels
 from vmcshard.models.ansatz import Amplitudes, Ansatz, Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import DenseDerivatives, RecomputedDerivatives
+from vmcshard.models.compiled import CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.forward import ForwardRatios
 from vmcshard.operators.tables import Tables
@@ -118,6 +120,7 @@ class Engine:
     batches: Batches
     cached_ratios: bool = True
     store_jacobian: bool = True
+    kernels: Kernels | None = None
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]
@@ -160,7 +163,13 @@ class Engine:
             values = tuple(row.local_values(len(levels)) for row in rows)
             return Local(self.ansatz.space.to_values(levels), values, logs, amplitudes.vanishes)
 
-        found = in_batches(evaluate, self._to_blur(spins, streams), self.batches.samples)
+        if distribution is None and isinstance(ratios, CompiledRatios):
+            levels = self._rows(spins)
+            values, nodes = zip(*(ratios.local_values(t, levels) for t in operators), strict=True)
+            logs = jnp.where(nodes[0], -jnp.inf, 0.0)
+            found = Local(spins.reshape(levels.shape), values, logs, nodes[0])
+        else:
+            found = in_batches(evaluate, self._to_blur(spins, streams), self.batches.samples)
         return jax.tree.map(lambda a: a.reshape(*spins.shape[:2], *a.shape[1:]), found)
 
     def log_psi(self, parameters: Parameters, spins: ChainSpins) -> PerChainSample:
@@ -249,7 +258,12 @@ class Engine:
             levels = jnp.where(vanishes[:, None], rows[bad.argmin()], levels)
         derivatives = self._derivatives(parameters)
         return Jacobian(
-            derivatives, self.coordinates, levels, weights.ravel(), self.batches.jacobian
+            derivatives,
+            self.coordinates,
+            levels,
+            weights.ravel(),
+            self.batches.jacobian,
+            self.kernels,
         )
 
     def _to_blur(self, spins: jax.Array, streams: jax.Array | None) -> tuple:
@@ -261,7 +275,10 @@ class Engine:
     def _derivatives(self, parameters: Parameters) -> Derivatives:
         parameters = self.coordinates.cast(parameters)
         found = self.ansatz.derivatives(parameters, self.coordinates)
-        found = found or RecomputedDerivatives(self.ansatz, parameters, self.coordinates)
+        on_cpu = self.layout.platform == "cpu"
+        found = found or RecomputedDerivatives(
+            self.ansatz, parameters, self.coordinates, None, on_cpu
+        )
         return DenseDerivatives(found) if self.store_jacobian else found
 
     def ratios(self, parameters: Parameters) -> Ratios:

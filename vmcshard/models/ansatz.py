@@ -13,6 +13,8 @@ import jax
 from jax.typing import DTypeLike
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector, PerSample
+from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.library import Kernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.coordinates import Parameters as Parameters
 from vmcshard.models.layers import in_single_precision
@@ -94,6 +96,19 @@ class Factored(Derivatives, Protocol):
         """(v, shift) → roughly (S + shift)⁻¹ v. `total` sums over the devices."""
 
 
+@runtime_checkable
+class Fused(Factored, Protocol):
+    """A factored Jacobian with compiled kernels."""
+
+    def normal(
+        self, rows: Any, weights: PerSample, vector: ParameterVector, offset: jax.Array
+    ) -> tuple[ParameterVector, jax.Array]:
+        """J† u and Σ u, for u = weights · (J v − offset), in one pass over the rows."""
+
+    def gram(self, rows: Any, root: jax.Array, offset: jax.Array) -> Banded:
+        """root_i root_j (J J† − offset_i − offset_j*), in the type of `offset`."""
+
+
 class Ansatz(abc.ABC):
     space: Space
     fixed: dict[str, Any]
@@ -106,6 +121,8 @@ class Ansatz(abc.ABC):
     """How many times one amplitude evaluates the model."""
     factored = False
     """Whether its `derivatives` are `Factored`."""
+    kernels: Kernels | None = None
+    """The compiled kernels, if its fast updates use them."""
 
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
@@ -119,6 +136,10 @@ class Ansatz(abc.ABC):
 
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives | None:
         return None
+
+    def compiled(self, kernels: Kernels) -> "Ansatz":
+        """The same function, with these kernels if it has a use for them."""
+        return self
 
     def in_single_precision(self) -> "Ansatz":
         """The same function in single precision."""

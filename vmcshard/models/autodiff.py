@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector
+from vmcshard.models import vectorised
 from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters
 from vmcshard.models.coordinates import Coordinates
 
@@ -21,6 +22,7 @@ class RecomputedDerivatives:
     coordinates: Coordinates
     closed_form: Callable[[jax.Array], jax.Array] | None = None
     """A faster way to `dense`."""
+    on_cpu: bool = False
 
     def _pullback(self, levels: Levels) -> tuple[jax.Array, Any]:
         """log ψ by parts, and the map from u to Jᵀu."""
@@ -53,7 +55,9 @@ class RecomputedDerivatives:
             transposed = self._pullback(levels[None])[1]
             return jax.vmap(transposed)(jnp.eye(self.coordinates.parts)[:, None])
 
-        return (self.closed_form or jax.vmap(one))(rows)
+        if self.closed_form:
+            return self.closed_form(rows)
+        return vectorised.call(jax.vmap(one), rows) if self.on_cpu else jax.vmap(one)(rows)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
-"""A model's complex logarithms and exponentials, in forms that a CPU can vectorise.
+"""A user's model in forms that a CPU runs faster.
 
-XLA calls the C library for each complex element, which can take a quarter of a forward pass. The
-forms here have the same absolute error in a logarithm, and the same relative error elsewhere.
+For a complex logarithm or exponential, XLA calls the C library for each element, which can take a
+quarter of a forward pass. The forms here have the same absolute error in a logarithm, and the same
+relative error elsewhere. And XLA would compute the factors of an outer product anew for each of
+its entries, which one sample's derivative by a dense layer is.
 """
 
 import math
@@ -54,6 +56,9 @@ def _gains(equation: Any) -> bool:
     if (name := equation.primitive.name) in _CALLS:
         inner = equation.params.get(_CALLS[name])
         return inner is not None and any(map(_gains, inner.eqns))
+    if name == "dot_general":
+        summed = equation.params["dimension_numbers"][0][0]
+        return all(equation.invars[0].aval.shape[axis] == 1 for axis in summed)
     return name in _FORMS and jnp.iscomplexobj(equation.outvars[0].aval)
 
 
@@ -67,8 +72,9 @@ def _evaluate(closed: Any, arguments: list) -> list:
     for equation in jaxpr.eqns:
         name, inputs = equation.primitive.name, read(equation.invars)
         if not _gains(equation):
-            with equation.ctx.manager:
-                found = _bind(equation, inputs)
+            found = _bind(equation, inputs)
+        elif name == "dot_general":
+            found = _bind(equation, materialized(inputs))
         elif name in _CALLS:
             found = _evaluate(equation.params[_CALLS[name]], inputs)
         else:
@@ -79,7 +85,8 @@ def _evaluate(closed: Any, arguments: list) -> list:
 
 def _bind(equation: Any, inputs: list) -> list:
     primitive = equation.primitive
-    found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    with equation.ctx.manager:
+        found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return found if primitive.multiple_results else [found]
 
 

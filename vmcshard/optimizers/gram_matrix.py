@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vmcshard import batching
-from vmcshard.models.ansatz import Factored
-from vmcshard.optimizers.cholesky import Panels, gram, panels_of
+from vmcshard.models.ansatz import Factored, Fused
+from vmcshard.optimizers.hermitian import Hermitian, Panels, gram
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.parallel import collectives
 from vmcshard.parallel.collectives import all_gather, all_sum
@@ -16,25 +16,27 @@ def is_factored(x: Jacobian) -> bool:
     return isinstance(x.derivatives, Factored) and x.scale is None
 
 
-def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Panels:
+def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
     """X X†, on every device."""
     if is_factored(x):
         factors = all_gather(_factors(x, dtype))
+        if isinstance(x.derivatives, Fused):
+            return x.derivatives.gram(*factors)
 
         def part(rows: slice) -> tuple:
             return jax.tree.map(lambda array: array[rows], factors)
 
-        return panels_of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
+        return Panels.of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
 
-    def piece(index: jax.Array) -> Panels:
-        return gram(_own_columns(x, dtype, index, pieces))
+    def piece(index: jax.Array) -> Hermitian:
+        return gram(_own_columns(x, dtype, index, pieces), x.kernels)
 
-    def add_piece(index: jax.Array, panels: Panels) -> Panels:
-        return jax.tree.map(jnp.add, panels, piece(index))
+    def add_piece(index: jax.Array, so_far: Hermitian) -> Hermitian:
+        return jax.tree.map(jnp.add, so_far, piece(index))
 
     if pieces == 1:
         return all_sum(piece(jnp.asarray(0)))
-    zeros = gram(jnp.zeros((collectives.device_count() * x.own_rows, 0), dtype))
+    zeros = gram(jnp.zeros((collectives.device_count() * x.own_rows, 1), dtype), x.kernels)
     return all_sum(collectives.repeat(pieces, add_piece, zeros))
 
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from vmcshard import batching
 from vmcshard.axes import Levels, ParameterVector, PerSample, RowVector
-from vmcshard.models.ansatz import Derivatives
+from vmcshard.kernels.library import Kernels
+from vmcshard.models.ansatz import Derivatives, Fused
 from vmcshard.models.autodiff import DenseDerivatives
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import in_single_precision
@@ -29,7 +30,9 @@ class Jacobian:
         levels: Levels,
         weights: PerSample,
         batch: int,
+        kernels: Kernels | None = None,
     ) -> None:
+        self.kernels = kernels
         self.derivatives = derivatives
         self.coordinates = coordinates
         self.batch = batch
@@ -65,10 +68,11 @@ class Jacobian:
         return other
 
     def in_single_precision(self) -> "Jacobian":
-        """With the rows in single precision. Rows that are only configurations stay."""
+        """With the rows in single precision. What is only a configuration stays."""
         other = copy.copy(self)
-        if any(jnp.issubdtype(a.dtype, jnp.inexact) for a in jax.tree.leaves(self.rows)):
-            other.rows = in_single_precision(self.rows)
+        other.rows = jax.tree.map(
+            lambda a: a if a.dtype.kind == "i" else in_single_precision(a), self.rows
+        )
         return other
 
     def residual(self, deviations: PerSample) -> RowVector:
@@ -91,9 +95,7 @@ class Jacobian:
     def normal(self, vector: ParameterVector) -> ParameterVector:
         """X† X v, all-reduced, in one pass over the samples."""
         vector = self._scale(vector)
-        own = batching.total(
-            lambda batch: self._backward(batch, self._forward(batch, vector)), self.batches
-        )
+        own = batching.total(lambda batch: self._normal(batch, vector), self.batches)
         return self._scale(all_sum(own))
 
     def dense(self, batch: tuple) -> jax.Array:
@@ -117,3 +119,10 @@ class Jacobian:
         rows, root = batch
         weights = root * vector
         return self._adjoint(rows, weights) - weights.sum(axis=0) @ self.mean.conj()
+
+    def _normal(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        if not isinstance(self.derivatives, Fused):
+            return self._backward(batch, self._forward(batch, vector))
+        (rows, root), mean = batch, self.mean[0]
+        image, total = self.derivatives.normal(rows, root[:, 0] ** 2, vector, mean @ vector)
+        return image - total * mean.conj()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vmcshard.parallel.collectives import agree, while_loop
+from vmcshard.parallel.collectives import agree, from_device, while_loop
 
 Linear = Callable[[jax.Array], jax.Array]
 _MOST_ATTEMPTS = 12
@@ -42,7 +42,8 @@ def conjugate_gradients(
 
     def iterate(carry: tuple) -> tuple:
         count, _, x, residual, p, ap, curvature = carry
-        z = precondition(residual)
+        # Processors of different makes round differently, and all must search the same direction.
+        z = from_device(0, precondition(residual))
         if guess is not None:
             z = jnp.where(warm & (count == 0), guess, z)
         # This form stays conjugate to the last direction even if the preconditioner is inexact.

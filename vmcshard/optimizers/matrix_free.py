@@ -75,8 +75,7 @@ class MatrixFree(Solver):
         return max(4 * rows * size * (100 if rows > 4 * size else 2000), 2e10)
 
     def bytes(self, shapes: Shapes, method: Method, rows: int) -> int:
-        spins = 4 * shapes.own * shapes.sites * shapes.structured
-        return (rows // 2 + spins) * method.single_factor
+        return rows // 2 * method.single_factor
 
 
 def _preconditioner(x: Jacobian) -> Callable[[jax.Array, jax.Array], jax.Array]:

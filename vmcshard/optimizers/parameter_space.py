@@ -4,7 +4,8 @@ import jax
 
 from vmcshard import batching
 from vmcshard.axes import ParameterVector, RowVector
-from vmcshard.optimizers.cholesky import gram, solve_direct, trace
+from vmcshard.optimizers.cholesky import solve_direct
+from vmcshard.optimizers.hermitian import Hermitian, gram
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.krylov import Solution
 from vmcshard.optimizers.solvers import Method, Solver
@@ -26,11 +27,14 @@ class ParameterSpace(Solver):
         method: Method,
     ) -> Solution:
         dtype = method.matrix_dtype(x.coordinates.dtype)
-        own = batching.total(lambda batch: gram(x.dense(batch).astype(dtype).conj().T), x.batches)
-        matrix = all_sum(own)
+
+        def of_batch(batch: tuple) -> Hermitian:
+            return gram(x.dense(batch).astype(dtype), x.kernels, of_columns=True)
+
+        matrix = all_sum(batching.total(of_batch, x.batches))
         return solve_direct(
-            lambda trial: method.inverse(matrix, trial),
-            trace(matrix),
+            matrix.inverse,
+            matrix.trace(),
             x.normal,
             x.adjoint(residual),
             shift,

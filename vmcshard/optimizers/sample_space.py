@@ -1,17 +1,18 @@
 """The direct solver for few samples."""
 
 import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 
 from vmcshard.axes import ParameterVector, RowVector
 from vmcshard.batching import ceil_div
 from vmcshard.optimizers import gram_matrix, sharded_cholesky
-from vmcshard.optimizers.cholesky import solve_direct, trace
+from vmcshard.optimizers.cholesky import solve_direct
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.krylov import Solution
+from vmcshard.optimizers.krylov import Linear, Solution
 from vmcshard.optimizers.solvers import Method, Solver
 from vmcshard.parallel.collectives import all_gather, own_rows
 from vmcshard.shapes import Shapes
@@ -41,16 +42,16 @@ class SampleSpace(Solver):
         method: Method,
     ) -> Solution:
         dtype = method.matrix_dtype(x.coordinates.dtype)
-        matrix: Any
-        inverse: Any
+        inverse: Callable[[jax.Array], Linear]
         if method.sharded:
-            matrix = gram_matrix.sharded(x, dtype, method.pieces)
-            inverse, scale = sharded_cholesky.sharded_inverse, sharded_cholesky.trace(matrix)
+            blocks = gram_matrix.sharded(x, dtype, method.pieces)
+            inverse = functools.partial(sharded_cholesky.sharded_inverse, blocks)
+            scale = sharded_cholesky.trace(blocks)
         else:
             matrix = gram_matrix.replicated(x, dtype, method.pieces)
-            inverse, scale = method.inverse, trace(matrix)
+            inverse, scale = matrix.inverse, matrix.trace()
         solution = solve_direct(
-            lambda trial: inverse(matrix, trial),
+            inverse,
             scale,
             lambda vector: all_gather(x.apply(x.adjoint(own_rows(vector)))),
             all_gather(residual),

@@ -9,9 +9,8 @@ from jax.typing import DTypeLike
 from vmcshard.axes import ParameterVector, RowVector
 from vmcshard.config import registry
 from vmcshard.models.layers import single
-from vmcshard.optimizers.cholesky import Panels, blocked_inverse, library_inverse
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.krylov import Linear, Solution
+from vmcshard.optimizers.krylov import Solution
 from vmcshard.shapes import Shapes
 
 
@@ -22,8 +21,6 @@ class Method:
     """The relative residual at which "cg" stops."""
     single_factor: bool = False
     """Whether the bulk of the solve is in single precision, and refined in double."""
-    blocked: bool = False
-    """Whether a replicated matrix is factorised by matrix products, not by the library."""
     pieces: int = 1
     """In how many pieces of parameters the Jacobian passes through the all-to-all."""
     sharded: bool = False
@@ -38,10 +35,6 @@ class Method:
 
     def matrix_dtype(self, exact: DTypeLike) -> DTypeLike:
         return single(exact) if self.single_factor else exact
-
-    def inverse(self, matrix: Panels, shift: jax.Array) -> Linear:
-        blocked = self.blocked and len(matrix) > 2
-        return (blocked_inverse if blocked else library_inverse)(matrix, shift)
 
 
 class Solver(abc.ABC):

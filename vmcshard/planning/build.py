@@ -23,7 +23,7 @@ from vmcshard.operators.tables import Tables
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
 from vmcshard.parallel.mesh import Layout
-from vmcshard.planning import cores, footprint, resources, rules
+from vmcshard.planning import cores, footprint, kernels, resources, rules
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.plan import Plan, StagePlan
 from vmcshard.planning.problem import Problem
@@ -46,6 +46,7 @@ def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
     """A lone process that has offered its cores as devices uses only as many as pay."""
     problem, space = plan.problem, plan.problem.space
     layout, budget = _on(devices[:1] if startup.devices_are_offered() else devices, plan)
+    compiled = kernels.build_for(plan.compute, devices)
     other = other_changes(problem.hamiltonian, space)
     blurring = [Tables.of(other, space)] if other.terms else []
     operators = (problem.tables(problem.hamiltonian), *blurring)
@@ -53,7 +54,8 @@ def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
         kind = FlaxAnsatz.fastest_for(plan.model) if plan.compute.shortcuts else FlaxAnsatz
         model = kind(plan.model, space, plan.variables, plan.earlier.fixed)
         weights = model.init(plan.config.seed, most_bytes=budget // 16)
-        *stages, last = (_Stage(plan, stage, operators, model, weights) for stage in plan.stages)
+        shared = operators, model, weights, compiled
+        *stages, last = (_Stage(plan, stage, *shared) for stage in plan.stages)
         if layout.devices < len(devices):
             layout, budget = _on(devices[: last.devices_worth_using(layout, len(devices))], plan)
         found = last.resources_as_before(layout, budget) or last.resources(layout, budget)
@@ -88,8 +90,9 @@ class _Stage:
         operators: tuple[Tables, ...],
         model: FlaxAnsatz,
         weights: Parameters,
+        build: str | None,
     ) -> None:
-        self.plan, self.stage, self.operators = plan, stage, operators
+        self.plan, self.stage, self.operators, self.build = plan, stage, operators, build
         kind = registry.load(stage.sampler.implementation)
         self.sampler = kind.of(stage.sampler, plan.problem.hamiltonian, model.space)
         self.ansatz: Ansatz = model
@@ -125,6 +128,7 @@ class _Stage:
             sweep=sampling.sweep,
             devices=layout.devices,
             on_cpu=layout.platform == "cpu",
+            compiled=bool(self.build and ansatz.cache_size),
             slow_double=any(gpus.has_slow_double(d.device_kind) for d in layout.mesh.devices),
             changes=sum(tables.changes for tables in self.operators),
             pieces=sum(tables.pieces for tables in self.operators),
@@ -158,7 +162,8 @@ class _Stage:
             return None
         if earlier.sampler["samples"] != self.stage.samples:
             return None
-        now = values_of(self.plan.compute) | layout.record()
+        now = values_of(self.plan.compute) | layout.record() | {"compiled": bool(self.build)}
+        before = {"compiled": False, **before}
         with contextlib.suppress(InputError):  # what no longer fits is not kept
             found = self.resources(layout, budget, before["method"]["solver"])
             if any(before.get(key, now[key]) != now[key] for key in now):
@@ -167,6 +172,8 @@ class _Stage:
         return None
 
     def engine(self, layout: Layout, found: Resources) -> Engine:
+        if compiled := kernels.on(layout, self.build):
+            self.ansatz = self.ansatz.compiled(compiled)
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,
@@ -175,6 +182,7 @@ class _Stage:
             rules.rule_for(self.stage.optimizer, found.method, self.parameters),
             found.batches,
             store_jacobian=found.store_jacobian,
+            kernels=compiled,
         )
 
     def programs(self, engine: Engine) -> Programs:

@@ -1,8 +1,9 @@
 """How many CPU devices a lone process should make of its cores.
 
-Sampling, local energies and Jacobians are fastest with a device for each core, since they are
-many small operations. A dense solve is fastest on one device whose threads share it, since every
-device would repeat it. The costs are rough nanoseconds on one x86 core; only their ratio counts.
+In JAX, sampling, local energies and Jacobians are fastest with a device for each core, since they
+are many small operations. A dense solve is fastest on one device whose threads share it, since
+every device would repeat it, and so are the compiled kernels. The costs are rough nanoseconds on
+one x86 core; only their ratio counts.
 """
 
 from vmcshard.optimizers.solvers import Solver
@@ -23,6 +24,8 @@ def _shared_work(shapes: Shapes, solver: Solver | None) -> float:
 
 
 def worth_using(shapes: Shapes, solver: Solver | None, most: int) -> int:
+    if shapes.compiled:
+        return 1
     operations = solver.repeated_operations(shapes) if solver else 0
     repeated = 0.02 * operations * max(shapes.itemsize / 8, 1) ** 2
     each = max(_LEAST_WORK, 0.75 * repeated)

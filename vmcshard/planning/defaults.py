@@ -21,7 +21,7 @@ from vmcshard.symmetry.projector import Projector
 from vmcshard.symmetry.sectors import is_word
 
 SAMPLES = 512
-COMPUTE = {"precision": "full", "shortcuts": True}
+COMPUTE = {"precision": "full", "shortcuts": True, "kernels": True}
 # Hidden units times amplitude ratios that one sample may cost, in real numbers.
 _WORK = 6e5
 _MOST_PARAMETERS = 6000

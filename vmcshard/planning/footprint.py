@@ -40,7 +40,9 @@ def differentiation_bytes(shapes: Shapes, method: Method | None) -> int:
     """Of one sample in a batch of the Jacobian."""
     dense = method is not None and method.implementation.needs_dense_rows(shapes)
     work = shapes.tape // 2
-    if shapes.structured:
+    if shapes.compiled:
+        work = shapes.itemsize * (shapes.cache if shapes.structured else shapes.size + shapes.terms)
+    elif shapes.structured:
         work = 4 * shapes.itemsize * (shapes.sites + shapes.cache)
     return shapes.parts * work + 2 * shapes.row_bytes * dense
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 from vmcshard import trees
+from vmcshard.kernels import library
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FROZEN, is_freezing
 from vmcshard.models.projected import Projected
@@ -25,6 +26,7 @@ def settings(simulation: Simulation) -> Record:
         **simulation.layout.record(),
         "budget": simulation.budget,
         "path": simulation.ansatz.path,
+        "compiled": bool(simulation.programs.engine.kernels),
         "batches": dataclasses.asdict(found.batches),
         "store_jacobian": found.store_jacobian,
         "method": found.method and dataclasses.asdict(found.method),
@@ -52,6 +54,16 @@ def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
     return notes + [f"stage {len(stages)}, the rest of the run:"] * bool(notes)
 
 
+def kernel_notes(simulation: Simulation) -> list[str]:
+    if kernels := simulation.programs.engine.kernels:
+        return [f"kernels: compiled ({kernels.build}); threads a device: {kernels.threads}"]
+    if simulation.layout.platform != "cpu":
+        return []
+    if not simulation.plan.compute.kernels:
+        return ["kernels: the JAX path, as compute.kernels asks"]
+    return [f"kernels: the JAX path, since {library.why_none()}"]
+
+
 def notes(simulation: Simulation) -> list[str]:
     """The choices in words, for the terminal and the logs."""
     plan, problem, coordinates = simulation.plan, simulation.problem, simulation.coordinates
@@ -73,6 +85,7 @@ def notes(simulation: Simulation) -> list[str]:
         f"model: {in_words(describe_model(plan.model))}; {coordinates.count:,} parameters, "
         f"{coordinates.kind}; {simulation.ansatz.path}"
         + ("; mixed precision" if plan.compute.precision == "mixed" else ""),
+        *kernel_notes(simulation),
         *_stage_notes(plan.asked_stages),
         f"symmetry: {_projection(last)}"
         + (f", from step {plan.pretraining_steps} on" if plan.pretraining_steps else ""),

@@ -23,6 +23,7 @@ from vmcshard.shapes import Shapes
 # Beyond these sizes, a larger array buys a CPU no speed.
 _CPU_JACOBIAN = 2**31
 _CPU_CACHE = 4 * 2**20
+_BETWEEN_KERNELS = 16 * 2**20
 
 
 def default_budget(devices: Sequence[jax.Device]) -> int:
@@ -61,13 +62,22 @@ def _batches(shapes: Shapes, method: Method | None, budget: int) -> Batches:
     least = ceil_div(64, shapes.terms)
     forward = _within(room, shapes.activations, _within(cached, shapes.activations, most, least))
     per_sample = shapes.connection_bytes
-    if shapes.cache:
+    if shapes.compiled:
+        chains, samples = (
+            shapes.own_chains,
+            _within(min(room, _BETWEEN_KERNELS), per_sample, 2**13, 16),
+        )
+    elif shapes.cache:
         chains = _within(cached / 3 if shapes.on_cpu else room, shapes.cache_bytes, most)
-        samples = _within(room, per_sample, _within(cached / 2, per_sample, most, 128))
+        samples = _within(4 * cached if shapes.on_cpu else room, per_sample, most)
     else:
         chains, samples = 2 * forward, _within(room, per_sample, most // 2)
     each = footprint.differentiation_bytes(shapes, method)
     jacobian = _within(room, each, _within(4 * cached, each, most, 16))
+    if shapes.compiled:
+        jacobian = _within(min(room, _BETWEEN_KERNELS), each, shapes.own)
+        if shapes.structured and not (method and method.implementation.needs_dense_rows(shapes)):
+            jacobian = shapes.own  # the kernels work on the rows in place
     if method and method.implementation.rewrites_matrix:
         jacobian = _within(room, each, most)
     return Batches(chains, samples, forward, jacobian)
@@ -86,10 +96,9 @@ def plan(shapes: Shapes, sr: SR | None, least_shift: float, budget: int) -> Reso
     methods: list[Method | None] = [None]
     if sr is not None:
         coarse = shapes.slow_double and least_shift >= 1e-5  # refinement restores every digit
-        blocked = coarse and shapes.on_cpu
         solvers = [sr.solver] if sr.solver else rank_solvers(shapes)
         methods = [
-            Method(solver, sr.tolerance or Method.tolerance, coarse and shapes.double, blocked)
+            Method(solver, sr.tolerance or Method.tolerance, coarse and shapes.double)
             for solver in solvers
         ]
     options = [_layout_for(shapes, method, budget) for method in methods]

@@ -14,6 +14,7 @@ from vmcshard.errors import RunError
 from vmcshard.models import RBM
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
+from vmcshard.planning import report
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.runs import placement
@@ -51,6 +52,7 @@ def step() -> dict[str, Any]:
         raise RunError("After a step the devices' parameters differ. Do not use these nodes.")
     return {
         "devices": simulation.layout.devices,
+        "kernels": report.kernel_notes(simulation),
         "energy": float(info.energy),
         "error": float(info.error),
         "exact": exact,

@@ -8,13 +8,13 @@ import numpy as np
 from flax import struct
 
 from vmcshard.axes import Levels
-from vmcshard.batching import materialized
 from vmcshard.config import registry
 from vmcshard.config.sampler import Metropolis
-from vmcshard.models.ansatz import Ratios
+from vmcshard.models.ansatz import Change, Ratios
+from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
-from vmcshard.sampling.moves import Move
+from vmcshard.sampling.moves import CompiledMove, Move
 from vmcshard.sampling.sampler import Draw, Memory, Sampling
 
 
@@ -43,34 +43,51 @@ class MetropolisSampler:
         return Draw(*sample(ratios, self.move, sampling, power, levels, keys), memory)
 
 
-def _changed(levels: jax.Array, sites: jax.Array, steps: jax.Array) -> jax.Array:
-    """On levels (sites, chains): with the chains last, this is a few vector instructions."""
-    kind = jnp.uint8 if len(levels) < 255 else jnp.uint16
-    every_site = jnp.arange(len(levels), dtype=kind)[:, None]
-    for site, step in zip(*materialized((sites.astype(kind).T, steps.T)), strict=True):
-        levels += jnp.where(every_site == site, step, 0)
-    return levels
+def _changed(levels: Levels, change: Change) -> Levels:
+    hit = change.sites[:, :, None] == jnp.arange(levels.shape[1])
+    return levels + jnp.sum(hit * change.steps[:, :, None], axis=1, dtype=levels.dtype)
+
+
+def _in_kernels(
+    model: CompiledModel,
+    move: CompiledMove,
+    sampling: Sampling,
+    power: Any,
+    levels: Levels,
+    keys: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    (chains, sites), (kind, tables) = levels.shape, move.for_kernels()
+    results = (
+        jax.ShapeDtypeStruct((chains, sampling.samples, sites), levels.dtype),
+        jax.ShapeDtypeStruct((chains,), float),
+    )
+    arrays = *tables, levels, jax.random.key_data(keys), jnp.asarray(power, float)
+    return model.call(
+        "sweeps", results, *arrays, move=kind, sweep=sampling.sweep, discard=sampling.discard
+    )
 
 
 def sample(
     ratios: Ratios, move: Move, sampling: Sampling, power: Any, levels: Levels, keys: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|^power q'/q)."""
+    if isinstance(ratios, CompiledRatios) and isinstance(move, CompiledMove):
+        return _in_kernels(ratios.for_chains, move, sampling, power, levels, keys)
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
         levels, cache, memory, accepted = chain
-        proposal = move.propose(memory, levels.T, (bits >> 32).astype(jnp.uint32))
-        proposed = _changed(levels, proposal.sites, proposal.steps)
-        ratio, pending = ratios.propose(cache, proposal, proposed.T)
-        ratio = jnp.exp(power / 2 * jnp.log(materialized(ratio).astype(float)))
+        proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
+        proposed = _changed(levels, proposal)
+        ratio, pending = ratios.propose(cache, proposal, proposed)
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
-        accept = materialized(uniform < (ratio := materialized(ratio)) * proposal.hastings)
-        return (
-            _changed(levels, proposal.sites, proposal.steps * accept[:, None]),
-            ratios.commit(cache, pending, accept),
-            jax.tree.map(lambda a, b: jnp.where(accept[:, None], a, b), proposal.memory, memory),
-            jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept),
-        ), None
+        accept = uniform < ratio.astype(float) ** (power / 2) * proposal.hastings
+        levels, memory = jax.tree.map(
+            lambda new, old: jnp.where(accept[:, None], new, old),
+            (proposed, proposal.memory),
+            (levels, memory),
+        )
+        accepted = jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept)
+        return (levels, ratios.commit(cache, pending, accept), memory, accepted), None
 
     def sweep(index: jax.Array, carry: tuple) -> tuple:
         levels, memory, accepted, samples = carry
@@ -79,10 +96,9 @@ def sample(
             return jax.random.bits(jax.random.fold_in(key, index), (sampling.sweep,), jnp.uint64)
 
         # A fresh cache every sweep keeps rounding errors from piling up.
-        start: Any = (levels.T, ratios.cache(levels), memory, accepted)
+        start: Any = (levels, ratios.cache(levels), memory, accepted)
         bits = jax.vmap(draw_bits, out_axes=1)(keys)
         (levels, _, memory, accepted), _ = jax.lax.scan(attempt, start, bits)
-        levels = levels.T
         slot = jnp.maximum(index - sampling.discard, 0)
         samples = jax.lax.dynamic_update_index_in_dim(samples, levels, slot, axis=1)
         return levels, memory, accepted, samples

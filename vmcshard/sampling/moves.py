@@ -1,6 +1,6 @@
 """Metropolis moves. Each proposes one change of every chain from 32 random bits a chain."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,12 @@ class Move(Protocol):
     def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal: ...
 
 
+@runtime_checkable
+class CompiledMove(Move, Protocol):
+    def for_kernels(self) -> tuple[int, tuple]:
+        """Its `Kind` in kernels/cpp/moves.h, and its tables."""
+
+
 def _below(bits: jax.Array, count: Any) -> jax.Array:
     """A uniform integer in [0, count)."""
     return (bits.astype(jnp.uint64) * jnp.uint64(count) >> 32).astype(jnp.int32)
@@ -40,8 +46,7 @@ def _take(table: Array, index: jax.Array) -> jax.Array:
 
 
 def _levels_at(levels: Levels, sites: jax.Array) -> jax.Array:
-    # The sampler stores levels as (sites, chains), so this transposition costs nothing.
-    return jnp.take_along_axis(levels.T, sites.T, axis=0, mode="clip").T
+    return jnp.take_along_axis(levels, sites, axis=1, mode="clip")
 
 
 @struct.dataclass
@@ -54,6 +59,9 @@ class Flip:
 
     def start(self, levels: Levels) -> tuple:
         return ()
+
+    def for_kernels(self) -> tuple[int, tuple]:
+        return 0, (self.sites.astype(np.int32), self.shifts.astype(np.int8))
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
         choice = _below(bits, len(self.sites))
@@ -72,6 +80,9 @@ class Ladder:
 
     def start(self, levels: Levels) -> tuple:
         return ()
+
+    def for_kernels(self) -> tuple[int, tuple]:
+        return 1, (self.bonds.astype(np.int32),)
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
         sites = _take(self.bonds, _below(bits, len(self.bonds)))
@@ -104,6 +115,9 @@ class Exchange:
     def start(self, levels: Levels) -> jax.Array:
         down = jnp.where(levels[:, :, None] == 1, self.touching, jnp.uint64(0))
         return jnp.bitwise_xor.reduce(down, axis=1)
+
+    def for_kernels(self) -> tuple[int, tuple]:
+        return 2, (self.bonds.astype(np.int32), self.touching)
 
     def propose(self, memory: jax.Array, levels: Levels, bits: PerSample) -> Proposal:
         counts = _count(memory)

@@ -11,11 +11,14 @@ import numpy as np
 
 from vmcshard.axes import Images, Levels
 from vmcshard.config.types import Model
-from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters
+from vmcshard.kernels.library import Kernels
+from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
-from vmcshard.models.layers import real_dot, tanh
+from vmcshard.models.layers import real_dot, single, tanh
+from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.derivatives import RBMDerivatives
 from vmcshard.models.rbm.module import RBM
 from vmcshard.models.rbm.projected import ProjectedRBM
@@ -63,6 +66,11 @@ class RBMAnsatz(FlaxAnsatz):
         other.single = True
         return other
 
+    def compiled(self, kernels: Kernels) -> "RBMAnsatz":
+        other = copy.copy(self)
+        other.kernels = kernels
+        return other
+
     def filters(self, parameters: Parameters) -> Weights:
         """A linear function of the parameters."""
         kernel, sites = parameters["Dense"]["kernel"], self.space.sites
@@ -85,14 +93,38 @@ class RBMAnsatz(FlaxAnsatz):
     def coordinates(self, parameters: Parameters) -> Coordinates:
         return Coordinates.of(parameters, jnp.iscomplexobj(parameters["Dense"]["kernel"]))
 
-    def ratios(self, parameters: Parameters) -> RBMRatios:
+    def for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
+        assert self.kernels
+        return compiled.plain(self.kernels, self.space, self.weights(parameters), dtype)
+
+    def in_jax(self, parameters: Parameters) -> RBMRatios:
         return RBMRatios(self.weights(parameters), self.space, self.single)
 
+    def working_dtype(self, parameters: Parameters) -> np.dtype:
+        """Of the hidden units in a fast update."""
+        wide = jnp.promote_types(parameters["Dense"]["kernel"].dtype, "float64")
+        return np.dtype(single(wide) if self.single else wide)
+
+    def ratios(self, parameters: Parameters) -> Ratios:
+        if not self.kernels:
+            return self.in_jax(parameters)
+        dtype = self.working_dtype(parameters)
+        model, in_jax = self.for_kernels(parameters, dtype), lambda: self.in_jax(parameters)
+        return CompiledRatios(model, compiled.screened(model), dtype.kind == "c", in_jax)
+
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
+        given = self.filters, parameters, coordinates, self.space
+        if self.factored and self.kernels:
+            return compiled.CompiledRBMDerivatives(self.kernels, *given)
         if self.factored:
-            return RBMDerivatives(self.filters, parameters, coordinates, self.space)
+            return RBMDerivatives(*given)
 
         def jacobian(levels: Levels) -> jax.Array:
+            if self.kernels:
+                dtype = parameters["Dense"]["kernel"].dtype
+                model = compiled.projected(self.for_kernels(parameters, dtype), None)
+                found, _ = compiled.gradients(model, self.weights, parameters, levels, dtype)
+                return coordinates.rows(found)
             spins, filters = self.inputs(levels[:, None]), self.filters(parameters)
             slopes = tanh(real_dot(spins, filters.kernel) + filters.hidden)
             ones = jnp.ones((len(levels), 1), slopes.dtype)

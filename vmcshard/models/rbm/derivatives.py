@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector
-from vmcshard.batching import materialized
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import in_single_precision, real_dot, tanh
@@ -17,13 +16,8 @@ from vmcshard.operators.space import Space
 
 
 class Factors(NamedTuple):
-    spins: jax.Array
+    levels: jax.Array
     tanh: jax.Array
-
-
-def _with_ones(spins: jax.Array, dtype: Any) -> jax.Array:
-    """So that the matrix product also serves the hidden bias, which spares a pass."""
-    return jnp.pad(spins.astype(dtype), ((0, 0), (0, 1)), constant_values=1)
 
 
 class RBMDerivatives:
@@ -40,6 +34,7 @@ class RBMDerivatives:
         self.parameters = parameters
         self.coordinates = coordinates
         self.space = space
+        self.biases = {"hidden": "bias" in parameters["Dense"], "visible": len(parameters) > 1}
 
     def to_weights(self, vector: jax.Array) -> Weights:
         return self.expand(self.coordinates.unflatten(vector))
@@ -50,36 +45,41 @@ class RBMDerivatives:
         typed = jax.tree.map(lambda w: w.astype(self.coordinates.dtype), weights)
         return self.coordinates.flatten(pullback(typed)[0])
 
+    def spins(self, rows: Factors) -> jax.Array:
+        return self.space.to_values(rows.levels)
+
     def prepare(self, levels: Levels) -> Factors:
         weights, spins = self.expand(self.parameters), self.space.to_values(levels)
-        return Factors(spins, tanh(real_dot(spins, weights.kernel) + weights.hidden))
+        return Factors(levels, tanh(real_dot(spins, weights.kernel) + weights.hidden))
 
     def apply(self, rows: Factors, vector: ParameterVector) -> ByParts:
         v = Weights(*(part.astype(rows.tanh.dtype) for part in self.to_weights(vector)))
-        spins = _with_ones(rows.spins, v.kernel.real.dtype)
-        angles = real_dot(spins, jnp.vstack([v.kernel, v.hidden]))
-        visible = real_dot(spins, jnp.pad(v.visible, (0, 1)))
-        return (jnp.sum(angles * rows.tanh, axis=1) + visible)[:, None]
+        spins = self.spins(rows)
+        angles = real_dot(spins, v.kernel) + v.hidden
+        return (jnp.sum(angles * rows.tanh, axis=1) + real_dot(spins, v.visible))[:, None]
 
     def adjoint(self, rows: Factors, weights: ByParts) -> ParameterVector:
-        weights = weights.astype(rows.tanh.dtype)
-        spins = materialized(_with_ones(rows.spins, weights.real.dtype).T)
-        both = real_dot(spins, weights * rows.tanh.conj())
-        return self.from_weights(Weights(real_dot(spins, weights[:, 0])[:-1], both[-1], both[:-1]))
+        weights, spins = weights.astype(rows.tanh.dtype), self.spins(rows).T
+        slopes = weights * rows.tanh.conj()
+        parts = real_dot(spins, weights[:, 0]), slopes.sum(axis=0), real_dot(spins, slopes)
+        return self.from_weights(Weights(*parts))
 
     def dense(self, rows: Factors) -> JacobianRows:
         def one(spins: jax.Array, slopes: jax.Array) -> jax.Array:
             return self.from_weights(Weights(spins, slopes, spins[:, None] * slopes))
 
-        return jax.vmap(one)(*rows)[:, None]
+        return jax.vmap(one)(self.spins(rows), rows.tanh)[:, None]
 
     def preconditioner(
         self, rows: Factors, weights: jax.Array, total: Callable[[Any], Any], samples: int
     ) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
         """(v, shift) → roughly (S + shift)⁻¹ v, from some weighted rows of every device."""
-        if not is_worthwhile(samples, rows.spins.shape[1], rows.tanh.shape[1]):
+        if not is_worthwhile(samples, rows.levels.shape[1], rows.tanh.shape[1]):
             return None
-        x, t = (jnp.pad(a, ((0, 0), (0, 1)), constant_values=1) for a in in_single_precision(rows))
+        x, t = (
+            jnp.pad(a, ((0, 0), (0, 1)), constant_values=1)
+            for a in in_single_precision((self.spins(rows), rows.tanh))
+        )
         metric = SurrogateMetric(
             x, t, in_single_precision(weights), total, self.space.local_size == 2
         )
@@ -87,16 +87,13 @@ class RBMDerivatives:
         def solve(vector: jax.Array, shift: jax.Array) -> jax.Array:
             size = jnp.abs(vector).max()
             v = in_single_precision(self.to_weights(vector / size))
-            last = jnp.pad(v.hidden, (0, 1))[None]
-            z = metric.solve(jnp.vstack([jnp.column_stack([v.kernel, v.visible]), last]), shift)
-            return size * self.from_weights(Weights(z[:-1, -1], z[-1, :-1], z[:-1, :-1]))
+            return size * self.from_weights(Weights.of_matrix(metric.solve(v.as_matrix(), shift)))
 
         return solve
 
     def kernel(self, left: Factors, right: Factors, dtype: Any) -> jax.Array:
         """J_left J_right† = (σσᵀ + 1) ∘ (t t†) + σσᵀ, computed in `dtype`."""
         real = jnp.finfo(dtype).dtype
-        overlap = left.spins.astype(real) @ right.spins.astype(real).T
+        overlap = self.spins(left).astype(real) @ self.spins(right).astype(real).T
         hidden = left.tanh.astype(dtype) @ right.tanh.astype(dtype).conj().T
-        has_hidden, has_visible = "bias" in self.parameters["Dense"], len(self.parameters) > 1
-        return (overlap + has_hidden) * hidden + has_visible * overlap
+        return (overlap + self.biases["hidden"]) * hidden + self.biases["visible"] * overlap

@@ -1,0 +1,274 @@
+"""Each build of the kernels against the JAX path, automatic differentiation and dense matrices."""
+
+import functools
+import os
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import oracles
+from tests.commands import with_core
+from vmcshard.config.sampler import Metropolis
+from vmcshard.estimators.local import local_values
+from vmcshard.models import RBM
+from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.rbm.ansatz import RBMAnsatz
+from vmcshard.operators.convert import convert, space_of
+from vmcshard.operators.tables import Tables
+from vmcshard.sampling import choice
+from vmcshard.sampling.metropolis import MetropolisSampler
+from vmcshard.sampling.sampler import Sampling
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.projector import Projector
+
+STRINGS = nk.operator.PauliStrings(
+    nk.hilbert.Qubit(7), ["XYZIXXI", "IIYIIII", "ZZIIXXI", "IZIIIIZ"], [0.3, 1, 2 + 0j, -1]
+)
+ALL_PAIRS = nk.operator.Heisenberg(
+    nk.hilbert.Spin(0.5, 13, total_sz=0.5),
+    nk.graph.Graph([(i, j) for i in range(13) for j in range(i)]),
+)
+
+
+def terms(space, count, unit=0, learned=False, real=False):
+    """A sum over random permutations, which no symmetry makes forgiving."""
+    rng = np.random.default_rng(count)
+    group = elements.of(np.array([rng.permutation(space.sites) for _ in range(count)]))
+    group[1::3, -2:] = group[1::3, :-3:-1]  # with a flip of all spins
+    coefficients = rng.uniform(0.5, 1, count) + unit * rng.normal(size=count)
+    masks = (rng.random((count, space.sites)) < 0.3 * bool(unit)).astype(np.int8)
+    return Projector(group, coefficients, masks, "random", learned, real)
+
+
+# The Hamiltonian, the RBM, and the arguments of `terms`. Most sizes fill no whole vector.
+CASES = {
+    "flips": (oracles.ising(7), RBM(alpha=5.3, scale=0.2), None),
+    "whole vectors": (oracles.ising(8), RBM(alpha=4, dtype=complex, scale=0.1), None),
+    "exchange, two words of bonds": (ALL_PAIRS, RBM(dtype=complex, scale=0.2), None),
+    "strings": (STRINGS, RBM(alpha=0.3, bias=False, scale=0.5), None),
+    "spin 1": (oracles.heisenberg(5, spin=1), RBM(alpha=2, dtype=complex, scale=0.1), None),
+    "spin 2": (oracles.heisenberg(3, spin=2, total_sz=None), RBM(alpha=3, scale=0.05), None),
+    "invariant": (
+        oracles.ising(6),
+        RBM(3, invariant=True, scale=0.2, graph=nk.graph.Chain(6)),
+        None,
+    ),
+    "2 terms": (oracles.heisenberg(6, total_sz=None), RBM(alpha=3, scale=0.2), (2,)),
+    "real, with phases": (STRINGS, RBM(alpha=1.5, scale=0.2), (9, 1j)),
+    "37 terms": (oracles.heisenberg(8), RBM(alpha=2.2, dtype=complex, scale=0.2), (37, 1j, True)),
+    "real part, spin 3/2": (
+        oracles.heisenberg(4, spin=1.5),
+        RBM(alpha=1.3, dtype=complex, scale=0.1),
+        (16, 1j, False, True),
+    ),
+}
+
+
+class Case:
+    def __init__(self, hamiltonian, module, projection):
+        self.hamiltonian, self.space = hamiltonian, space_of(hamiltonian)
+        self.ansatz = RBMAnsatz(module, self.space)
+        self.parameters = self.ansatz.init(1)
+        if projection:
+            self.ansatz = self.ansatz.projected(terms(self.space, *projection))
+            self.parameters = self.ansatz.extended(self.parameters, 1)
+        self.tables = Tables.of(convert(hamiltonian), self.space)
+        self.sampler = MetropolisSampler.of(
+            Metropolis(move=choice.default_move(self.space)), convert(hamiltonian), self.space
+        )
+        self.levels = jnp.asarray(self.space.probes(21))
+        self.log_psi = jax.jit(self.ansatz.log_psi)
+
+    def exact_local_values(self, parameters):
+        states, matrix = oracles.states(self.hamiltonian.hilbert), oracles.sparse(self.hamiltonian)
+        logs = np.asarray(self.log_psi(parameters, self.space.to_levels(states)))
+        rows = oracles.numbers(self.hamiltonian.hilbert, self.space.to_values(self.levels))
+        part = matrix[rows].toarray()
+        with np.errstate(all="ignore"):
+            return (part * np.exp(np.where(part != 0, logs - logs[rows, None], 0))).sum(axis=1)
+
+    def chains(self, ansatz, power=1.5):
+        keys, sampling = (
+            jax.random.split(jax.random.key(0), 21),
+            Sampling(samples=3, sweep=150, discard=1, warmup=0),
+        )
+        return jax.jit(
+            lambda p: self.sampler.sample(ansatz.ratios(p), sampling, power, self.levels, {}, keys)
+        )
+
+
+@functools.cache
+def case_of(name):
+    return Case(*CASES[name])
+
+
+def versions(case, every_build):
+    """Each with the precision that it should have."""
+    paths = [case.ansatz.compiled(kernels) for kernels in every_build]
+    paths += [] if os.environ.get("TESTED_BUILDS") else [case.ansatz]
+    return [(a, 1e-10) for a in paths] + [(a.in_single_precision(), 2e-3) for a in paths]
+
+
+every_case = pytest.mark.parametrize("name", with_core(CASES, "37 terms"))
+
+
+@every_case
+def test_chains_make_the_moves_of_the_jax_path(name, every_build):
+    case = case_of(name)
+    expected = case.chains(case.ansatz)(case.parameters)
+    assert 20 < expected.accepted.mean() < 590
+    for ansatz, precision in versions(case, every_build):
+        if not ansatz.kernels:
+            continue
+        found = case.chains(ansatz)(case.parameters)
+        same = (found.levels == expected.levels).all(axis=(1, 2)) & (
+            found.accepted == expected.accepted
+        )
+        assert same.sum() >= (21 if precision < 1e-9 else 19)
+
+
+@every_case
+def test_local_values_equal_the_dense_matrix(name, every_build):
+    case = case_of(name)
+    expected, moduli = (
+        case.exact_local_values(case.parameters),
+        case.log_psi(case.parameters, case.levels).real,
+    )
+
+    def three_ways(ansatz, parameters):
+        ratios = ansatz.ratios(parameters)
+        by_ratios = local_values(ratios, case.tables, case.levels)
+        whole = ratios.local_values(case.tables, case.levels)[0] if ansatz.kernels else by_ratios
+        return whole, by_ratios, ratios.connected(case.levels, [])
+
+    for ansatz, precision in versions(case, every_build):
+        whole, by_ratios, alone = jax.jit(three_ways, static_argnums=0)(ansatz, case.parameters)
+        assert oracles.relative(whole, expected) < precision
+        assert oracles.relative(by_ratios, expected) < precision
+        np.testing.assert_allclose(alone.log_modulus, moduli, atol=precision)
+
+
+@every_case
+def test_jacobians_equal_automatic_differentiation(name, every_build):
+    case = case_of(name)
+    coordinates = case.ansatz.coordinates(case.parameters)
+    slow = jax.jit(lambda p: RecomputedDerivatives(case.ansatz, p, coordinates).dense(case.levels))
+    expected = slow(case.parameters)
+
+    def dense(ansatz, working):
+        derivatives = ansatz.derivatives(working.cast(case.parameters), working)
+        return derivatives.dense(derivatives.prepare(case.levels))
+
+    for ansatz, precision in versions(case, every_build):
+        working = coordinates if precision < 1e-9 else coordinates.in_single_precision()
+        assert (
+            oracles.relative(jax.jit(functools.partial(dense, ansatz, working))(), expected)
+            < precision
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize(("sites", "spin", "samples"), [(70, 0.5, 150), (5, 1, 9000)])
+def test_products_with_the_factors_equal_those_with_the_rows(
+    dtype, sites, spin, samples, every_build
+):
+    space = space_of(nk.operator.LocalOperator(nk.hilbert.Spin(spin, sites)))
+    ansatz = RBMAnsatz(RBM(alpha=17 / sites, dtype=dtype, scale=0.1), space)
+    parameters, rng = ansatz.init(0), np.random.default_rng(0)
+    coordinates, levels = ansatz.coordinates(parameters), space.probes(samples)
+    slow = jax.jit(lambda p: RecomputedDerivatives(ansatz, p, coordinates).dense(levels))
+    jacobian = np.asarray(slow(parameters))[:, 0]
+    unit, count = 1j if "complex" in dtype else 0, min(samples, 101)
+    u, v = (rng.normal(size=n) + unit * rng.normal(size=n) for n in jacobian.shape)
+    weights, offset = rng.random(samples), np.asarray(0.3 + unit)
+
+    def products(kernels):
+        derivatives = ansatz.compiled(kernels).derivatives(parameters, coordinates)
+        rows, typed = derivatives.prepare(levels), u[:count, None].astype(dtype)
+        some = jax.tree.map(lambda a: a[:count], rows)
+        gram = derivatives.gram(some, weights[:count, None].astype(typed.real.dtype), 0.01 * typed)
+        return (
+            derivatives.apply(rows, v)[:, 0],
+            derivatives.adjoint(rows, u[:, None]),
+            *derivatives.normal(rows, weights, v, offset),
+            gram.inverse(jnp.asarray(30.0))(typed[:, 0]),
+        )
+
+    image, top = weights * (jacobian @ v - offset), jacobian[:count]
+    gram = top @ top.conj().T - 0.01 * (u[:count, None] + u[:count].conj())
+    gram = gram * np.outer(weights[:count], weights[:count]) + 30 * np.eye(count)
+    adjoint = jacobian.conj().T
+    expected = (
+        jacobian @ v,
+        adjoint @ u,
+        adjoint @ image,
+        image.sum(),
+        np.linalg.solve(gram, u[:count]),
+    )
+    for kernels in every_build:
+        for found, wanted in zip(
+            jax.jit(functools.partial(products, kernels))(), expected, strict=True
+        ):
+            assert oracles.relative(found, wanted) < 2000 * np.finfo(dtype).eps
+
+
+@functools.cache
+def guarded(name, kernels, single):
+    case = case_of(name)
+    ansatz = case.ansatz.compiled(kernels)
+    ansatz = ansatz.in_single_precision() if single else ansatz
+    return jax.jit(lambda p: ansatz.ratios(p).local_values(case.tables, case.levels))
+
+
+@pytest.mark.parametrize("name", ["flips", "spin 1", "2 terms", "37 terms"])
+@given(scale=st.floats(0, 3.5), seed=st.integers(0, 100), single=st.booleans())
+def test_large_weights_give_the_right_value_or_nan(name, every_build, scale, seed, single):
+    case, rng = case_of(name), np.random.default_rng(seed)
+    # Phases that grew would be as wrong in any program.
+    parameters = jax.tree.map(lambda a: a + a.real * 10 ** (scale * rng.random()), case.parameters)
+    expected = case.exact_local_values(parameters)
+    for kernels in every_build:
+        found, _ = guarded(name, kernels, single)(parameters)
+        kept = np.isfinite(found)
+        assert scale > 0.3 or kept.all()
+        np.testing.assert_allclose(
+            found[kept], expected[kept], 1e-2 if single else 1e-9, 1e-3 if single else 1e-9
+        )
+
+
+def test_chains_beyond_single_precision_go_on_in_double_and_then_say_nan(every_build):
+    case = case_of("flips")
+    large, huge = (jax.tree.map(lambda a, k=k: k * a, case.parameters) for k in (15, 300))
+    expected = case.chains(case.ansatz, 0.2)(large)
+    for kernels in every_build:
+        ansatz = case.ansatz.compiled(kernels)
+        assert np.isnan(case.chains(ansatz.in_single_precision(), 0.2)(large).accepted).any()
+        chains = case.chains(ansatz, 0.2)
+        np.testing.assert_array_equal(chains(large).levels, expected.levels)
+        assert np.isnan(chains(huge).accepted).all()
+
+
+def test_a_term_that_has_faded_from_single_precision_comes_back(every_build):
+    """ψ = e^(a Σσ) + e^(−a Σσ), sampled so broadly that chains cross from one term to the other."""
+    space = space_of(oracles.ising(12))
+    flip = Projector.plain(elements.of(np.tile(np.arange(12), (2, 1)), [0, 1]), [1, 1], "flip")
+    ansatz = RBMAnsatz(RBM(), space).projected(flip)
+    parameters = ansatz.inner.init(0) | {"visible_bias": np.full(12, 6.0)}
+    sampler = MetropolisSampler(choice.flip(convert(oracles.ising(12)), space))
+    levels, keys = np.zeros((21, 12), np.int8), jax.random.split(jax.random.key(0), 21)
+
+    def chains(ansatz):
+        given = Sampling(20, 10, 0), 0.02, levels, {}, keys
+        return jax.jit(lambda p: sampler.sample(ansatz.ratios(p), *given))(parameters).levels
+
+    expected = chains(ansatz)
+    assert (expected.sum(axis=2) > 8).any(axis=1).sum() > 10
+    for kernels in every_build:
+        np.testing.assert_array_equal(
+            chains(ansatz.compiled(kernels).in_single_precision()), expected
+        )

@@ -1,0 +1,1 @@
+"""Compiled kernels for CPUs. Their C++ source is in `cpp/`."""

@@ -1,0 +1,102 @@
+// The configurations that operators connect to one sample, and ψ's ratios to them.
+#pragma once
+
+#include <vector>
+
+#include "walker.h"
+
+namespace vmcshard {
+
+// As in operators/tables.py: change c takes sites[c, k] up by shifts[c, k], modulo the levels.
+struct Bucket {
+  explicit Bucket(Call& call)
+      : sites(call.input<int32_t>()),
+        shifts(call.input<int8_t>()),
+        count(sites.shape[0]),
+        size(sites.shape[1]) {}
+
+  Array<const int32_t> sites;
+  Array<const int8_t> shifts;
+  int count, size;
+};
+
+template <class Model>
+class Neighbours {
+ public:
+  Neighbours(const Model& model, const std::vector<Bucket>& buckets)
+      : space_(model.space), walker_(model), buckets_(buckets) {
+    int64_t changes = 0, shifts = 0;
+    for (const Bucket& bucket : buckets)
+      changes += bucket.count, shifts += bucket.count * bucket.size;
+    shifts_.resize(shifts), numbers.resize(changes), ratios.resize(changes);
+  }
+
+  // Of the changes for which present(number) holds. They are numbered through all the buckets.
+  template <class Present>
+  INLINE Amplitude find(const int8_t* levels, Present present) {
+    const Space space = space_;
+    Shift* __restrict into = shifts_.data();
+    int* __restrict chosen = numbers.data();
+    changes_.clear();
+    int before = 0;
+    for (const Bucket bucket : buckets_) {
+      int found = 0;
+      for (int n = before; n < before + bucket.count; ++n) chosen[found] = n, found += present(n);
+      with_size(bucket.size, [&](int size) INLINE_LAMBDA {
+        for (int n = 0; n < found; ++n) {
+          for (int k = 0, first = (chosen[n] - before) * size; k < size; ++k) {
+            const int site = bucket.sites[first + k];
+            into[n * size + k] = {site, space.step(levels[site], bucket.shifts[first + k])};
+          }
+        }
+      });
+      changes_.push_back({into, bucket.size, found});
+      into += found * bucket.size, chosen += found, before += bucket.count;
+    }
+    count = chosen - numbers.data();
+    const Amplitude amplitude = walker_.start(levels);
+    walker_.ratios(changes_, ratios.data());
+    return amplitude;
+  }
+
+  int count = 0;
+  std::vector<int> numbers;
+  std::vector<Number> ratios;
+
+ private:
+  Space space_;
+  typename Model::Walker walker_;
+  const std::vector<Bucket>& buckets_;
+  std::vector<Shift> shifts_;
+  Changes changes_;
+};
+
+// ψ(σ')/ψ(σ) for each sample σ and each change that is present there, and 1 for the others.
+template <class Model>
+void connected_ratios(Call& call, const Model& model) {
+  const auto configurations = call.input<int8_t>();
+  const auto present = call.input<bool>();
+  const int parts = 1 + call.output_is_complex();
+  double* const ratios = parts == 2 ? &call.output<Number>().data->re : call.output<double>().data;
+  const auto log_moduli = call.output<double>();
+  const auto vanishes = call.output<bool>();
+  std::vector<Bucket> buckets;
+  while (call.has_input()) buckets.emplace_back(call);
+
+  const int64_t samples = present.shape[0], changes = present.shape[1];
+  const auto make = [&] { return Neighbours<Model>(model, buckets); };
+  call.for_each(samples, call.grain(samples), make, [&](auto& neighbours, int64_t sample) {
+    const bool* own = &present[sample * changes];
+    const Amplitude amplitude = neighbours.find(&configurations[sample * model.space.sites],
+                                                [own](int number) { return own[number]; });
+    log_moduli[sample] = amplitude.log_modulus, vanishes[sample] = amplitude.vanishes;
+    double* row = ratios + sample * changes * parts;
+    std::fill_n(row, changes * parts, 1.0);
+    for (int n = 0; n < neighbours.count; ++n) {
+      row[neighbours.numbers[n] * parts] = neighbours.ratios[n].re;
+      if (parts == 2) row[neighbours.numbers[n] * parts + 1] = neighbours.ratios[n].im;
+    }
+  });
+}
+
+}  // namespace vmcshard

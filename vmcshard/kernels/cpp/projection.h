@@ -1,0 +1,139 @@
+// ψ(σ) = Σ_k c_k (−1)^(m_k · levels) φ(σ[p_k]), as models/projected.py has it.
+//
+// What belongs to a whole term stands on one lane, so a group of terms makes one vector.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "exponential.h"
+#include "walker.h"
+
+namespace vmcshard {
+
+template <class T>
+struct Projection {
+  using V = Vec<T>;
+  using Terms = Complex<V>;
+  static constexpr int kWidth = kLanes<T>;
+
+  // Takes the permutations p (terms, sites), whether each flips the spins, the masks m, the
+  // coefficients c, and logarithms that are added to those of φ. Terms that only fill the last
+  // group repeat the first one, with the coefficient 0.
+  Projection(Call& call, const Space& space) : space(space), real(call.integer("real")) {
+    permutations = call.input<int32_t>();
+    flips = call.input<bool>();
+    const auto masks = call.input<int8_t>();
+    const auto given = call.input<Number>(), learned = call.input<Number>();
+    count = permutations.shape[0], groups = ceil_div(count, kWidth);
+    coefficients.resize(groups), offsets.resize(groups);
+    signs.resize(groups * space.sites), sources_.resize(count * space.sites);
+    for (int64_t k = 0; k < groups * kWidth; ++k) {
+      const int64_t term = k < count ? k : 0, group = k / kWidth;
+      set_lane(coefficients[group], k % kWidth, k < count ? given[k] : Number{});
+      set_lane(offsets[group], k % kWidth, learned[term]);
+      for (int site = 0; site < space.sites; ++site) {
+        const int64_t from = term * space.sites + site, to = group * space.sites + site;
+        signs[to][k % kWidth] = 1 - 2 * masks[from], has_masks_ |= masks[from];
+        sources_[from] = permutations[from] + flips[term] * space.sites;
+      }
+    }
+  }
+
+  int terms_in(int64_t group) const { return std::min<int64_t>(kWidth, count - group * kWidth); }
+
+  // The levels σ[p_k] of every term, shape (terms, sites). `both` is room for two configurations.
+  void move(const int8_t* levels, int8_t* __restrict both, int8_t* __restrict moved) const {
+    for (int site = 0; site < space.sites; ++site) {
+      both[site] = levels[site], both[space.sites + site] = space.local_size - 1 - levels[site];
+    }
+    const int32_t* __restrict sources = sources_.data();
+#pragma GCC unroll 8
+    for (int64_t n = 0, end = sources_.size(); n < end; ++n) moved[n] = both[sources[n]];
+  }
+
+  // Turns the amplitudes φ into terms over the largest φ, and returns the logarithm of that.
+  double weigh(const int8_t* levels, Scaled<Terms>* amplitudes, Terms* terms) const {
+    V top = filled<V>(-std::numeric_limits<T>::max());
+    const auto larger = [](V a, V b) INLINE_LAMBDA { return a > b ? a : b; };
+    for (int64_t group = 0; group < groups; ++group) {
+      amplitudes[group].normalise();
+      amplitudes[group].logarithm = amplitudes[group].logarithm + offsets[group];
+      top = larger(amplitudes[group].logarithm.re, top);
+    }
+    const double largest = reduce(top, larger).re;
+    for (int64_t group = 0; group < groups; ++group) {
+      V sign = filled<V>(1);
+      for (int site = 0; has_masks_ && site < space.sites; ++site) {
+        sign = levels[site] % 2 ? sign * signs[group * space.sites + site] : sign;
+      }
+      const auto& [logarithm, factor] = amplitudes[group];
+      terms[group] =
+          exponential(logarithm + filled<V>(-largest)) * factor * coefficients[group] * sign;
+    }
+    return largest;
+  }
+
+  struct Sum {
+    Number value;  // on a node, a small number, so that a chain that starts there can leave
+    double size;
+    bool is_node;
+  };
+
+  Number kept(Number z) const { return {z.re, real ? 0 : z.im}; }
+
+  Sum sum_of(const Terms* terms) const {
+    Terms lanes{};
+    V sizes{};
+    for (int64_t group = 0; group < groups; ++group) {
+      lanes = lanes + terms[group], sizes += size_of(terms[group]);
+    }
+    const Number total = kept(reduce(lanes, kSum));
+    const double size = reduce(sizes, kSum).re, noise = size * std::numeric_limits<T>::epsilon();
+    const bool is_node = std::sqrt(abs2(total)) <= 4 * noise;
+    return {is_node ? Number{1e-6 * noise, 0} : total, size, is_node};
+  }
+
+  Space space;
+  bool real;
+  int64_t count, groups;
+  Array<const int32_t> permutations{};
+  Array<const bool> flips{};
+  std::vector<Terms> coefficients, offsets;
+  std::vector<V> signs;  // (−1)^m, shape (groups, sites)
+
+ private:
+  std::vector<int32_t> sources_;
+  bool has_masks_ = false;
+};
+
+// A term may fall below the range of floats, and later grow again. It is held at a floor, above
+// its true size, and marked, so that a walker can tell when it begins to matter.
+template <class T>
+class FaintTerms {
+  using V = Vec<T>;
+
+ public:
+  explicit FaintTerms(int64_t groups) : marks_(groups) {}
+
+  void forget() { std::fill(marks_.begin(), marks_.end(), Mask<V>{}); }
+
+  void hold(Complex<V>* terms) {
+    const V floor = filled<V>(sizeof(T) == 8 ? 1e-300 : 1e-36);
+    for (Mask<V>& mark : marks_) {
+      const auto faint = size_of(*terms) < floor;
+      *terms = select(faint, Complex<V>{floor, V{}}, *terms), ++terms, mark |= faint;
+    }
+  }
+
+  double size(const Complex<V>* terms) const {
+    V sizes{};
+    for (Mask<V> mark : marks_) sizes += mark ? size_of(*terms) : V{}, ++terms;
+    return reduce(sizes, kSum).re;
+  }
+
+ private:
+  std::vector<Mask<V>> marks_;
+};
+
+}  // namespace vmcshard

@@ -1,0 +1,47 @@
+"""Hermitian matrices in the bands of `cpp/hermitian.h`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import ShapeDtypeStruct
+
+from vmcshard.batching import ceil_div
+from vmcshard.kernels.library import Kernels
+
+_BAND = 48
+
+
+@struct.dataclass
+class Banded:
+    """Sums of these are sums of their `tiles`."""
+
+    tiles: jax.Array
+    """Shape (tiles, columns, real and imaginary part, rows)."""
+    size: int = struct.field(pytree_node=False)
+    kernels: Kernels = struct.field(pytree_node=False)
+
+    @classmethod
+    def by(
+        cls, kernels: Kernels, kernel: str, size: int, *arrays: Any, **integers: int
+    ) -> "Banded":
+        """What a kernel makes of the arrays, in the precision of the first."""
+        bands, dtype = ceil_div(size, _BAND), arrays[0].dtype
+        shape = (bands * (bands + 1) // 2, _BAND, 1 + (dtype.kind == "c"), _BAND)
+        result = ShapeDtypeStruct(shape, jnp.finfo(dtype).dtype)
+        return cls(kernels.call(kernel, result, *arrays, size=size, **integers), size, kernels)
+
+    def trace(self) -> jax.Array:
+        last = np.cumsum(np.arange(1, ceil_div(self.size, _BAND) + 1)) - 1
+        total = jnp.trace(self.tiles[last, :, 0], axis1=1, axis2=2).sum()
+        return total + 0j if self.tiles.shape[2] == 2 else total
+
+    def inverse(self, shift: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        shift = shift.astype(jax.eval_shape(self.trace).dtype)
+        factor = self.by(self.kernels, "factorise", self.size, shift, self.tiles).tiles
+        return lambda v: self.kernels.call(
+            "substitute", ShapeDtypeStruct(v.shape, v.dtype), v, factor
+        )

@@ -1,0 +1,89 @@
+"""Amplitude ratios from the compiled kernels, for every model that has a walker there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from vmcshard.axes import Levels, PerSample
+from vmcshard.kernels.library import Kernels
+from vmcshard.models.ansatz import Amplitudes, Change, Ratios
+from vmcshard.operators.algebra import polynomials
+from vmcshard.operators.space import Space
+from vmcshard.operators.tables import Bucket, Connections, Tables
+
+
+def attributes_of(space: Space) -> dict[str, int]:
+    return {name: getattr(space, name) for name in ("sites", "local_size", "first", "spacing")}
+
+
+def _has_pairs(buckets: Sequence[Bucket]) -> bool:
+    return any(bucket.sites.shape[1] == 2 for bucket in buckets)
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    """A model at fixed parameters, as the constructor of its C++ class takes it."""
+
+    kernels: Kernels
+    space: Space
+    arrays: tuple
+    integers: dict[str, int] = field(default_factory=dict)
+
+    def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
+        integers |= attributes_of(self.space) | self.integers
+        return self.kernels.call(kernel, results, *self.arrays, *arrays, **integers)
+
+
+@dataclass(frozen=True)
+class CompiledRatios:
+    """A sampler can hand whole chains to the kernels. Single proposals go the way of JAX."""
+
+    model: CompiledModel
+    for_chains: CompiledModel
+    is_complex: bool
+    in_jax: Callable[[], Ratios]
+
+    def cache(self, levels: Levels) -> Any:
+        return self.in_jax().cache(levels)
+
+    def propose(self, cache: Any, change: Change, proposed: Levels) -> tuple[PerSample, Any]:
+        return self.in_jax().propose(cache, change, proposed)
+
+    def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
+        return self.in_jax().commit(cache, pending, accept)
+
+    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+        count, buckets = len(levels), [connection.bucket for connection in connections]
+        present = jnp.hstack([np.zeros((count, 0), bool), *(c.elements != 0 for c in connections)])
+        results = [ShapeDtypeStruct(present.shape, complex if self.is_complex else float)]
+        results += [ShapeDtypeStruct((count,), dtype) for dtype in (float, bool)]
+        arrays = [array for bucket in buckets for array in (bucket.sites, bucket.shifts)]
+        ratios, *rest = self.model.call(
+            "connected", results, levels, present, *arrays, pairs=_has_pairs(buckets)
+        )
+        ends = np.cumsum([len(bucket.sites) for bucket in buckets], dtype=int)
+        return Amplitudes(jnp.split(ratios, ends, axis=1)[:-1], *rest)
+
+    def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample]:
+        """With where ψ vanishes."""
+
+        def elements(bucket: Bucket) -> tuple:
+            return bucket.rows, bucket.weights.real, bucket.weights.imag, bucket.floor
+
+        values, vanishes = self.model.call(
+            "local",
+            [ShapeDtypeStruct((len(levels),), dtype) for dtype in (complex, bool)],
+            levels,
+            polynomials(tables.space.local_size),
+            *(array for bucket in tables.diagonal for array in elements(bucket)),
+            *(array for b in tables.buckets for array in (*elements(b), b.sites, b.shifts)),
+            diagonal=len(tables.diagonal),
+            is_real=tables.is_real,
+            keeps_total=tables.space.total is not None,
+            pairs=_has_pairs(tables.buckets),
+        )
+        return values.real if tables.is_real and not self.is_complex else values, vanishes

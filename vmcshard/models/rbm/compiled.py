@@ -1,0 +1,116 @@
+"""What the compiled kernels take of an RBM, and the Jacobians that they give."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from vmcshard.axes import ByParts, Levels, ParameterVector, PerSample
+from vmcshard.batching import ceil_div
+from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.library import Kernels
+from vmcshard.models.compiled import CompiledModel, attributes_of
+from vmcshard.models.layers import in_single_precision
+from vmcshard.models.rbm.derivatives import Factors, RBMDerivatives
+from vmcshard.models.rbm.ratios import Weights
+from vmcshard.operators.space import Space
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.projector import Projector
+
+# A thread is worth its own table of sums from so many samples on.
+_SAMPLES_A_PART = 512
+
+
+def plain(kernels: Kernels, space: Space, weights: Weights, dtype: Any) -> CompiledModel:
+    arrays = tuple(part.astype(dtype) for part in (weights.kernel, weights.hidden, weights.visible))
+    return CompiledModel(kernels, space, arrays, {"projected": False, "screened": False})
+
+
+def screened(model: CompiledModel) -> CompiledModel:
+    """For chains: a `plain` model in double precision gets a copy in single, which is faster."""
+    if jnp.finfo(model.arrays[0].dtype).bits == 32:
+        return model
+    arrays = model.arrays + in_single_precision(model.arrays)
+    return CompiledModel(model.kernels, model.space, arrays, model.integers | {"screened": True})
+
+
+def projected(
+    model: CompiledModel, projector: Projector | None, learned: jax.Array | None = None
+) -> CompiledModel:
+    """Without a projector, it has the one term that changes nothing."""
+    identity = elements.of(np.arange(model.space.sites)[None])
+    group = projector.elements if projector else identity
+    arrays = (
+        group[:, :-2].astype(np.int32),
+        elements.flips(group),
+        projector.masks.astype(np.int8) if projector else np.zeros_like(group[:, :-2], np.int8),
+        np.asarray(projector.coefficients if projector else [1], complex),
+        np.zeros(len(group), complex) if learned is None else learned.astype(complex),
+    )
+    integers = model.integers | {"projected": True, "real": bool(projector and projector.real)}
+    return CompiledModel(model.kernels, model.space, model.arrays + arrays, integers)
+
+
+def gradients(
+    model: CompiledModel, expand: Any, parameters: Any, levels: Levels, dtype: Any
+) -> tuple[Any, jax.Array]:
+    """∂ log ψ/∂θ of a `projected` model, with leaves (n, ...), and each term's share of ψ.
+
+    `expand` maps the parameters to the weights, each of which is one parameter or zero.
+    """
+    leaves, structure = jax.tree.flatten(parameters)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    numbers = np.split(np.arange(1.0, ends[-1] + 1), ends[:-1])
+    shaped = [part.reshape(leaf.shape) for part, leaf in zip(numbers, leaves, strict=True)]
+    named = expand(jax.tree.unflatten(structure, shaped))
+    slots = named.as_matrix().astype(np.int32) - 1
+    shapes = [ShapeDtypeStruct((len(levels), n), dtype) for n in (ends[-1], len(model.arrays[-1]))]
+    flat, shares = model.call("gradients", shapes, levels, slots)
+    return jax.tree.unflatten(structure, jnp.split(flat, ends[:-1], axis=1)), shares
+
+
+def _widened(rows: Factors) -> np.dtype:
+    return jnp.promote_types(rows.tanh.dtype, "float64")
+
+
+class CompiledRBMDerivatives(RBMDerivatives):
+    def __init__(self, kernels: Kernels, *given: Any) -> None:
+        super().__init__(*given)
+        self.kernels = kernels
+
+    def _with(self, weights: Weights, dtype: Any) -> CompiledModel:
+        return plain(self.kernels, self.space, weights, dtype)
+
+    def prepare(self, levels: Levels) -> Factors:
+        weights = self.expand(self.parameters)
+        slopes = ShapeDtypeStruct((len(levels), len(weights.hidden)), weights.kernel.dtype)
+        return Factors(levels, self._with(weights, slopes.dtype).call("slopes", slopes, levels))
+
+    def apply(self, rows: Factors, vector: ParameterVector) -> ByParts:
+        result = ShapeDtypeStruct((len(rows.levels), 1), _widened(rows))
+        return self._with(self.to_weights(vector), rows.tanh.dtype).call("apply", result, *rows)
+
+    def _summed(self, kernel: str, weights: Weights, rows: Factors, *arrays: Any) -> jax.Array:
+        parts = min(ceil_div(len(rows.levels), _SAMPLES_A_PART), self.kernels.threads)
+        shape = (parts, self.space.sites + 1, rows.tanh.shape[1] + 1)
+        result = ShapeDtypeStruct(shape, _widened(rows))
+        return self._with(weights, rows.tanh.dtype).call(kernel, result, *rows, *arrays).sum(axis=0)
+
+    def adjoint(self, rows: Factors, weights: ByParts) -> ParameterVector:
+        shaped = self.expand(self.parameters)
+        total = self._summed("adjoint", shaped, rows, weights.astype(_widened(rows)))
+        return self.from_weights(Weights.of_matrix(total))
+
+    def normal(
+        self, rows: Factors, weights: PerSample, vector: ParameterVector, offset: jax.Array
+    ) -> tuple[ParameterVector, jax.Array]:
+        total = self._summed("normal", self.to_weights(vector), rows, weights, offset)
+        return self.from_weights(Weights.of_matrix(total)), total[-1, -1]
+
+    def gram(self, rows: Factors, root: jax.Array, offset: jax.Array) -> Banded:
+        arrays = rows.tanh.astype(offset.dtype), rows.levels, root, offset
+        return Banded.by(
+            self.kernels, "rbm_gram", len(root), *arrays, **self.biases, **attributes_of(self.space)
+        )

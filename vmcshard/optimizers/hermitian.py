@@ -1,0 +1,56 @@
+"""The Hermitian matrices of the direct solvers. Only their lower half is ever computed."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from vmcshard.batching import ceil_div
+from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.library import Kernels
+from vmcshard.optimizers.krylov import Linear
+
+_BLOCK = 256
+_MOST_BLOCKS = 8
+
+
+class Hermitian(Protocol):
+    """A tree of arrays, which add as the matrices do."""
+
+    def trace(self) -> jax.Array:
+        """In the type of the entries."""
+
+    def inverse(self, shift: jax.Array) -> Linear:
+        """v → (A + shift)⁻¹ v, by Cholesky's factorisation. NaN if that fails."""
+
+
+@struct.dataclass
+class Panels:
+    columns: list[jax.Array]
+    """Block columns, each from the diagonal down."""
+
+    @classmethod
+    def of(cls, block: Callable[[slice, slice], jax.Array], size: int) -> "Panels":
+        """``block(rows, columns)`` gives any part of the matrix."""
+        width = ceil_div(size, max(min(size // _BLOCK, _MOST_BLOCKS), 1))
+        return cls([block(slice(k, size), slice(k, k + width)) for k in range(0, size, width)])
+
+    def trace(self) -> jax.Array:
+        return jnp.concatenate([jnp.diagonal(panel) for panel in self.columns]).sum()
+
+    def inverse(self, shift: jax.Array) -> Linear:
+        size = len(self.columns[0])
+        lower = jnp.hstack([jnp.pad(a, ((size - len(a), 0), (0, 0))) for a in self.columns])
+        ridge = shift.astype(lower.dtype) * jnp.eye(size, dtype=lower.dtype)
+        factor = jax.lax.linalg.cholesky(lower + ridge, symmetrize_input=False)
+        return lambda v: jax.scipy.linalg.cho_solve((factor, True), v)
+
+
+def gram(matrix: jax.Array, kernels: Kernels | None, of_columns: bool = False) -> Hermitian:
+    """A A†, or A† A."""
+    if kernels:
+        return Banded.by(kernels, "gram", matrix.shape[of_columns], matrix, of_columns=of_columns)
+    rows = matrix.conj().T if of_columns else matrix
+    return Panels.of(lambda a, b: rows[a] @ rows[b].conj().T, len(rows))
