@@ -160,7 +160,7 @@ class Programs:
             calls.append((self.local, state.parameters, self._optimising, *rest))
             local = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
         calls.append((self.update, state, samples, local))
-        for program, *arguments in calls:
+        for program, *arguments in reversed(calls):  # the update takes longest
             program.start_compiling(*arguments)
         sizes = [program.compiled(*arguments).memory_analysis() for program, *arguments in calls]
         memory.return_freed_memory()  # the compiler's, which is in pieces too small for a step

@@ -21,9 +21,6 @@ from vmcshard.models.layers import in_single_precision
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
 
-RUN_ONCE: Any = {"xla_backend_optimization_level": 0}
-"""For a program that would take longer to optimise than to run."""
-
 
 class Change(Protocol):
     """A proposed change of each of n configurations. Unused slots have site `sites`, step 0."""

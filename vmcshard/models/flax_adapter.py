@@ -15,10 +15,11 @@ from vmcshard import trees
 from vmcshard.axes import Levels, PerSample
 from vmcshard.config.types import Model
 from vmcshard.errors import InputError
-from vmcshard.models.ansatz import RUN_ONCE, Ansatz, Parameters
+from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.built_in import kind_of
 from vmcshard.models.projected import Projected
 from vmcshard.operators.space import Space
+from vmcshard.parallel import compiler
 from vmcshard.quantities import format_size
 from vmcshard.symmetry.projector import Projector
 
@@ -120,7 +121,7 @@ class FlaxAnsatz(Ansatz):
                 "of them, which exceeds the memory budget. Use a smaller model, or raise memory "
                 "in [compute]."
             )
-        return unfreeze(lowered.compile(RUN_ONCE)(seed, spins))
+        return unfreeze(compiler.quickly(lowered)(seed, spins))
 
     def _with_stored(self, variables: dict[str, Any]) -> dict[str, Any]:
         variables = trees.restore(self._stored, variables)

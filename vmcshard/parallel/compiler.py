@@ -12,6 +12,7 @@ from vmcshard.parallel import cache, exchange, threads
 _THREADS = ThreadPoolExecutor(3, "vmcshard-compile")
 # Ranks that share out the tuning wait a day for one whose program differs or whose compiler failed.
 GPU_OPTIONS: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
+RUN_ONCE: Any = {"xla_backend_optimization_level": 0}
 
 
 def cpu_options(mesh: Mesh, algebra: bool) -> dict[str, Any]:
@@ -24,6 +25,8 @@ def cpu_options(mesh: Mesh, algebra: bool) -> dict[str, Any]:
         # The library is fastest at matrix products, and XLA's own loops at the rest.
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         "xla_cpu_prefer_vector_width": 512,
+        # Each piece of a program costs time to compile, and only so many compile side by side.
+        "xla_cpu_parallel_codegen_split_count": min(threads.pool_size(), 32),
         # By default XLA aborts when devices reach a collective 40 s apart, as in long steps.
         "xla_cpu_collective_call_warn_stuck_seconds": 10**6,
         "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
@@ -41,6 +44,12 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
         if not unknown or unknown[1] not in options:
             raise
         return _compile(lowered, {k: v for k, v in options.items() if k != unknown[1]})
+
+
+def quickly(lowered: Any) -> Any:
+    """For a program that would take longer to optimise than to run."""
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    return _compile(lowered, RUN_ONCE | options)
 
 
 def submit(lowered: Any, mesh: Mesh, algebra: bool) -> Future:

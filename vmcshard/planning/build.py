@@ -17,11 +17,12 @@ from vmcshard.engine.programs import Programs
 from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Engine
 from vmcshard.errors import InputError
-from vmcshard.models.ansatz import RUN_ONCE, Ansatz, Parameters
+from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.tables import Tables
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
+from vmcshard.parallel.compiler import RUN_ONCE
 from vmcshard.parallel.mesh import Layout
 from vmcshard.planning import cores, footprint, kernels, resources, rules
 from vmcshard.planning.earlier import NOTHING, Earlier

@@ -9,9 +9,9 @@ import numpy as np
 
 from vmcshard.config.config import Config
 from vmcshard.config.types import Model
-from vmcshard.models.ansatz import RUN_ONCE
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.parallel import memory
+from vmcshard.parallel.compiler import RUN_ONCE
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
