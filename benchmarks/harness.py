@@ -90,6 +90,12 @@ def check(command: Sequence[Any]) -> str:
     return done.stdout
 
 
+def pretraining_steps(file: Path, *options: str) -> int:
+    """They are of another wave function than the one to be timed."""
+    plan = json.loads(check([*VMCSHARD, "check", file, "--json", *options]))
+    return plan["settings"]["symmetry"]["opening_steps"]
+
+
 def print_row(row: Sequence[Any]) -> None:
     print("| " + " | ".join(map(str, row)) + " |", flush=True)
 

@@ -5,7 +5,6 @@ The earlier one runs from its source alone, so it has no compiled kernels.
 
 import argparse
 import contextlib
-import json
 import statistics
 import subprocess
 import tempfile
@@ -17,8 +16,7 @@ import harness
 def timed(file: Path, steps: int, source: Path, settings: list[str]) -> tuple[float, int]:
     """Seconds a step of the last stage, and the peak in MiB."""
     with contextlib.chdir(source):  # `python -m` imports from there
-        plan = harness.check([*harness.VMCSHARD, "check", file, "--json", *settings])
-        earlier = json.loads(plan)["settings"]["symmetry"]["opening_steps"]
+        earlier = harness.pretraining_steps(file, *settings)
         timing = harness.run_vmcshard(file, earlier + harness.SKIPPED + steps, *settings)
     return statistics.mean(row["seconds"] for row in timing.rows[-steps:]), timing.peak_bytes >> 20
 

@@ -39,7 +39,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of which the fastest counts")
     options = parser.parse_args()
     file = harness.workload(options.workload)
-    rounds = [[measure(file, options.steps, n) for n in (1, 2)] for _ in range(options.rounds)]
+    steps = harness.pretraining_steps(file) + options.steps
+    rounds = [[measure(file, steps, n) for n in (1, 2)] for _ in range(options.rounds)]
     one, two = (
         {k: min(run[k] for run in runs) for k in runs[0]} for runs in zip(*rounds, strict=True)
     )

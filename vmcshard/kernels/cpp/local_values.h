@@ -53,25 +53,25 @@ void local_values(Call& call, const Model& model) {
   while (call.has_input()) others.emplace_back(call), buckets.emplace_back(call);
 
   struct Scratch {
-    Neighbours<Model> neighbours;
+    std::vector<Neighbours<Model>> together;
     std::vector<V> levels, features;
     std::vector<Complex<V>> elements;
     std::vector<Mask<V>> present;
   };
   const auto make = [&] {
     const int64_t features = int64_t{space.sites} * (space.local_size - 1) + 1;
-    Scratch scratch{{model, buckets},
+    Scratch scratch{std::vector<Neighbours<Model>>(Model::kTogether, {model, buckets}),
                     std::vector<V>(space.sites),
                     std::vector<V>(features, filled<V>(1)),
                     {},
                     {}};
-    const size_t changes = scratch.neighbours.numbers.size();
+    const size_t changes = scratch.together[0].numbers.size();
     scratch.elements.resize(changes), scratch.present.resize(changes);
     return scratch;
   };
   const int64_t samples = configurations.shape[0], tiles = ceil_div(samples, kWidth);
   call.for_each(tiles, call.grain(tiles), make, [&](Scratch& scratch, int64_t tile) {
-    auto& [neighbours, levels, features, elements, present] = scratch;
+    auto& [together, levels, features, elements, present] = scratch;
     const int64_t first = tile * kWidth, count = std::min<int64_t>(kWidth, samples - first);
     for (int site = 0; site < space.sites; ++site) {
       V level;
@@ -109,11 +109,18 @@ void local_values(Call& call, const Model& model) {
     }
 
     for (int n = 0; n < count; ++n) {
-      const auto is_present = [n, masks = present.data()](int number) {
-        return masks[number][n] & 1;
-      };
-      vanishes[first + n] =
-          neighbours.find(&configurations[(first + n) * space.sites], is_present).vanishes;
+      if (n % Model::kTogether == 0) {
+        const int size = std::min<int>(Model::kTogether, count - n);
+        for (int k = 0; k < size; ++k) {
+          const auto is_present = [lane = n + k, masks = present.data()](int number) {
+            return masks[number][lane] & 1;
+          };
+          together[k].start(&configurations[(first + n + k) * space.sites], is_present);
+        }
+        Neighbours<Model>::find_ratios(together.data(), size);
+      }
+      const Neighbours<Model>& neighbours = together[n % Model::kTogether];
+      vanishes[first + n] = neighbours.amplitude.vanishes;
       Number sum = lane(sums, n);
       for (int m = 0; m < neighbours.count; ++m) {
         const Number element = lane(elements[neighbours.numbers[m]], n),

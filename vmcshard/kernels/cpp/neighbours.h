@@ -33,7 +33,7 @@ class Neighbours {
 
   // Of the changes for which present(number) holds. They are numbered through all the buckets.
   template <class Present>
-  INLINE Amplitude find(const int8_t* levels, Present present) {
+  INLINE void start(const int8_t* levels, Present present) {
     const Space space = space_;
     Shift* __restrict into = shifts_.data();
     int* __restrict chosen = numbers.data();
@@ -54,11 +54,19 @@ class Neighbours {
       into += found * bucket.size, chosen += found, before += bucket.count;
     }
     count = chosen - numbers.data();
-    const Amplitude amplitude = walker_.start(levels);
-    walker_.ratios(changes_, ratios.data());
-    return amplitude;
+    amplitude = walker_.start(levels);
   }
 
+  // For so many samples, each after its `start`.
+  static INLINE void find_ratios(Neighbours* samples, int count) {
+    for (int64_t part = 0; part < samples->walker_.parts(); ++part) {
+      for (Neighbours* own = samples; own < samples + count; ++own) {
+        own->walker_.ratios(part, own->changes_, own->ratios.data());
+      }
+    }
+  }
+
+  Amplitude amplitude{};
   int count = 0;
   std::vector<int> numbers;
   std::vector<Number> ratios;
@@ -84,17 +92,28 @@ void connected_ratios(Call& call, const Model& model) {
   while (call.has_input()) buckets.emplace_back(call);
 
   const int64_t samples = present.shape[0], changes = present.shape[1];
-  const auto make = [&] { return Neighbours<Model>(model, buckets); };
-  call.for_each(samples, call.grain(samples), make, [&](auto& neighbours, int64_t sample) {
-    const bool* own = &present[sample * changes];
-    const Amplitude amplitude = neighbours.find(&configurations[sample * model.space.sites],
-                                                [own](int number) { return own[number]; });
-    log_moduli[sample] = amplitude.log_modulus, vanishes[sample] = amplitude.vanishes;
-    double* row = ratios + sample * changes * parts;
-    std::fill_n(row, changes * parts, 1.0);
-    for (int n = 0; n < neighbours.count; ++n) {
-      row[neighbours.numbers[n] * parts] = neighbours.ratios[n].re;
-      if (parts == 2) row[neighbours.numbers[n] * parts + 1] = neighbours.ratios[n].im;
+  const int64_t tiles = ceil_div(samples, Model::kTogether);
+  const auto make = [&] {
+    return std::vector<Neighbours<Model>>(Model::kTogether, {model, buckets});
+  };
+  call.for_each(tiles, call.grain(tiles), make, [&](auto& together, int64_t tile) {
+    const int64_t first = tile * Model::kTogether;
+    const int count = std::min<int64_t>(Model::kTogether, samples - first);
+    for (int k = 0; k < count; ++k) {
+      together[k].start(
+          &configurations[(first + k) * model.space.sites],
+          [own = &present[(first + k) * changes]](int number) { return own[number]; });
+    }
+    Neighbours<Model>::find_ratios(together.data(), count);
+    for (int64_t sample = first; sample < first + count; ++sample) {
+      const Neighbours<Model>& own = together[sample - first];
+      log_moduli[sample] = own.amplitude.log_modulus, vanishes[sample] = own.amplitude.vanishes;
+      double* row = ratios + sample * changes * parts;
+      std::fill_n(row, changes * parts, 1.0);
+      for (int n = 0; n < own.count; ++n) {
+        row[own.numbers[n] * parts] = own.ratios[n].re;
+        if (parts == 2) row[own.numbers[n] * parts + 1] = own.ratios[n].im;
+      }
     }
   });
 }

@@ -28,7 +28,7 @@ struct SitePairs {
       if (found < 0) found = summands.size(), summands.push_back({row, high});
       return found;
     };
-    total = 0;
+    int total = 0;
     for (const Batch& batch : changes) {
       for (int n = 0; n < batch.count; ++n, ++total) {
         if (!wanted || batch.size != 2) {
@@ -47,7 +47,7 @@ struct SitePairs {
     while (pairs.size() % kAbreast) pairs.push_back(pairs.back());
   }
 
-  int total = 0, count = 0;
+  int count = 0;
   std::vector<Pair> pairs;  // `count` of them, and then repeats of the last
   std::vector<std::pair<int, Change>> others;
   std::vector<Summand> summands;
@@ -55,14 +55,6 @@ struct SitePairs {
  private:
   std::vector<int> places_;
 };
-
-template <class T>
-INLINE void prefetch(const T* object) {
-#pragma GCC unroll 8
-  for (size_t byte = 0; byte < sizeof(T); byte += 64) {
-    __builtin_prefetch(reinterpret_cast<const char*>(object) + byte, 0, 2);
-  }
-}
 
 template <class Hidden>
 class ConnectedRBM : public ProjectedRBM<Hidden> {
@@ -76,12 +68,15 @@ class ConnectedRBM : public ProjectedRBM<Hidden> {
   static constexpr int64_t kLargestTable = int64_t{1} << 26;
 
  public:
+  // The table of all terms outgrows the second cache, and that of one group does not.
+  static constexpr int kTogether = 4;
+
   explicit ConnectedRBM(Call& call) : Base(call), chunks_(ceil_div(this->count, kUnits)) {
     const auto& projection = this->projection;
     const int64_t rows = this->rows(), size = projection.groups * chunks_ * rows;
     const bool fills_lanes = 2 * projection.count > kWidth;
     if (!fills_lanes || size * sizeof(Units) > kLargestTable || !call.integer("pairs")) return;
-    table_.emplace(size + rows);  // the last chunk, too, fetches ahead
+    table_.emplace(size);
     call.for_each(projection.groups, [&](int64_t group) {
       for (int64_t row = 0; row < rows; ++row) {
         const auto& g = this->labels(group)[row].g;
@@ -95,30 +90,24 @@ class ConnectedRBM : public ProjectedRBM<Hidden> {
     });
   }
 
-  class Walker : public Base::Walker {
+  class Summands : public Base::Summands {
    public:
-    explicit Walker(const ConnectedRBM& model)
-        : Base::Walker(model), rbm_(model), odds_(2 * model.chunks_), summands_(2 * model.rows()) {}
+    explicit Summands(const ConnectedRBM& model)
+        : Base::Summands(model),
+          rbm_(model),
+          odds_(2 * model.chunks_),
+          summands_(2 * model.rows()) {}
 
-    // The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
-    void ratios(const Changes& changes, Number* out) {
-      sorted_.take(changes, rbm_, rbm_.table_.has_value());
-      const int count = sorted_.total;
-      std::fill_n(out, count, Number{});
-      if (this->sum_.is_node) return;
-      sums_.assign(count, Terms{});
-      for (int64_t group = 0; group < rbm_.projection.groups; ++group) {
-        if (!sorted_.pairs.empty()) add_pairs(group);
-        for (auto [n, change] : sorted_.others) sums_[n] = sums_[n] + this->changed(group, change);
-      }
-      const Number inverse = reciprocal(this->sum_.value);
-      for (int n = 0; n < count; ++n)
-        out[n] = rbm_.projection.kept(reduce(sums_[n], kSum)) * inverse;
+    void expect(const Changes& changes) { sorted_.take(changes, rbm_, rbm_.table_.has_value()); }
+
+    void ratios(int64_t group, Terms* out) {
+      if (!sorted_.pairs.empty()) pair_ratios(group, out);
+      for (auto [n, change] : sorted_.others) out[n] = this->ratio(group, change);
     }
 
    private:
-    void add_pairs(int64_t group) {
-      const auto* odds = this->now_.odds_of(group, 0);
+    void pair_ratios(int64_t group, Terms* out) {
+      const auto* odds = this->odds_of(group, 0);
       const int64_t blocks = rbm_.blocks, rows = rbm_.rows();
       rbm_.by_unit(
           group, [&](int k, int64_t b) { return odds[k * blocks + b].low; },
@@ -139,11 +128,8 @@ class ConnectedRBM : public ProjectedRBM<Hidden> {
         }
         const auto* pairs = sorted_.pairs.data();
         Block* product = products_.data();
-        // The next chunk's table comes from far away, a row for each turn.
-        const auto *next = sorted_.summands.data(), *last = &sorted_.summands.back();
         for (size_t n = 0; n < products_.size();
              n += kAbreast, pairs += kAbreast, product += kAbreast) {
-          for (int turn = 0; turn < 2 && next <= last; ++turn) prefetch(g + rows + next++->row);
           const Block* ends[kAbreast][2];
 #pragma GCC unroll 8
           for (int m = 0; m < 2 * kAbreast; ++m) {
@@ -159,7 +145,7 @@ class ConnectedRBM : public ProjectedRBM<Hidden> {
       for (int n = 0; n < sorted_.count; ++n) {
         const auto& pair = sorted_.pairs[n];
         const Block gain = labels[pair.rows[0]].gain * labels[pair.rows[1]].gain_with_g;
-        sums_[pair.number] = sums_[pair.number] + this->times(group, gain, products_[n]);
+        out[pair.number] = this->times(gain, products_[n]);
       }
     }
 
@@ -167,8 +153,8 @@ class ConnectedRBM : public ProjectedRBM<Hidden> {
     SitePairs sorted_;
     std::vector<Units> odds_, summands_;
     std::vector<Block> products_;
-    std::vector<Terms> sums_;
   };
+  using Walker = ProjectedWalker<typename Hidden::T, Summands>;
 
  private:
   // From block b of each term k to a vector for each unit. The first term fills the group.

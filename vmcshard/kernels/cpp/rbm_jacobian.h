@@ -7,7 +7,8 @@
 namespace vmcshard {
 
 // The derivative by the weights of the plain RBM is Σ_k share_k (σ[p_k], 1) ⊗ (tanh θ_k, 1).
-// slots[site, unit] is the parameter that such a weight stands for, or −1.
+// slots[site, unit] is the parameter that such a weight stands for, or −1. Where the RBM is one
+// factor of the terms, their shares come as a last array.
 template <class Hidden, bool kComplex>
 void summed_gradients(Call& call, const Hidden& units) {
   using T = typename Hidden::T;
@@ -19,13 +20,14 @@ void summed_gradients(Call& call, const Hidden& units) {
   const Projection<T> projection(call, space);
   const auto configurations = call.input<int8_t>();
   const auto slots = call.input<int32_t>();
+  const Value* given = call.has_input() ? call.input<Value>().data : nullptr;
   const auto gradients = call.output<Value>(), shares = call.output<Value>();
   const int64_t sites = units.space.sites, blocks = units.blocks, size = gradients.shape[1];
 
   // Terms that pass through the matrix product together.
   constexpr int64_t kTerms = 32;
   struct Sample {
-    RBMTerms<Hidden> terms;
+    TermsOf<T, RBMTerms<Hidden>> terms;
     std::vector<T> spins;
     std::vector<Block> slopes, sums;
   };
@@ -34,23 +36,22 @@ void summed_gradients(Call& call, const Hidden& units) {
   V last{};
   last[units.count % kWidth] = 1;
   const auto make = [&] {
-    return Sample{{units, projection},
+    return Sample{{projection, {units, projection, INFINITY}},
                   std::vector<T>(kTerms * (sites + 1), 1),
                   std::vector<Block>(kTerms * wide),
                   std::vector<Block>((sites + 1) * wide)};
   };
   call.for_each(configurations.shape[0], 2, make, [&](Sample& sample, int64_t number) {
     auto& [terms, spins, slopes, sums] = sample;
-    terms.evaluate(&configurations[number * sites], INFINITY);
-    const auto sum = projection.sum_of(terms.terms.data());
-    const Number inverse = sum.is_node ? Number{} : reciprocal(sum.value);
+    terms.evaluate(&configurations[number * sites]);
+    Value* const share = &shares[number * projection.count];
+    terms.write_shares(share);
+    if (given) std::copy_n(given + number * projection.count, projection.count, share);
     for (int64_t first = 0; first < projection.count; first += kTerms) {
       const int64_t count = std::min(kTerms, projection.count - first);
       for (int64_t n = 0, k = first; n < count; ++n, ++k) {
-        const Value share = narrowed<Value>(lane(terms.terms[k / kWidth], k % kWidth) * inverse);
-        shares[number * projection.count + k] = share;
-        const Block own = in_every_lane(share);
-        const auto* odds = &terms.odds[k * blocks];
+        const Block own = in_every_lane(share[k]);
+        const auto* odds = &terms.summands.odds[k * blocks];
         Block* row = &slopes[n * wide];
         row[wide - 1] = Block{};
         for (int64_t b = 0; b < blocks; ++b) row[b] = own * (odds[b].low - odds[b].high);

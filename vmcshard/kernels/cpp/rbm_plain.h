@@ -11,6 +11,8 @@ template <class Hidden>
 struct PlainRBM : Hidden {
   explicit PlainRBM(Call& call) : Hidden(call) { this->tabulate(); }
 
+  static constexpr int kTogether = 1;
+
   class Walker {
     using Block = typename Hidden::Block;
     static constexpr int kWidth = Hidden::kWidth;
@@ -54,7 +56,9 @@ struct PlainRBM : Hidden {
       return true;
     }
 
-    void ratios(const Changes& changes, Number* out) const {
+    int64_t parts() const { return 1; }
+
+    void ratios(int64_t, const Changes& changes, Number* out) const {
       for (const Batch& batch : changes) {
         with_size(batch.size, [&](int size) INLINE_LAMBDA {
           const auto change = [&](int n)

@@ -56,88 +56,54 @@ class ProjectedRBM : public Hidden {
 
   const Labels* labels(int64_t group) const { return &labels_[group * this->rows()]; }
 
-  class Walker {
+  class Summands : public RBMTerms<Hidden> {
    public:
-    using Pending = double;
-    static constexpr int kInStep = 1;
-
-    explicit Walker(const ProjectedRBM& model)
-        : model_(model),
-          now_(model, model.projection),
-          faint_(model.projection.groups),
-          factors_(model.projection.groups),
-          proposed_(model.projection.groups) {}
-
-    Amplitude start(const int8_t* levels) {
-      const double scale = now_.evaluate(levels, Hidden::kLargestAngle);
-      faint_.forget(), faint_.hold(now_.terms.data());
-      sum_ = now_.projection.sum_of(now_.terms.data());
-      return {sum_.is_node ? -INFINITY : scale + std::log(abs2(sum_.value)) / 2, sum_.is_node};
-    }
-
-    Pending propose(Change change) {
-      for (size_t group = 0; group < proposed_.size(); ++group) {
-        proposed_[group] = changed(group, change);
-      }
-      proposed_sum_ = now_.projection.sum_of(proposed_.data());
-      const double ratio = abs2(proposed_sum_.value) / abs2(sum_.value);
-      doubt_ = faint_.size(proposed_.data()) / proposed_sum_.size;
-      const bool sound = std::isfinite(ratio) && doubt_ < std::numeric_limits<T>::epsilon();
-      return ratio > 0 && sound ? ratio : kNaN;
-    }
-
-    static void weight_ratios(const Pending* pending, double* out) { *out = *pending; }
+    explicit Summands(const ProjectedRBM& model)
+        : RBMTerms<Hidden>(model, model.projection, Hidden::kLargestAngle),
+          model_(model),
+          factors_(model.projection.groups) {}
 
     bool accept(Change change) {
-      if (doubt_ > 1e-22) return false;
-      const double scale = 1 / proposed_sum_.size;
-      for (size_t group = 0; group < proposed_.size(); ++group) {
-        now_.terms[group] = proposed_[group] * filled<V>(scale);
+      for (int64_t group = 0; group < model_.projection.groups; ++group) {
         with_g(change.size, [&](auto g_for) INLINE_LAMBDA {
-          for (int k = 0; k < now_.projection.terms_in(group); ++k) {
-            model_.advance(now_.odds_of(group, k), g_for(change, table(group, k)),
+          for (int k = 0; k < model_.projection.terms_in(group); ++k) {
+            model_.advance(this->odds_of(group, k), g_for(change, table(group, k)),
                            factors_[group][k]);
           }
         });
       }
-      sum_.value = proposed_sum_.value * scale;
-      faint_.hold(now_.terms.data());
       return true;
     }
 
-   protected:
-    // The terms of a group after the change.
-    Terms changed(int64_t group, Change change) {
-      const int count = now_.projection.terms_in(group);
+    Terms ratio(int64_t group, Change change) {
+      const int count = model_.projection.terms_in(group);
       Block* factors = factors_[group].data();
       with_g(change.size, [&](auto g_for) INLINE_LAMBDA {
         const auto g_of = [&](int k) INLINE_LAMBDA { return g_for(change, table(group, k)); };
         const int64_t blocks = model_.blocks;
         int k = 0;
         for (; kAbreast <= kWidth && k + kAbreast <= count; k += kAbreast) {
-          const auto* odds = now_.odds_of(group, k);
+          const auto* odds = this->odds_of(group, k);
           const std::array g{g_of(k), g_of(k + 1), g_of(k + 2), g_of(k + 3)};
           const auto factor = [&](int m, int64_t b) INLINE_LAMBDA {
             return plus_product(odds[m * blocks + b].low, odds[m * blocks + b].high, g[m](b));
           };
           products_abreast(blocks, factor, factors + k);
         }
-        for (; k < count; ++k) factors[k] = model_.factors(now_.odds_of(group, k), g_of(k));
+        for (; k < count; ++k) factors[k] = model_.factors(this->odds_of(group, k), g_of(k));
       });
       std::fill(factors + count, factors + kWidth, filled<Block>(1));
       Block gain = filled<Block>(1);
       for (Shift shift : change) gain = gain * model_.labels(group)[model_.row(shift)].gain;
-      return times(group, gain, reduce_each(factors, kProduct));
+      return times(gain, reduce_each(factors, kProduct));
     }
 
+   protected:
     // Overflow and underflow stick in both products, and so show in theirs.
-    INLINE Terms times(int64_t group, Block gain, Block product) const {
-      return now_.terms[group] * in_range(gain * product, Hidden::kLargestProduct);
+    static INLINE Terms times(Block gain, Block product) {
+      const Block found = in_range(gain * product, Hidden::kLargestProduct);
+      return {re(found), im(found)};
     }
-
-    const ProjectedRBM& model_;
-    RBMTerms<Hidden> now_;
-    typename Projection<T>::Sum sum_{};
 
    private:
     INLINE auto table(int64_t group, int k) const {
@@ -145,12 +111,10 @@ class ProjectedRBM : public Hidden {
                  INLINE_LAMBDA { return labels[model.row(shift)].g[k]; };
     }
 
-    FaintTerms<T> faint_;
-    double doubt_ = 0;
+    const ProjectedRBM& model_;
     std::vector<std::array<Block, kWidth>> factors_;
-    std::vector<Terms> proposed_;
-    typename Projection<T>::Sum proposed_sum_{};
   };
+  using Walker = ProjectedWalker<T, Summands>;
 
   Projection<T> projection;
 

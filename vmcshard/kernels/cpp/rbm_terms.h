@@ -1,7 +1,7 @@
 // The terms of a projected RBM at one configuration.
 #pragma once
 
-#include "projection.h"
+#include "projected_walker.h"
 #include "rbm_units.h"
 
 namespace vmcshard {
@@ -14,21 +14,16 @@ struct RBMTerms {
   using Terms = Complex<V>;
   static constexpr int kWidth = kLanes<T>;
 
-  RBMTerms(const Hidden& units, const Projection<T>& projection)
+  RBMTerms(const Hidden& units, const Projection<T>& projection, T largest_angle)
       : units(units),
         projection(projection),
-        moved(projection.count * units.space.sites),
         odds(projection.count * units.blocks),
-        terms(projection.groups),
-        both_(2 * units.space.sites),
+        largest_angle_(largest_angle),
         patterns_(kWidth * units.patterns.clusters),
-        angles_(kWidth * units.blocks),
-        amplitudes_(projection.groups) {}
+        angles_(kWidth * units.blocks) {}
 
-  // Returns the logarithm of the scale of `terms`.
-  double evaluate(const int8_t* levels, T largest_angle) {
+  void start(const int8_t* moved, Scaled<Terms>* amplitudes) {
     const int64_t sites = units.space.sites, blocks = units.blocks;
-    projection.move(levels, both_.data(), moved.data());
     for (int64_t group = 0; group < projection.groups; ++group) {
       const int count = projection.terms_in(group);
       Complex<T> visible[kWidth] = {};
@@ -44,14 +39,15 @@ struct RBMTerms {
       for (int k = 0; k < kWidth; ++k) {
         // A term that fills the group must never be the largest.
         Scaled<Block> cosh{filled<Block>(-1e30)};
-        if (k < count) cosh = units.odds_of(&angles_[k * blocks], odds_of(group, k), largest_angle);
+        if (k < count)
+          cosh = units.odds_of(&angles_[k * blocks], odds_of(group, k), largest_angle_);
         logarithms[k] = cosh.logarithm, factors[k] = cosh.factor;
       }
       const Block logarithm = reduce_each(logarithms, kSum),
                   factor = reduce_each(factors, kProduct);
-      amplitudes_[group] = {load(visible) + logarithm, {re(factor), im(factor)}};
+      amplitudes[group] = {load(visible) + (logarithm + filled<V>(-units.excess())),
+                           {re(factor), im(factor)}};
     }
-    return projection.weigh(levels, amplitudes_.data(), terms.data()) - units.excess();
   }
 
   typename Hidden::Odds* odds_of(int64_t group, int k) {
@@ -60,15 +56,12 @@ struct RBMTerms {
 
   const Hidden& units;
   const Projection<T>& projection;
-  std::vector<int8_t> moved;  // shape (terms, sites)
   std::vector<typename Hidden::Odds> odds;
-  std::vector<Terms> terms;
 
  private:
-  std::vector<int8_t> both_;
+  T largest_angle_;
   std::vector<Pattern> patterns_;
   std::vector<Block> angles_;
-  std::vector<Scaled<Terms>> amplitudes_;
 };
 
 }  // namespace vmcshard

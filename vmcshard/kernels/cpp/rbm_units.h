@@ -68,6 +68,7 @@ class Units {
   // a · σ, from the patterns of σ.
   INLINE Wide visible_of(const Pattern* own) const {
     Wide sums[2] = {};
+    if (!has_visible_) return sums[0];
     for (int c = 0; c + 1 < patterns.clusters; c += 2) {
       sums[0] = sums[0] + visible_sums_[own[c].number()],
       sums[1] = sums[1] + visible_sums_[own[c + 1].number()];
@@ -197,6 +198,7 @@ class Units {
     for (int site = 0; site < space.sites; ++site) {
       pack(&kernel[site * count], &weights_[site * blocks]);
       visible_[site] = {re(bias[site]), im(bias[site])};
+      has_visible_ |= size_of(bias[site]) != 0;
     }
     angles.tabulate(weights_.data());
     for (int cluster = 0; cluster < patterns.clusters; ++cluster) {
@@ -207,6 +209,7 @@ class Units {
   }
 
   int middle_;
+  bool has_visible_ = false;
   std::vector<Block> weights_, g_, gains_;
   std::vector<std::pair<Number, Number>> log_gains_;
   std::vector<Number> visible_;

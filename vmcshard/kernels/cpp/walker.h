@@ -9,9 +9,11 @@
 //   bool accept(Change)                      moves there, or says that it must start there
 //   static void weight_ratios(const Pending*, double* out)    |ψ(σ')/ψ(σ)|² for `kInStep` walkers
 //
-// For local values:
+// For local values, of which a thread takes the model's `kTogether` at once, so that what it has
+// fetched for one part of the work serves them all:
 //
-//   void ratios(const Changes&, Number* out)    ψ(σ')/ψ(σ) of each, straight after `start`
+//   int64_t parts()
+//   void ratios(part, const Changes&, Number* out)    ψ(σ')/ψ(σ) of each, after the last part
 //
 // Ratios are NaN where numbers leave the range of floats.
 #pragma once
@@ -60,6 +62,12 @@ struct Batch {
   int size, count;
 };
 using Changes = std::vector<Batch>;
+
+inline int count_of(const Changes& changes) {
+  int count = 0;
+  for (const Batch& batch : changes) count += batch.count;
+  return count;
+}
 
 // Calls use(size). The compiler knows the usual sizes, and writes loops of their own for them.
 template <class Use>
