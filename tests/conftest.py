@@ -10,6 +10,7 @@ from importlib.metadata import version
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("NETKET_NO_TIPS", "1")
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 # Compiling takes most of the suite's time. The tests that need speed take these flags away.
 QUICK_COMPILER = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
@@ -42,7 +43,8 @@ def shared_compilation_caches(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     os.environ["VMCSHARD_CACHE"] = str(folder / "compiled")
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled-by-jax"))
+    own = os.environ.get("TESTS_CACHE") or str(folder / "compiled-by-jax")
+    jax.config.update("jax_compilation_cache_dir", own)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
