@@ -26,7 +26,7 @@ sanitize: $(VENV)/.installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:intercept_memcmp=0:replace_str=0 \
 		TESTED_BUILDS=sanitized \
-		$(BIN)/pytest -q -s tests/kernels/test_rbm.py tests/kernels/test_hermitian.py
+		$(BIN)/pytest -q -s tests/kernels/test_models.py tests/kernels/test_hermitian.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -37,7 +37,10 @@ def sparse(operator):
     ends = np.empty(len(spins), np.int32)
     others, elements = operator.get_conn_flattened(spins, ends)
     rows = np.repeat(np.arange(len(spins)), np.diff(ends, prepend=0))
-    rows, others, elements = (array[elements != 0] for array in (rows, others, elements))
+    kept = elements != 0
+    if operator.hilbert.constrained:
+        kept &= others.sum(axis=1) == spins[0].sum()
+    rows, others, elements = (array[kept] for array in (rows, others, elements))
     places = rows, numbers(operator.hilbert, others).astype(int)
     return scipy.sparse.csr_array((elements, places), (len(spins),) * 2)
 

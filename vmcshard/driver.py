@@ -47,7 +47,7 @@ class VMC:
         hamiltonian: a Hermitian NetKet operator, taken exactly as given.
         model: a Flax module, linen or NNX, from spins (batch, sites) to log ψ (batch,).
         graph: the NetKet lattice.
-        sign: the sign rule of the wave function: "auto", "marshall" or "none".
+        sign: the sign rule of the wave function: "auto", "marshall", "classical" or "none".
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
         sampler: a `Metropolis`.

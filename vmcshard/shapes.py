@@ -28,6 +28,8 @@ class Shapes:
     double: bool
     cache: int
     """Numbers that a fast update keeps of one configuration and term; 0 without one."""
+    ratio: int
+    """Those of them that one ratio works on."""
     terms: int
     structured: bool
     """Whether products with the Jacobian need no dense rows."""
@@ -52,5 +54,6 @@ class Shapes:
         """Of one sample, while its local value is computed."""
         if self.compiled:
             return 32 * self.changes + 4 * self.pieces
-        factors = (self.changes + 3) * self.cache * self.terms * max(self.itemsize, 8)
+        numbers = self.changes * self.ratio + 3 * self.cache
+        factors = numbers * self.terms * max(self.itemsize, 8)
         return factors + 4 * max(self.itemsize, 8) * self.changes + 4 * self.pieces

@@ -71,3 +71,19 @@ def test_the_fingerprint_ignores_how_an_operator_was_written():
     others = [oracles.ising(4), oracles.ising(4, h=1 + 1e-7), oracles.ising(4, h=2.0, j=-2.0)]
     others += [oracles.heisenberg(4), oracles.heisenberg(4, total_sz=1)]
     assert len(set(map(mark, others))) == 5
+
+
+@pytest.mark.parametrize(
+    ("graph", "couplings", "words"),
+    [
+        (nk.graph.Triangular([6, 6]), [1], "0°, 120°, 240°"),
+        (nk.graph.Kagome([3, 3]), [1], "(0, 0)π, with spins at 0°, 120°, 240°"),
+        (nk.graph.Square(4, max_neighbor_order=2), [1, 0.4], "(1, 1)π"),
+        (nk.graph.Square(4, max_neighbor_order=2), [1, 0.8], "(0, 1)π"),
+        (nk.graph.Chain(12, max_neighbor_order=2), [1, 0.5], "0°, 120°, 240°"),
+    ],
+)
+def test_classical_orders(graph, couplings, words):
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, couplings, [False] * len(couplings))
+    assert words in Problem.of(hamiltonian, graph, "classical").sign.order

@@ -378,6 +378,7 @@ def test_a_default_run_opens_without_a_projection_that_cancels(monkeypatch, tmp_
     devices(2)
     monkeypatch.setattr(search, "is_small", lambda *_: False)
     monkeypatch.setattr(defaults, "pretraining_steps", lambda *_: 2)
+    monkeypatch.setattr("vmcshard.contest.contest.is_due", lambda *_: False)  # as in `step`
     hamiltonian, graph = j1j2(6, 0.9)
     vmc = vmcshard.VMC(hamiltonian, graph=graph, sampler=vmcshard.Metropolis(samples=32))
     start = state = vmc.init()

@@ -25,6 +25,7 @@ def check(
     common.join(devices, None)
 
     from vmcshard.config.run import Measuring
+    from vmcshard.contest import contest
     from vmcshard.planning import report
     from vmcshard.planning.build import simulation_of
     from vmcshard.runfile import build
@@ -60,6 +61,8 @@ def check(
         return
     if point:
         print(f"scan: {len(runs)} points; the last is {point}")
+    if contest.is_due(simulation.plan, None) and not runs[point].init_from:
+        print("a run starts with short trials, which may change the model, sector and stages below")
     print(
         *report.notes(simulation),
         *(f"warning: {text}" for text in report.warnings(simulation)),

@@ -7,6 +7,7 @@ MOVES = {
     "flip": "sampling.choice:flip",
     "exchange": "sampling.choice:exchange",
 }
+SIGN_RULES = ("auto", "marshall", "classical", "none")
 SOLVERS = {
     "parameter": "optimizers.parameter_space:ParameterSpace",
     "sample": "optimizers.sample_space:SampleSpace",

@@ -157,7 +157,7 @@ class Programs:
         with entered(mesh), activity.doing("compiling"):
             samples = outline(self.sample.jitted.eval_shape(*calls[0][1:])[1], mesh, SHARDED)
             rest = self._to_weigh(samples.spins, samples.stats.stream, distribution)
-            calls.append((self.local, state.parameters, self._optimising, *rest))
+            calls.append((self.local, state.parameters, self.optimising, *rest))
             local = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
         calls.append((self.update, state, samples, local))
         for program, *arguments in reversed(calls):  # the update takes longest
@@ -172,7 +172,7 @@ class Programs:
         """The step as one program, which a user's own `jit` or `scan` can hold."""
         with entered(self.engine.layout.mesh, state):
             sampler, operators = self.on_host
-            result = self.step.jitted(state, sampler, operators[: len(self._optimising)])[:2]
+            result = self.step.jitted(state, sampler, operators[: len(self.optimising)])[:2]
             if not self._may_overflow:
                 return result
             with jax.ensure_compile_time_eval():
@@ -182,7 +182,7 @@ class Programs:
             )
 
     @property
-    def _optimising(self) -> tuple[Tables, ...]:
+    def optimising(self) -> tuple[Tables, ...]:
         return self.operators if self.engine.sampling.distribution.blur else self.operators[:1]
 
     def _to_sample(self, purpose: int, power: float) -> tuple:
@@ -205,7 +205,7 @@ class Programs:
         distribution = self.engine.sampling.distribution
         _, samples = self.sample(state, *self._to_sample(Purpose.OPTIMISE, distribution.power))
         drawn = self._to_weigh(samples.spins, samples.stats.stream, distribution)
-        local = self.local(state.parameters, self._optimising, *drawn)
+        local = self.local(state.parameters, self.optimising, *drawn)
         if agree(self._overflowed(samples) or self._overflowed(local)):
             return self._repeat().local_half(state, bool)
         return samples, local
@@ -219,7 +219,7 @@ class Programs:
 
     def local_energies(self, parameters: Parameters, samples: Samples) -> Local:
         drawn = samples.spins, samples.stats.stream, self.engine.sampling.distribution
-        return self.local_values(parameters, self._optimising, *drawn)
+        return self.local_values(parameters, self.optimising, *drawn)
 
     def draw(self, state: State, purpose: int, power: float) -> tuple[State, Samples]:
         """One step's worth of samples of |ψ|^power, at fixed parameters."""

@@ -173,7 +173,7 @@ class Engine:
         return jax.tree.map(lambda a: a.reshape(*spins.shape[:2], *a.shape[1:]), found)
 
     def log_psi(self, parameters: Parameters, spins: ChainSpins) -> PerChainSample:
-        evaluate = functools.partial(self.ansatz.log_psi, parameters)
+        evaluate = functools.partial(self.ansatz.log_values, parameters)
         return in_batches(evaluate, self._rows(spins), self.batches.forward).reshape(
             spins.shape[:2]
         )

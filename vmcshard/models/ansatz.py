@@ -114,6 +114,8 @@ class Ansatz(abc.ABC):
     """How ratios and derivatives are computed, for the log."""
     cache_size = 0
     """The size of the cache of one configuration and term, if the ansatz has fast updates."""
+    ratio_size = 0
+    """How many of those numbers one ratio works on."""
     terms = 1
     """How many times one amplitude evaluates the model."""
     factored = False
@@ -124,6 +126,10 @@ class Ansatz(abc.ABC):
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
         """Up to a constant, and without the sign rule."""
+
+    def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
+        """`log_psi` by the fastest way, which may have no derivative."""
+        return self.log_psi(parameters, levels)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
         return Coordinates.examine(self.log_psi, parameters, self.space.probes(5))

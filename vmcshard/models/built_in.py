@@ -1,17 +1,19 @@
 """What planning asks of a Flax module. Any other module has the answers of `BuiltIn` itself."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import flax.linen as nn
 import numpy as np
 
 from vmcshard.config import settings
-from vmcshard.config.types import Model
+from vmcshard.config.types import Graph, Model
 from vmcshard.models.layers import parse_dtype
+from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
+from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 
@@ -25,12 +27,52 @@ def dtype_setting(default: str | None) -> Any:
     return settings.setting(check, default)
 
 
+class Habits(NamedTuple):
+    """How a kind of model trains best. None leaves a value to the general rules."""
+
+    rate: float = 1
+    """Times the learning rate that the Hamiltonian's size gives."""
+    diag_shift: float | None = None
+    norm_limit: float | None = None
+    samples: int = 512
+    chains: int = 256
+    sweep: float | None = None
+    """Proposals a site."""
+    power: float | None = None
+    first_stage: float | None = None
+    """The share of a run before the point group joins. None: unprojected, unless that is asked."""
+
+
 class BuiltIn(nn.Module):
     """Its fields that are declared by `setting` are its keys in [model], and are stored."""
+
+    has_signs: ClassVar[bool] = False
+    """Whether ψ changes sign by itself, even with real weights, and so needs no sign rule."""
+
+    habits: ClassVar[Habits] = Habits()
 
     def __post_init__(self) -> None:
         settings.check(self)
         super().__post_init__()
+
+    @nn.nowrap
+    def adapted(
+        self, space: Space, graph: Graph, hamiltonian: Operator, projector: Projector | None
+    ) -> Self:
+        """With the fields that it leaves open filled in. It refuses a problem it cannot serve."""
+        return self
+
+    @nn.nowrap
+    def starts(
+        self, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
+    ) -> dict[str, list[Arrays]]:
+        """Weights that are worth a trial, by how they were made. `own` are the model's."""
+        return {"random": [own]}
+
+    @nn.nowrap
+    def richer(self) -> list[Self]:
+        """Models that can take over its weights and that a longer run can afford, by size."""
+        return []
 
     @nn.nowrap
     def cells(self) -> Cells | None:
@@ -53,19 +95,32 @@ class BuiltIn(nn.Module):
         return weights
 
     @nn.nowrap
+    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        """The weights of a model on a smaller lattice, as far as they can be this one's.
+
+        Args:
+            other: its `graph` is the `Cells` of that lattice, or this model's own.
+            own: this model's starting weights.
+        """
+        return weights
+
+    @nn.nowrap
     def copies(self) -> int:
         """How many units share each weight. The metric grows with them."""
         return 1
 
     @nn.nowrap
-    def invariance(self, space: Space, generators: bool = False) -> np.ndarray:
-        """The symmetries that hold for any weights. On a large lattice they are a large table."""
+    def invariance(self, space: Space, generators: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The symmetries that hold for any weights, and the sign that each gives ψ.
+
+        On a large lattice they are a large table.
+        """
         moves, even = np.arange(space.sites)[None], self.is_flip_even(space)
         if cells := self.cells():
             moves = cells.steps if generators else cells.translations
-        if generators:
-            return np.vstack([elements.of(moves), *[elements.spin_flip(space.sites)] * even])
-        return np.vstack([elements.of(moves, flip) for flip in (False, True)[: 1 + even]])
+        flipped = elements.spin_flip(space.sites) if generators else elements.of(moves, True)
+        found = np.vstack([elements.of(moves), *[flipped] * even])
+        return found, np.ones(len(found), int)
 
 
 class OnLattice(BuiltIn):

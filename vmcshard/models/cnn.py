@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -14,9 +15,10 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import OnLattice, dtype_setting, named
-from vmcshard.models.layers import log_mean_exp, parse_dtype
+from vmcshard.models.built_in import Habits, OnLattice, dtype_setting, named
+from vmcshard.models.layers import cells_of, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
+from vmcshard.trees import Arrays
 
 _HEADS = 4
 
@@ -47,6 +49,8 @@ class CNN(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
+    habits = Habits(rate=1, sweep=0.5, first_stage=0.6)
+
     @nn.nowrap
     def _surroundings(self) -> Callable[[jax.Array], jax.Array]:
         """(n, cells, channels) → (n, cells, taps · channels).
@@ -68,6 +72,14 @@ class CNN(OnLattice):
         return lambda x: jnp.einsum("tij,njc->nitc", jnp.asarray(shells, x.dtype), x).reshape(
             *x.shape[:2], -1
         )
+
+    @nn.nowrap
+    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        """Each cell adds as much to log ψ as it did."""
+        last, growth = f"Dense_{2 * other.depth + 1}/kernel", cells_of(self).count
+        read_out = weights[last].copy()
+        read_out[:, :: 1 + _HEADS] *= math.sqrt(growth / cells_of(other).count)
+        return weights | {last: read_out}
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:

@@ -14,10 +14,23 @@ from vmcshard.models.ansatz import Amplitudes, Change, Ratios
 from vmcshard.operators.algebra import polynomials
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Connections, Tables
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.projector import Projector
 
 
 def attributes_of(space: Space) -> dict[str, int]:
     return {name: getattr(space, name) for name in ("sites", "local_size", "first", "spacing")}
+
+
+def projection(projector: Projector, space: Space, learned: Any = None) -> tuple:
+    """The arrays that the C++ class of that name takes."""
+    return (
+        projector.elements[:, :-2].astype(np.int32),
+        elements.flips(projector.elements),
+        projector.factors.astype(complex),
+        projector.weights(space).astype(complex),
+        np.zeros(len(projector), complex) if learned is None else learned.astype(complex),
+    )
 
 
 def _has_pairs(buckets: Sequence[Bucket]) -> bool:
@@ -34,8 +47,12 @@ class CompiledModel:
     integers: dict[str, int] = field(default_factory=dict)
 
     def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
-        integers |= attributes_of(self.space) | self.integers
+        integers = attributes_of(self.space) | self.integers | integers
         return self.kernels.call(kernel, results, *self.arrays, *arrays, **integers)
+
+    def log_amplitudes(self, levels: Levels) -> PerSample:
+        """Of a projected model."""
+        return self.call("amplitudes", ShapeDtypeStruct((len(levels),), complex), levels)
 
 
 @dataclass(frozen=True)
@@ -71,7 +88,7 @@ class CompiledRatios:
     def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample]:
         """With where ψ vanishes."""
 
-        def elements(bucket: Bucket) -> tuple:
+        def entries(bucket: Bucket) -> tuple:
             return bucket.rows, bucket.weights.real, bucket.weights.imag, bucket.floor
 
         values, vanishes = self.model.call(
@@ -79,8 +96,8 @@ class CompiledRatios:
             [ShapeDtypeStruct((len(levels),), dtype) for dtype in (complex, bool)],
             levels,
             polynomials(tables.space.local_size),
-            *(array for bucket in tables.diagonal for array in elements(bucket)),
-            *(array for b in tables.buckets for array in (*elements(b), b.sites, b.shifts)),
+            *(array for bucket in tables.diagonal for array in entries(bucket)),
+            *(array for b in tables.buckets for array in (*entries(b), b.sites, b.shifts)),
             diagonal=len(tables.diagonal),
             is_real=tables.is_real,
             keeps_total=tables.space.total is not None,

@@ -1,5 +1,6 @@
 """Any ansatz projected onto a sector of a symmetry group."""
 
+import copy
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.axes import Images, Levels, PerSample
+from vmcshard.kernels.library import Kernels
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import exp, real_dot
@@ -29,12 +31,29 @@ def is_node(terms: jax.Array, total: jax.Array, dtype: Any) -> tuple[jax.Array, 
 class Projected(Ansatz):
     """log Σ_k c_k φ(σ[p_k]). With learned coefficients, their logarithms are parameters too."""
 
+    rounding = 16.0
+    """How far above the last digit the terms may fail to cancel."""
+
     def __init__(self, inner: Ansatz, projector: Projector) -> None:
         self.inner = inner
         self.projector = projector
         self.space = inner.space
         self.fixed = inner.fixed
         self.terms = len(projector)
+        self.cache_size, self.ratio_size = inner.cache_size, inner.ratio_size
+
+    def _around(self, inner: Ansatz) -> "Projected":
+        other = copy.copy(self)
+        other.inner, other.kernels = inner, inner.kernels
+        return other
+
+    def compiled(self, kernels: Kernels) -> Ansatz:
+        return self._around(self.inner.compiled(kernels))
+
+    def in_single_precision(self) -> Ansatz:
+        if not self.cache_size:
+            return super().in_single_precision()
+        return self._around(self.inner.in_single_precision())
 
     def extended(self, parameters: Parameters, seed: int) -> Parameters:
         """The model's starting parameters, with those of the projection."""
@@ -60,9 +79,11 @@ class Projected(Ansatz):
             logs += parameters[LEARNED].astype(logs.dtype)
         top = jax.lax.stop_gradient(logs.real.max(axis=1, keepdims=True))
         top = jnp.where(jnp.isfinite(top), top, 0)
-        coefficients = self.projector.coefficients
-        dtype = jnp.result_type(logs, 1j) if np.iscomplexobj(coefficients) else logs.dtype
-        terms = exp(logs - top) * jnp.asarray(coefficients, dtype)
+        if (angles := self.projector.angles) is not None:
+            centred = self.moved(levels).astype(top.dtype) - self.space.spin
+            logs += 1j * (centred @ angles.astype(top.dtype))
+        dtype = jnp.result_type(logs, 1j) if self.projector.is_complex else logs.dtype
+        terms = exp(logs - top) * jnp.asarray(self.projector.coefficients, dtype)
         if self.projector.masks.any():
             odd = real_dot(levels, jnp.asarray(self.projector.masks.T, top.dtype)) % 2
             terms *= 1 - 2 * odd
@@ -85,7 +106,7 @@ class Projected(Ansatz):
         if self.projector.real:
             return Coordinates.of(parameters, holomorphic=False)
         inner = self.inner.coordinates(self.own(parameters))
-        turned = np.iscomplexobj(self.projector.coefficients) and not inner.holomorphic
+        turned = self.projector.is_complex and not inner.holomorphic
         return Coordinates.of(parameters, inner.holomorphic, 2 if turned else inner.parts)
 
     def vanishes(self, parameters: Parameters) -> bool:
@@ -95,7 +116,8 @@ class Projected(Ansatz):
             rows = self.moved(levels).reshape(-1, self.space.sites)
             logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
             terms, _ = self.weighted(parameters, levels, logs)
-            return is_node(16 * terms, self.kept(terms.sum(axis=1)), logs.dtype)[0].all()
+            rounding = self.rounding if np.finfo(logs.dtype).bits == 64 else min(self.rounding, 200)
+            return is_node(rounding * terms, self.kept(terms.sum(axis=1)), logs.dtype)[0].all()
 
         if self.projector.is_positive:
             return False

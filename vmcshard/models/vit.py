@@ -1,6 +1,8 @@
 """A vision transformer with factored attention, for chains and square lattices."""
 
+import dataclasses
 import itertools
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -12,9 +14,11 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import OnLattice, dtype_setting, named
+from vmcshard.models import enlarging
+from vmcshard.models.built_in import Habits, OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
+from vmcshard.trees import Arrays
 
 
 def _relative(patches: Cells) -> np.ndarray:
@@ -52,6 +56,8 @@ class ViT(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
+    habits = Habits(rate=1, sweep=0.5, first_stage=0.6)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.features % self.heads:
@@ -70,6 +76,16 @@ class ViT(OnLattice):
         shifting = np.array(cells.periodic) & (self.invariant is not False)
         shifts = list(itertools.product(*map(range, np.where(shifting, sides, 1))))
         return Cells(extent, cells.periodic, sites.shape[1]), cells.shifted(shifts)[:, sites]
+
+    @nn.nowrap
+    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        grids = [model._patches()[0] for model in (other, self)]
+        if not all(grids[0].periodic) or grids[0].basis != grids[1].basis:
+            return weights
+        small, large = (dataclasses.replace(grid, basis=1) for grid in grids)
+        centres = np.zeros((other.heads, len(small.extent)), int)
+        attention = (name for name in weights if name.startswith("attention"))
+        return weights | {k: enlarging.around(centres, weights[k], small, large) for k in attention}
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:

@@ -10,16 +10,16 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
+from vmcshard.operators import classical, properties
 from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, factor, polynomials
 
-RULES = ("auto", "marshall", "none")
 _MOST_CONFIGURATIONS = 4096
 
 Equation = tuple[int, int]
@@ -35,6 +35,20 @@ def _rotated(local_size: int, code: int) -> Factor:
 @dataclass(frozen=True)
 class SignRule:
     sites: tuple[int, ...] = ()
+    angles: tuple[float, ...] = ()
+    """Of a classical order that is not collinear. Their phases are no part of `rotate` or `parity`:
+    the projector gives them to the model, so that a real Hamiltonian stays real."""
+    order: str | None = field(default=None, compare=False)
+    """The name of the classical order."""
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "SignRule":
+        angles = tuple(record.get("sign_angles") or ())
+        return cls(tuple(record["sign_sites"]), angles, record.get("classical_order"))
+
+    def record(self) -> dict[str, Any]:
+        classical = {"sign_angles": list(self.angles), "classical_order": self.order}
+        return {"sign_sites": list(self.sites)} | (classical if self.order else {})
 
     def rotate(self, operator: Operator) -> Operator:
         """The operator that acts on φ as `operator` acts on ψ."""
@@ -143,7 +157,7 @@ def _strength(value: complex) -> float:
     return float(f"{abs(value):.9e}")
 
 
-def _automatic(operator: Operator) -> SignRule:
+def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
     """Makes every element negative if a rule can; otherwise the strongest ones.
 
     Elements of equal size are cured together or not at all, so that the rule has the symmetry of
@@ -153,10 +167,17 @@ def _automatic(operator: Operator) -> SignRule:
     elements.sort(key=lambda pair: -abs(pair[1]))
     parities, involved = _Parities(), len({site for sites, _ in elements for site in sites})
     for _, equal in itertools.groupby(elements, lambda pair: _strength(pair[1])):
-        parities.add(sorted({(_mask(sites), int(value.real > 0)) for sites, value in equal}))
+        parities.add(
+            sorted({(_mask(sites), int(value.real * wanted < 0)) for sites, value in equal})
+        )
         if len(parities.rows) == involved:
             break
     return parities.solve()
+
+
+def unrotating(operator: Operator) -> SignRule:
+    """The rule under which the strongest bonds are those of an antiferromagnet."""
+    return _automatic(operator, 1)
 
 
 def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
@@ -169,8 +190,29 @@ def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
     return [sites for sites, strength in bonds if strength == strongest]
 
 
-def sign_rule(name: str, operator: Operator, graph: Graph = None) -> SignRule:
-    """The rule that one of `RULES` names."""
+def _classical(operator: Operator, sites: int, graph: Graph) -> SignRule:
+    """Where a rule makes the ground state positive, no other phases can be right."""
+    rule = _automatic(operator)
+    is_exact = is_stoquastic(rule.rotate(operator))
+    if properties.breaking(operator, "Z"):
+        if is_exact:
+            return rule
+        raise InputError(
+            'sign = "classical" needs a Hamiltonian that conserves total Sz, so that its spins '
+            'can order in the xy plane. Use sign = "auto".'
+        )
+    order = classical.lowest(operator, sites, graph)
+    if is_exact:
+        return SignRule(rule.sites, order=order.name if order.is_collinear else None)
+    if order.is_collinear:
+        return SignRule(tuple(np.flatnonzero(np.cos(order.angles) < 0).tolist()), order=order.name)
+    return SignRule(angles=tuple(order.angles.tolist()), order=order.name)
+
+
+def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) -> SignRule:
+    """The rule that one of `SIGN_RULES` names."""
+    if name == "classical":
+        return _classical(operator, sites, graph)
     if name == "none":
         return SignRule()
     if name == "auto":

@@ -138,6 +138,7 @@ class _Stage:
             itemsize=working.dtype.itemsize,
             double=np.finfo(working.dtype).bits == 64,
             cache=ansatz.cache_size * working.size // working.count,
+            ratio=ansatz.ratio_size * working.size // working.count,
             terms=ansatz.terms,
             structured=ansatz.factored,
             factored=ansatz.factored and not isinstance(self.sr, MARCH),

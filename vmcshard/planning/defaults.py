@@ -1,5 +1,6 @@
-"""Values for whatever the user left out. None depends on the devices or on the time allowed."""
+"""Values for whatever the user left out. None depends on the devices."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 from vmcshard.symmetry.sectors import is_word
 
-SAMPLES = 512
 COMPUTE = {"precision": "full", "shortcuts": True, "kernels": True}
 # Hidden units times amplitude ratios that one sample may cost, in real numbers.
 _WORK = 6e5
@@ -39,10 +39,10 @@ def _is_real(problem: Problem) -> bool:
     return problem.is_stoquastic and problem.space.local_size == 2
 
 
-def _units(problem: Problem) -> float:
+def _units(problem: Problem, effort: float = 1) -> float:
     """Hidden units of all symmetric copies together."""
     ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
-    return _WORK / ratios / (1 if _is_real(problem) else 3)
+    return effort * _WORK / ratios / (1 if _is_real(problem) else 3)
 
 
 def _translations(problem: Problem) -> np.ndarray | None:
@@ -80,12 +80,12 @@ def _copies(problem: Problem, projector: Projector) -> int:
     return len(translations) if rest * len(translations) == len(projector) else 1
 
 
-def model(problem: Problem, projector: Projector | None) -> Model:
+def model(problem: Problem, projector: Projector | None, effort: float = 1) -> Model:
     """An RBM that is as large as the cost of a step allows, and no larger than the space needs."""
     sites, order = problem.space.sites, len(projector or [0])
     even = projector and _flip_is_even(problem, projector)
     projector = even or projector
-    units = _units(problem) / len(projector or [0])
+    units = _units(problem, effort) / len(projector or [0])
     # A sum over translations beats shared weights only while each term can have enough units.
     copies = _copies(problem, projector) if projector and units < 0.6 * sites else 1
     if copies > 1:
@@ -123,6 +123,10 @@ def _rate(problem: Problem) -> float:
     return _RATE * problem.space.sites / (size or 1)
 
 
+def learning_rate(problem: Problem, model: Model) -> float:
+    return _rate(problem) * traits(model).habits.rate
+
+
 def _momentum(problem: Problem) -> float:
     """Above spin 1/2, ψ is made small near zeros of cosh, and more momentum carries it across."""
     if problem.space.local_size > 2:
@@ -146,37 +150,43 @@ def estimating(problem: Problem) -> list[Distribution]:
     return [Distribution(round(2 - share * width, 2), 0.5) for share in (1, 2 / 3, 1 / 3)]
 
 
-def chains(samples: int) -> int:
-    """The most, up to 256, that waste little when the samples are rounded up."""
-    return ceil_div(samples, ceil_div(samples, 256))
+def chains(samples: int, model: Model) -> int:
+    """The most, up to the model's habit, that waste little when the samples are rounded up."""
+    most = min(max(traits(model).habits.chains, samples // 8), 256)
+    return ceil_div(samples, ceil_div(samples, most))
 
 
-def sampler(problem: Problem, chains: int, own_model: bool, optimizer: AnyOptimizer) -> Values:
+def sampler(
+    problem: Problem, model: Model, chains: int, own_model: bool, optimizer: AnyOptimizer
+) -> Values:
     # With a model of their own and an optimiser that NetKet has, users expect NetKet's step.
     plain = own_model and not isinstance(optimizer, SPRING)
     # Exchanges of spins 1/2 are never idle. With a model of their own, users expect NetKet's sweep.
     space = problem.space
-    half_sweep = space.local_size == 2 and space.total is not None and not own_model
+    habits, exchanges = traits(model).habits, space.local_size == 2 and space.total is not None
+    sweep = (habits.sweep or (1 if own_model else 0.5)) if exchanges and not plain else 1
     return {
-        "samples": max(SAMPLES, chains),
-        "sweep": ceil_div(space.sites, 2) if half_sweep else space.sites,
+        "samples": max(habits.samples, chains),
+        "sweep": math.ceil(sweep * space.sites),
         "discard": 0,
         "warmup": 10,
-        "power": 2 if plain else _power(problem),
+        "power": 2 if plain else habits.power or _power(problem),
         "blur": 0 if plain else 0.5,
         "move": default_move(problem.space),
     }
 
 
 def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
-    rate = 0.01 if asked.kind == "adam" else _rate(problem)
+    habits = traits(model).habits
+    rate = 0.01 if asked.kind == "adam" else learning_rate(problem, model)
     # X†X grows with the copies that share a weight, and the shift must keep up.
     copies = traits(model).copies()
-    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": copies / 1000, "norm_limit": 0}
+    shift = (habits.diag_shift or 1e-3) * copies
+    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": shift, "norm_limit": 0}
     if isinstance(asked, SPRING):
         values |= {
             "learning_rate": Schedule("cosine", rate, rate / 20),
-            "norm_limit": 0.2 if problem.is_stoquastic else 0.3,
+            "norm_limit": habits.norm_limit or (0.2 if problem.is_stoquastic else 0.3),
             "momentum": _momentum(problem),
             "weight_decay": _DECAY / rate if copies > 1 else 0,
             "beta": 0.995,

@@ -78,7 +78,7 @@ class Earlier:
         stages = tuple(map(StoredStage.of, [*listed[:-1], settings]))
         sign = problem.sign, None
         if settings["hamiltonian"]["fingerprint"] == problem.fingerprint or model.get("own_signs"):
-            sign = SignRule(tuple(model["sign_sites"])), model.get("own_signs")
+            sign = SignRule.from_record(model), model.get("own_signs")
         return cls(
             model=records.build_model(model),
             sign=sign,

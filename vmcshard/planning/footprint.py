@@ -54,7 +54,7 @@ def estimate(shapes: Shapes, method: Method | None, batches: Batches, store: boo
     sampling = chains * (shapes.cache_bytes + shapes.activations * (not shapes.cache)) + own * sites
     energies = samples * shapes.connection_bytes + changes * sites
     if shapes.cache:
-        energies += 2 * (3 * sites + 2 * changes) * shapes.cache * itemsize
+        energies += 2 * (3 * sites + 2 * changes) * shapes.ratio * itemsize
     else:
         energies += min(batches.forward, samples * (1 + changes)) * shapes.activations
     rows = own * (shapes.cache * itemsize * shapes.structured + shapes.row_bytes * store)

@@ -9,7 +9,9 @@ import numpy as np
 
 from vmcshard.config.config import Config
 from vmcshard.config.types import Model
+from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.operators import signs
 from vmcshard.parallel import memory
 from vmcshard.parallel.compiler import RUN_ONCE
 from vmcshard.planning.problem import Problem
@@ -70,7 +72,7 @@ def _perturbed(parameters: Any) -> Any:
     return jax.tree.map(lambda a: (a + rng.normal(0, 0.05, a.shape)).astype(a.dtype), parameters)
 
 
-def _rule_on(problem: Problem, group: np.ndarray) -> np.ndarray:
+def rule_on(problem: Problem, group: np.ndarray) -> np.ndarray:
     """The rule's own character for each element, and 0 where it has none."""
     rule = Projector.as_written(group, np.ones(len(group)), "", problem.sign, problem.space)
     return np.where(rule.masks.any(axis=1), 0, rule.coefficients)
@@ -78,7 +80,7 @@ def _rule_on(problem: Problem, group: np.ndarray) -> np.ndarray:
 
 def sector_note(problem: Problem, group: np.ndarray, characters: Any = 1) -> list[str]:
     """Names the sector of a model with these symmetries, if the rule has moved it."""
-    rule = _rule_on(problem, group)
+    rule = rule_on(problem, group)
     if (rule == 1).all():
         return []
     values = {g.tobytes(): v for g, v in zip(group, rule * characters, strict=True) if v}
@@ -110,10 +112,14 @@ def settled(
     config: Config,
 ) -> tuple[Problem, list[str]]:
     """With the rule that the model gets, and what to say of that."""
+    if traits(model).has_signs and variables is None and problem.looks_rotated:
+        return problem.with_sign(signs.unrotating(problem.hamiltonian)), []
     if not (problem.sign_is_open and problem.sign.sites):
         return problem, []
     if variables is not None:
         return problem.without_sign(SUPPLIED), []
+    if traits(model).has_signs:
+        return problem.without_sign("it is a determinant"), []
     if model is None or is_featureless(model):
         return problem, []
     ansatz = FlaxAnsatz(model, problem.space, None, fixed)
@@ -132,6 +138,6 @@ def settled(
     group, characters = group[~np.isnan(characters)], characters[~np.isnan(characters)]
     if signed:
         return problem.without_sign("it has the rule's signs already"), []
-    if len(group) and ((np.abs(characters - 1) > 0.02) & (_rule_on(problem, group) != 1)).any():
+    if len(group) and ((np.abs(characters - 1) > 0.02) & (rule_on(problem, group) != 1)).any():
         return problem.without_sign("the rule would move it out of its symmetry sector"), []
     return problem, sector_note(problem, group, characters) if len(group) else []

@@ -20,6 +20,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
 from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.sampler import Sampling
+from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 
 
@@ -92,6 +93,7 @@ class Plan:
         last["symmetry"]["opening_steps"] = self.pretraining_steps
         return {
             "seed": self.config.seed,
+            "extent": (cells := Cells.of(problem.graph)) and list(cells.extent),
             "hamiltonian": {
                 "fingerprint": problem.fingerprint,
                 "sites": space.sites,
@@ -101,7 +103,7 @@ class Plan:
             },
             "model": {
                 **records.describe_model(self.model),
-                "sign_sites": list(problem.sign.sites),
+                **problem.sign.record(),
                 "own_signs": problem.own_signs,
             },
             **last,

@@ -7,6 +7,7 @@ from typing import Any
 
 import netket as nk
 
+from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
 from vmcshard.errors import InputError
 from vmcshard.operators import properties, signs
@@ -47,8 +48,9 @@ class Problem:
                     f"The graph has {graph.n_nodes} sites and the Hamiltonian {space.sites}. "
                     "Pass the graph that the Hamiltonian was built on."
                 )
-        sign = choice("sign", sign, signs.RULES)
-        return cls(space, operator, graph, signs.sign_rule(sign, operator, graph), sign == "auto")
+        sign = choice("sign", sign, SIGN_RULES)
+        rule = signs.sign_rule(sign, operator, space.sites, graph)
+        return cls(space, operator, graph, rule, sign == "auto")
 
     def with_sign(self, sign: signs.SignRule, own_signs: str | None = None) -> "Problem":
         """With that rule, unless the user named one."""

@@ -1,6 +1,7 @@
 """The choices of a run: as settings.json has them, in words, and what to doubt in them."""
 
 import dataclasses
+import math
 
 from vmcshard import trees
 from vmcshard.kernels import library
@@ -9,6 +10,7 @@ from vmcshard.models.flax_adapter import FROZEN, is_freezing
 from vmcshard.models.projected import Projected
 from vmcshard.parallel.mesh import Layout
 from vmcshard.planning.plan import StagePlan
+from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record, describe, describe_model, in_words
 from vmcshard.planning.simulation import Simulation
 
@@ -39,6 +41,16 @@ def _projection(stage: StagePlan) -> str:
     return f"{projector.description}; {len(projector)} terms" if projector else "no projection"
 
 
+def _sign_rule(problem: Problem) -> str:
+    rule = problem.sign
+    words = [f"(−1)^level on {len(rule.sites)} sites"] * bool(rule.sites)
+    words += [f"the phases of the classical order, {rule.order}"] * bool(rule.order)
+    if why := problem.own_signs:
+        hint = 'sign = "marshall" adds the rule'
+        return f"none; the model keeps its own signs, since {why} ({hint})"
+    return "; ".join(words) or "none"
+
+
 def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
     notes = [
         f"stage {number}, "
@@ -64,23 +76,32 @@ def kernel_notes(simulation: Simulation) -> list[str]:
     return [f"kernels: the JAX path, since {library.why_none()}"]
 
 
-def notes(simulation: Simulation) -> list[str]:
+def _contest_notes(contest: Record | None) -> list[str]:
+    return [
+        f"trial: {in_words(trial['model'])}{', classical signs' * bool(trial['sign'])}; "
+        f"{trial['start']} start; "
+        + (
+            f"energy {trial['energy']:.6g}"
+            if math.isfinite(trial["energy"] or math.inf)
+            else "failed"
+        )
+        + f" after {trial['steps']} steps{', the winner' * trial['won']}"
+        for trial in (contest["trials"] if contest else ())
+    ]
+
+
+def notes(simulation: Simulation, contest: Record | None = None) -> list[str]:
     """The choices in words, for the terminal and the logs."""
     plan, problem, coordinates = simulation.plan, simulation.problem, simulation.coordinates
     space, last, method = problem.space, plan.last, simulation.resources.method
     sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
-    signed, why = len(problem.sign.sites), problem.own_signs
     optimizer = describe(last.optimizer) | ({"solver": method.solver} if method else {})
     notes = [
         *plan.config.notes,
         f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
         f"{len(problem.hamiltonian.terms):,} terms",
-        f"sign rule: {f'(−1)^level on {signed} sites' if signed else 'none'}"
-        + (
-            f'; the model keeps its own signs, since {why} (sign = "marshall" adds the rule)'
-            if why
-            else ""
-        ),
+        *_contest_notes(contest),
+        f"sign rule: {_sign_rule(problem)}",
         *plan.notes,
         f"model: {in_words(describe_model(plan.model))}; {coordinates.count:,} parameters, "
         f"{coordinates.kind}; {simulation.ansatz.path}"
@@ -120,6 +141,8 @@ def idle_gpus(layout: Layout, samples: int) -> list[str]:
 
 def _carries_signs(simulation: Simulation) -> bool:
     ansatz, projector = simulation.ansatz, simulation.plan.last.projector
+    if traits(simulation.plan.model).has_signs and simulation.problem.rotated.is_real:
+        return True
     if isinstance(ansatz, Projected) and projector and projector.real:
         if ansatz.inner.coordinates(ansatz.own(simulation.parameters)).has_phase:
             return True

@@ -50,7 +50,7 @@ def resolve(config: Config, problem: Problem, earlier: Earlier = NOTHING) -> Pla
         notes = []
     elif problem.sign_is_open and own_signs.is_featureless(chosen):
         notes = own_signs.sector_note(
-            problem, traits(chosen).invariance(problem.space, generators=True)
+            problem, *traits(chosen).invariance(problem.space, generators=True)
         )
 
     unguided = model is None and config.optimizer is None and not problem.is_stoquastic
@@ -113,7 +113,7 @@ class _Stages:
     ) -> StagePlan:
         optimizer = self._optimizer(index, model)
         projector = wavefunction.reduced(projector, model, self.problem)
-        sampler = self._sampler(index, optimizer)
+        sampler = self._sampler(index, model, optimizer)
         return StagePlan(self.asked[index], symmetry, projector, sampler, optimizer)
 
     def _optimizer(self, index: int, model: Model) -> AnyOptimizer:
@@ -144,7 +144,7 @@ class _Stages:
         run, own = self.config.sampler or Metropolis(), self.asked[index].sampler
         return dataclasses.replace(run, **settings.given(own)) if own else run
 
-    def _chains(self) -> int:
+    def _chains(self, model: Model) -> int:
         """They pass from stage to stage, so all have the same."""
         samplers = [self._asked_sampler(index) for index in range(len(self.asked))]
         if len(named := {sampler.chains for sampler in samplers if sampler.chains}) > 1:
@@ -152,18 +152,18 @@ class _Stages:
                 f"The stages ask for {' and '.join(map(str, sorted(named)))} chains, but the same "
                 "chains pass through all. Set chains once, and let samples differ."
             )
-        fewest = min(sampler.samples or defaults.SAMPLES for sampler in samplers)
+        fewest = min(sampler.samples or traits(model).habits.samples for sampler in samplers)
         stored = self.earlier.stages[-1].sampler.get("chains")
-        return max(named, default=0) or stored or defaults.chains(fewest)
+        return max(named, default=0) or stored or defaults.chains(fewest, model)
 
-    def _sampler(self, index: int, optimizer: AnyOptimizer) -> Metropolis:
+    def _sampler(self, index: int, model: Model, optimizer: AnyOptimizer) -> Metropolis:
         _, stored, prefix = self._of(index)
-        asked, chains = self._asked_sampler(index), self._chains()
+        asked, chains = self._asked_sampler(index), self._chains(model)
         merged = self.merge.table(
             f"{prefix}sampler",
             settings.values_of(asked),
             stored.sampler,
-            defaults.sampler(self.problem, chains, self.own_model, optimizer),
+            defaults.sampler(self.problem, model, chains, self.own_model, optimizer),
         )
         samples = ceil_div(merged["samples"], chains) * chains
         return dataclasses.replace(type(asked)(**merged), chains=chains, samples=samples)

@@ -9,13 +9,13 @@ import numpy as np
 from vmcshard import quantities
 from vmcshard.config.types import Model, Symmetry
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import OnLattice, traits
+from vmcshard.models.built_in import OnLattice, kind_of, traits
 from vmcshard.models.layers import cells_of
 from vmcshard.planning import defaults
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements, search, sectors
 from vmcshard.symmetry.cells import Cells
-from vmcshard.symmetry.projector import Projector
+from vmcshard.symmetry.projector import Projector, keeping_order
 from vmcshard.symmetry.sectors import is_word
 
 # The terms' tables are compiled into the programs.
@@ -67,8 +67,10 @@ def projector_for(
 
 def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model:
     """A built-in model with the fields that it leaves open filled in."""
-    if not isinstance(traits(given), OnLattice):
+    if not kind_of(given):
         return given
+    if not isinstance(given, OnLattice):
+        return traits(given).adapted(problem.space, problem.bond_graph, problem.rotated, projector)
     model: Any = given
     if model.graph is None and model.needs_graph():
         model = model.clone(graph=problem.bond_graph)
@@ -85,26 +87,36 @@ def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model
         )
     if model.invariant is None:
         if cells and possible and projector is not None:
-            moving = projector.reduced(elements.of(cells.translations))
+            moving = projector.reduced(*invariance(model.clone(invariant=True), problem))
             possible = len(moving) > 0 and not projector.learned
         model = model.clone(invariant=possible)
     return model
 
 
+def invariance(model: Model, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The model's symmetries under the sign rule, and the phase that each gives it."""
+    own, angles = traits(model).invariance(problem.space), np.array(problem.sign.angles)
+    return keeping_order(angles, problem.space, *own) if len(angles) else own
+
+
 def reduced(projector: Projector | None, model: Model, problem: Problem) -> Projector | None:
-    """Without the terms that the model's own symmetry makes equal."""
-    if projector is None:
+    """With any classical phases, and without the terms that the model's symmetry makes equal."""
+    space, angles = problem.space, np.array(problem.sign.angles)
+    if projector is None and not len(angles):
         return None
-    if not len(left := projector.reduced(traits(model).invariance(problem.space))):
+    left = (projector or Projector.identity(space.sites)).reduced(*invariance(model, problem))
+    left = dataclasses.replace(left, angles=angles if len(angles) else None)
+    if not len(left):
         raise InputError(
-            f"This model has no part in {projector.description}: its own symmetry puts it in "
-            "another sector. Set invariant to false, and bias to true for an RBM."
+            f"This model has no part in {left.description}: its own symmetry puts it in "
+            "another sector. Set invariant to false, and bias to true for an RBM. Leave out a pair "
+            "product's cell and singlet."
         )
     if len(left) * problem.space.sites > _MOST_IMAGES:
         raise InputError(
             f"A projection of {len(left):,} terms on {problem.space.sites:,} sites is too large: "
             f"their product may be {_MOST_IMAGES:,}. Use an invariant model, or a smaller group."
         )
-    if len(left) == 1 and not left.masks.any():
+    if len(left) == 1 and not left.masks.any() and not left.real:
         return dataclasses.replace(left, coefficients=np.ones(1), learned=False)
     return left

@@ -50,6 +50,28 @@ def _energy(axes: Axes, trace: Columns, final: dict | None, reference: float | N
     axes.legend(loc="upper right")
 
 
+def _choices(axes: Axes, settings: dict[str, Any], boundaries: list[int]) -> None:
+    """Where each stage begins, with its terms, and the energies that the trials reached."""
+    stages = [*settings.get("stages", [])[:-1], settings]
+    if settings["symmetry"]["opening_steps"]:
+        stages.insert(0, {"symmetry": {"projector": None}})
+    for step, stage in zip([0, *boundaries], stages if len(stages) > 1 else (), strict=False):
+        projector = stage["symmetry"]["projector"]
+        words = f" projected, {len(projector['terms'])} terms" if projector else " unprojected"
+        axes.axvline(step, color="0.5", linestyle=":", linewidth=0.8)
+        place: Any = {"transform": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
+        axes.text(step, 0.98, words, color="0.4", size="x-small", **place)
+    if trials := [t for t in settings.get("contest", {}).get("trials", ()) if t["energy"]]:
+        kind = next(trial["model"]["kind"] for trial in trials if trial["won"])
+        energies = [trial["energy"] for trial in trials]
+        axes.plot([0] * len(trials), energies, "k<", markersize=4, label=f"trials; {kind} won")
+
+
+def _boundaries(directory: RunDirectory) -> list[int]:
+    data = checkpoint.newest(directory, lambda _: None)
+    return [step for step, _ in Checkpoint.decode(data).facts.get("boundaries", ())] if data else []
+
+
 def _distance(axes: Axes, trace: Columns, reference: float) -> None:
     scale = abs(reference) or 1
     axes.semilogy(trace["step"], np.abs(trace["energy"] - reference) / scale, ".", markersize=2)
@@ -135,14 +157,19 @@ def _plain(text: str) -> str:
 
 
 def of_run(directory: RunDirectory, reference: float | None) -> Figure:
-    directory.read_settings()
+    settings = directory.read_settings()
     if not (rows := history.read(directory.history)):
         raise InputError(f"{directory.path} has made no step yet. Plot it when it has.")
     stride = -(len(rows) // -_MOST_POINTS)
     keys = ("step", "energy", "error", "variance", "acceptance")
     trace = {key: rows.column(key)[::stride] for key in keys}
     result = directory.read_result()
-    panels: list[Panel] = [lambda a: _energy(a, trace, result and result["energy"], reference)]
+
+    def energy(axes: Axes) -> None:
+        _choices(axes, settings, _boundaries(directory))
+        _energy(axes, trace, result and result["energy"], reference)
+
+    panels: list[Panel] = [energy]
     if reference is not None:
         panels.append(lambda axes: _distance(axes, trace, reference))
     panels += [lambda axes: _variance(axes, trace), lambda axes: _acceptance(axes, trace)]

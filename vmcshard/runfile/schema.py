@@ -20,6 +20,7 @@ from vmcshard.config import run, stage
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.optimizer import OPTIMIZERS
+from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.sampler import SAMPLERS
 from vmcshard.config.settings import checks_of
 
@@ -193,7 +194,7 @@ class Model(Table):
 
     kind: StrictStr | None = None
     factory: StrictStr | None = None
-    sign: Annotated[str, _by(quantities.choice, ["auto", "marshall", "none"])] = "auto"
+    sign: Annotated[str, _by(quantities.choice, SIGN_RULES)] = "auto"
     symmetry: Any = None
 
     @model_validator(mode="after")

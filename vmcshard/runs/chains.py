@@ -10,6 +10,7 @@ import numpy as np
 from vmcshard.batching import ceil_div
 from vmcshard.config.run import MOST_SAMPLES
 from vmcshard.engine import positions
+from vmcshard.engine.notes import Notes
 from vmcshard.engine.positions import Positions
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.step import Samples, State
@@ -44,27 +45,6 @@ class Cursor(NamedTuple):
 
 class Source(Protocol):
     def __call__(self, samples: int | None, after: Cursor | None = None) -> Iterable[Batch]: ...
-
-
-class Notes(Protocol):
-    """Where a long task leaves its progress."""
-
-    def recall(self, task: str) -> Arrays | None: ...
-
-    def note(self, task: str, progress: Callable[[], Arrays]) -> None: ...
-
-    def keep(self, task: str, found: Arrays) -> None: ...
-
-
-class NoNotes:
-    def recall(self, task: str) -> None:
-        return None
-
-    def note(self, task: str, progress: Callable[[], Arrays]) -> None:
-        """Nothing is kept."""
-
-    def keep(self, task: str, found: Arrays) -> None:
-        """Nothing is kept."""
 
 
 class Chains:

@@ -140,14 +140,17 @@ class Journal:
                 self._lock.verify()
                 self._history.sync()  # a checkpoint must never be ahead of the history
                 checkpoint.save(self.directory, saved, keep)
-                self.directory.estimate.unlink(missing_ok=True)  # it was of an earlier state
+                for name in ("contest", "estimate"):  # they are of earlier states
+                    self.directory.notes(name).unlink(missing_ok=True)
         self.log.write("checkpoint", step=saved.step)
 
-    def save_estimate(self, data: bytes) -> None:
+    def save_notes(self, path: Path, data: bytes) -> None:
         if self.directory and self._lock:
             with activity.doing("compiling"):
                 self._lock.verify()
-                write_whole(self.directory.estimate, data)
+                with writing(path):
+                    path.parent.mkdir(exist_ok=True)
+                write_whole(path, data)
 
     def interrupt(self, number: int, step: int, where: str = "") -> NoReturn:
         name = signal.Signals(number).name

@@ -10,6 +10,7 @@ import numpy as np
 
 from vmcshard.batching import ceil_div
 from vmcshard.engine import positions
+from vmcshard.engine.notes import NoNotes, Notes
 from vmcshard.engine.step import State
 from vmcshard.errors import RunError
 from vmcshard.estimators import observables
@@ -20,7 +21,7 @@ from vmcshard.operators.properties import fingerprint, hermitian_parts
 from vmcshard.operators.tables import Tables
 from vmcshard.planning import defaults
 from vmcshard.planning.simulation import Simulation
-from vmcshard.runs.chains import Batch, Chains, Cursor, NoNotes, Notes, Source
+from vmcshard.runs.chains import Batch, Chains, Cursor, Source
 from vmcshard.sampling.blur import BORN
 from vmcshard.trees import Arrays
 

@@ -14,6 +14,7 @@ from vmcshard.engine import positions
 from vmcshard.engine.step import State
 from vmcshard.errors import InputError
 from vmcshard.models.flax_adapter import FlaxAnsatz, unbound
+from vmcshard.operators.signs import SignRule
 from vmcshard.parallel import exchange, mesh
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import records, report
@@ -104,7 +105,7 @@ class Stored:
 
     def _model_difference(self, simulation: Simulation, settings: dict[str, Any]) -> str | None:
         old, new = self.settings["model"], settings["model"]
-        if old["sign_sites"] != new["sign_sites"]:
+        if SignRule.from_record(old) != SignRule.from_record(new):
             return "its sign rule differs"
         if self.settings["symmetry"]["fingerprint"] != settings["symmetry"]["fingerprint"]:
             return "its symmetry sector differs"

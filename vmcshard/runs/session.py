@@ -11,13 +11,15 @@ from pathlib import Path
 from vmcshard.cluster import launchers, signals, startup, watchdog
 from vmcshard.config.config import Config
 from vmcshard.config.run import Measuring
+from vmcshard.contest import contest
+from vmcshard.contest.recipe import Length
+from vmcshard.engine.notes import NoNotes, Notes
 from vmcshard.engine.step import State
 from vmcshard.parallel import exchange
 from vmcshard.planning import report
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.runs import diagnostics, resume, stored_samples
-from vmcshard.runs.chains import NoNotes
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.ledger import Ledger
 from vmcshard.runs.loop import Loop
@@ -57,7 +59,11 @@ def run(
             on_disk = None
             if journal.claim() and journal.directory:
                 on_disk = Stored.read(journal.directory, journal.warn)
-            start = checked(config, problem, arguments, build, journal, on_disk)
+            check = functools.partial(checked, config, problem, arguments, build, journal, on_disk)
+            start = check()
+            if _needs_contest(start):
+                verdict, started = _hold_contest(start, problem, journal, started)
+                start = check(verdict)
             loop = _begin(start, arguments, journal, started, on_disk)
             loop.run()
             result = _conclude(start, loop)
@@ -69,6 +75,34 @@ def run(
             watchdog.await_cause(error)
             journal.error(f"{type(error).__name__}: {error}")
             raise
+
+
+def _needs_contest(start: Start) -> bool:
+    is_new = not start.stored or (start.weights is not None and not start.stored.checkpoint)
+    return (
+        is_new and start.limits.steps != 0 and contest.is_due(start.simulation.plan, start.weights)
+    )
+
+
+def _hold_contest(
+    start: Start, problem: Problem, journal: Journal, started: float
+) -> tuple[contest.Verdict, float]:
+    """With the clock's reading had the earlier starts of the contest led straight up to this."""
+    plan = start.simulation.plan
+    notes: Notes = NoNotes()
+    if journal.directory:
+        asked = [start.settings[name] for name in ("seed", "hamiltonian", "model", "symmetry")]
+        key = json.dumps([asked, start.limits.steps, start.settings["run"]["init_from"]])
+        notes = Ledger(journal, "contest", key.encode(), 0, start.checkpointing, started)
+        started = notes.origin
+    journal.display.say("short trials now choose the start and the sector")
+    held = contest.Contest(
+        plan, problem, Length(start.limits), notes, lambda: time.perf_counter() - started
+    )
+    verdict = held.held() if start.weights is None else held.for_weights(start.weights)
+    if isinstance(notes, Ledger):
+        notes.write()
+    return verdict, started
 
 
 def _asks_the_same(settings: dict, before: dict) -> bool:
@@ -94,7 +128,13 @@ def _begin(
         on_disk and saved and stored is on_disk and _asks_the_same(start.settings, on_disk.settings)
     ):
         journal.discard_result()
-    journal.begin(simulation.layout, start.settings, report.notes(simulation), step, rows)
+    journal.begin(
+        simulation.layout,
+        start.settings,
+        report.notes(simulation, start.settings.get("contest")),
+        step,
+        rows,
+    )
     for warning in start.warnings + report.idle_gpus(
         simulation.layout, simulation.plan.last.samples
     ):
@@ -188,7 +228,10 @@ def _conclude(start: Start, loop: Loop) -> Result:
     if journal.directory:
         saved = outcome.as_stored().required_checkpoint()
         settings = [start.settings[name] for name in ("sampler", "model")]
-        measurement.notes = ledger = Ledger(journal, saved, settings, start.checkpointing)
+        key = json.dumps([saved.identity, settings]).encode() + saved.spins.tobytes()
+        measurement.notes = ledger = Ledger(
+            journal, "estimate", key, saved.step, start.checkpointing
+        )
     loop.log_shards(measurement.wide.first, simulation.plan.last)
     with warnings.catch_warnings(action="ignore", category=Doubt):  # the journal shows them
         _measure(outcome, start.measuring, ledger)

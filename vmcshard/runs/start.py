@@ -10,6 +10,7 @@ from vmcshard import trees
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Merge
 from vmcshard.config.run import Checkpointing, Limits, Measuring
+from vmcshard.contest.contest import Verdict
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
 from vmcshard.planning import report
@@ -57,6 +58,8 @@ class Start:
     """The run that goes on."""
     parameters: Any
     """For a run that has no checkpoint."""
+    weights: trees.Arrays | None
+    """Those of `init_from`."""
 
 
 def require_same_simulation(simulation: Simulation) -> None:
@@ -98,8 +101,12 @@ def checked(
     build: Build,
     journal: Journal,
     on_disk: Stored | None,
+    verdict: Verdict | None = None,
 ) -> Start:
     """Makes every refusal of a run, but that of a step too large for the memory."""
+    if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
+        on_disk.check_hamiltonian(problem, _ELSEWHERE)
+        on_disk = None  # the winner's weights are not there, so the contest goes on
     stored = in_memory = outcome_of(arguments.resume).as_stored() if arguments.resume else None
     if on_disk:
         stored = resume.further(on_disk, in_memory) if in_memory else on_disk
@@ -119,7 +126,7 @@ def checked(
         # Settings without a checkpoint are of a start that made nothing, and give way.
         source = warm_start.start_of(arguments.init_from, journal)
         known = dataclasses.replace(source.earlier(config, problem), pretraining_steps=0)
-    simulation = build(config, problem, known)
+    simulation = build(config, problem, verdict.earlier if verdict else known)
     check_observables(simulation, measuring)
     run_settings = {
         **dataclasses.asdict(limits),
@@ -130,11 +137,21 @@ def checked(
     exchange.require_same(run_settings)
     for run, fix in earlier:
         run.check_problem(simulation, fix)
-    parameters = source.parameters(simulation, journal) if source else simulation.parameters
+    weights = None
+    if source:
+        weights = source.weights(simulation, Journal(None) if verdict else journal)
+    elif verdict and verdict.weights:
+        weights = verdict.weights(simulation.plan.model, trees.named(simulation.parameters))
+    parameters = trees.restore(weights or {}, simulation.parameters)
 
     run_settings["init_from"] = before.get("init_from") if saved else source and source.name
     settings = {**report.settings(simulation), "run": run_settings, "source": config.source}
-    settings["origins"] = {**simulation.plan.origins, **merge.origins}
+    origins = dict(simulation.plan.origins)
+    if verdict and not source:
+        origins |= {key: "chosen" for key in origins if origins[key] == "stored"}
+    settings["origins"] = origins | merge.origins
+    if contest := verdict.record if verdict else stored and stored.settings.get("contest"):
+        settings["contest"] = contest
     warnings = report.warnings(simulation)
     if stored and saved and limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
         warnings += _keep_optimizer(settings, stored.settings)
@@ -144,5 +161,13 @@ def checked(
                 f"is at step {saved.step}. Raise them to go on."
             )
     return Start(
-        simulation, limits, checkpointing, measuring, settings, warnings, stored, parameters
+        simulation,
+        limits,
+        checkpointing,
+        measuring,
+        settings,
+        warnings,
+        stored,
+        parameters,
+        weights,
     )

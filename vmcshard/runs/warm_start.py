@@ -13,6 +13,7 @@ from flax import nnx
 
 from vmcshard import trees
 from vmcshard.config.config import Config
+from vmcshard.contest import entrants
 from vmcshard.errors import InputError
 from vmcshard.models.built_in import traits
 from vmcshard.models.projected import LEARNED, Projected
@@ -21,6 +22,7 @@ from vmcshard.parallel import exchange, mesh
 from vmcshard.planning import own_signs, records
 from vmcshard.planning.earlier import Earlier, StoredStage
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.records import Record
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs.export import WaveFunction
 from vmcshard.runs.journal import Journal
@@ -28,6 +30,7 @@ from vmcshard.runs.result import Result, outcome_of
 from vmcshard.runs.resume import Stored, same_amplitudes
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.symmetry import search
+from vmcshard.symmetry.cells import Cells
 
 KINDS = Result | nk.vqs.VariationalState | Mapping
 """What `init_from` may be, besides a path."""
@@ -39,13 +42,13 @@ class Start(Protocol):
     def earlier(self, config: Config, problem: Problem) -> Earlier:
         """What a model needs to take these weights."""
 
-    def parameters(self, simulation: Simulation, journal: Journal) -> Any: ...
+    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays: ...
 
 
-def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -> Any:
-    own = trees.named(simulation.parameters)
-    arrays = {key: own[key] for key in own.keys() & {LEARNED}} | arrays
-    if difference := trees.mismatch(arrays, simulation.parameters, "same_kind"):
+def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -> trees.Arrays:
+    own, arrays = trees.named(simulation.parameters), dict(arrays)
+    own = {key: array for key, array in own.items() if key != LEARNED or key in arrays}
+    if difference := trees.mismatch(arrays, own, "same_kind"):
         raise InputError(
             f"init_from: the parameters of {name} do not fit this model: {difference}. {fix}"
         )
@@ -53,16 +56,35 @@ def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -
     for key, fresh in own.items():
         if np.iscomplexobj(fresh) and not np.iscomplexobj(arrays[key]):
             arrays[key] = arrays[key] + 1j * fresh.imag
-    return trees.restore(arrays, simulation.parameters)
+    return arrays
+
+
+def _carried_sign(model: Record, kept: Earlier, problem: Problem) -> tuple | None:
+    """A classical order is found anew for another Hamiltonian."""
+    if model.get("classical_order") and kept.sign and not kept.sign[0].order:
+        return entrants.classical(problem).sign, None
+    return kept.sign
 
 
 class _Run:
     def __init__(self, stored: Stored) -> None:
         self.stored, self.saved, self.name = stored, stored.required_checkpoint(), stored.name
 
+    def _smaller_lattice(self, problem: Problem) -> Cells | None:
+        """The run's, if it fits into this one. Format 1 does not say, and has the same shape."""
+        large, stored = Cells.of(problem.graph), self.stored.settings["hamiltonian"]
+        if large is None or stored["sites"] >= large.sites:
+            return None
+        scale = (stored["sites"] / large.sites) ** (1 / len(large.extent))
+        extent = self.stored.settings.get("extent") or [round(n * scale) for n in large.extent]
+        small = dataclasses.replace(large, extent=tuple(extent))
+        fits = len(extent) == len(large.extent) and all(np.less_equal(extent, large.extent))
+        return small if fits and small.sites == stored["sites"] else None
+
     def earlier(self, config: Config, problem: Problem) -> Earlier:
         """If no model was asked for, that of the run, unless it lacks the signs."""
         before, kept = self.stored.settings, self.stored.earlier(config, problem)
+        kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
         weights = Earlier(variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
         problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.stages[-1]
         positive = "float" in before["model"].get("dtype", "")
@@ -79,15 +101,21 @@ class _Run:
         stage = StoredStage(last.symmetry, projector, last.real)
         return dataclasses.replace(weights, model=model, stages=(stage,))
 
-    def parameters(self, simulation: Simulation, journal: Journal) -> Any:
+    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         arrays, before = self.saved.parameters, self.stored.settings["model"]
-        arrays = traits(records.build_model(before)).completed(
-            arrays, trees.named(simulation.parameters)
+        own, model = trees.named(simulation.parameters), simulation.plan.model
+        other, small = records.build_model(before), self._smaller_lattice(simulation.problem)
+        if other and type(other) is type(model) and (small or traits(model).has_signs):
+            other = other.clone(graph=small or model.graph)
+            arrays = model.taken_over(other, arrays, own)
+        arrays = traits(other).completed(arrays, own)
+        fix = (
+            "Use the same model and number of sites as that run. A larger lattice needs an "
+            "invariant RBM, CNN or ViT, or a pair product with a cell."
         )
-        fix = "Use the same model and number of sites as that run."
         parameters = _fitted(arrays, simulation, self.name, fix)
         journal.say(f"starting from the parameters of {self.name} at step {self.saved.step}")
-        if before["sign_sites"] != list(simulation.problem.sign.sites):
+        if SignRule.from_record(before) != simulation.problem.sign and not small:
             journal.say(
                 f"{self.name} has another sign rule, so the starting state has other signs than "
                 "it had"
@@ -129,7 +157,7 @@ class _Weights:
         sign = (SignRule(), own_signs.SUPPLIED) if problem.sign.sites else None
         return Earlier(fixed=self.fixed, sign=sign)
 
-    def parameters(self, simulation: Simulation, journal: Journal) -> Any:
+    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         parameters = _fitted(self.arrays, simulation, self.name, self._FIX)
         journal.say(f"starting from {self.name}")
         if missing := sorted(trees.named(simulation.ansatz.fixed).keys() - self.fixed.keys()):
@@ -185,14 +213,18 @@ class _NetKetState(_Weights):
         network = {"model": self.state.model, "variables": self.state.variables}
         return dataclasses.replace(self._supplied(problem), **network)
 
-    def parameters(self, simulation: Simulation, journal: Journal) -> Any:
-        parameters, space = super().parameters(simulation, journal), simulation.problem.space
+    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
+        parameters, space = super().weights(simulation, journal), simulation.problem.space
         ansatz = (
             simulation.ansatz.inner
             if isinstance(simulation.ansatz, Projected)
             else simulation.ansatz
         )
-        exact = {k: v for k, v in trees.restore(self.arrays, parameters).items() if k != LEARNED}
+        exact = {
+            k: v
+            for k, v in trees.restore(self.arrays, simulation.parameters).items()
+            if k != LEARNED
+        }
         probes = space.probes(8 * jax.device_count())
         theirs = mesh.to_host(self.state.log_value(space.to_values(probes)))
         with mesh.on_this_process():

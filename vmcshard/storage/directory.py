@@ -36,9 +36,9 @@ class RunDirectory:
     def observables(self) -> Path:
         return self.path / "observables.h5"
 
-    @property
-    def estimate(self) -> Path:
-        return self.checkpoints / "estimate.h5"
+    def notes(self, name: str) -> Path:
+        """Of the "contest" or the "estimate", while that is under way."""
+        return self.checkpoints / f"{name}.h5"
 
     @property
     def samples(self) -> Path:

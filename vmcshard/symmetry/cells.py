@@ -24,15 +24,19 @@ class Cells:
     basis: int
 
     @classmethod
-    def of(cls, graph: Graph) -> "Cells | None":
+    def of(cls, graph: "Graph | Cells") -> "Cells | None":
         if not isinstance(graph, nk.graph.Lattice):
-            return None
+            return graph if isinstance(graph, Cells) else None
         extent = tuple(map(int, graph.extent))
         return cls(extent, tuple(map(bool, graph.pbc)), graph.n_nodes // math.prod(extent))
 
     @property
     def count(self) -> int:
         return math.prod(self.extent)
+
+    @property
+    def sites(self) -> int:
+        return self.count * self.basis
 
     @property
     def coordinates(self) -> np.ndarray:

@@ -1,7 +1,8 @@
 """A projector as the terms of φ_P(σ) = Σ_k c_k (−1)^(m_k · levels) φ(σ[p_k]).
 
 φ is the model, under the sign rule. The masks m_k are what is left of that rule where it lacks
-the symmetry; for Marshall's rule in a sector of total Sz they vanish.
+the symmetry; for Marshall's rule in a sector of total Sz they vanish. With the `angles` of a
+classical order, φ also has the phase exp(i angles · levels), with levels counted from their middle.
 """
 
 import dataclasses
@@ -28,6 +29,7 @@ class Projector:
     """Whether each coefficient is multiplied by a parameter, so that no sector is imposed."""
     real: bool = False
     """Whether only the real part of the sum is kept, which is the projection for time reversal."""
+    angles: np.ndarray | None = None
 
     @classmethod
     def plain(cls, elements: np.ndarray, coefficients: Any, description: str) -> "Projector":
@@ -36,6 +38,10 @@ class Projector:
         if (np.abs(values.imag) < 1e-12).all():
             values = values.real
         return cls(elements, values, np.zeros_like(elements[:, 2:], np.int8), description)
+
+    @classmethod
+    def identity(cls, sites: int) -> "Projector":
+        return cls.plain(group_elements.of(np.arange(sites)[None]), [1], "no projection")
 
     @classmethod
     def as_written(
@@ -57,14 +63,37 @@ class Projector:
         return len(self.elements)
 
     @property
+    def is_complex(self) -> bool:
+        """Whether it turns the phase of its terms."""
+        return np.iscomplexobj(self.coefficients) or self.angles is not None
+
+    @property
+    def factors(self) -> np.ndarray:
+        """What each term gains from a level of each site, shape (terms, sites)."""
+        signs = 1 - 2 * self.masks.astype(np.int8)
+        return (
+            signs
+            if self.angles is None
+            else signs * np.exp(1j * _turns(self.angles, self.elements))
+        )
+
+    def weights(self, space: Space) -> np.ndarray:
+        """The terms' factors where all levels are 0."""
+        if self.angles is None:
+            return self.coefficients
+        return self.coefficients * np.exp(
+            -1j * space.spin * _turns(self.angles, self.elements).sum(axis=1)
+        )
+
+    @property
     def is_positive(self) -> bool:
-        if self.real or np.iscomplexobj(self.coefficients):
+        if self.real or self.is_complex:
             return False
         return bool((self.coefficients > 0).all()) and not self.masks.any()
 
     @property
     def is_identity(self) -> bool:
-        return len(self) == 1 and not self.masks.any() and not self.real
+        return len(self) == 1 and self.is_positive
 
     def real_part(self) -> "Projector":
         words = ", ".join(filter(None, [self.description, "real part"]))
@@ -89,14 +118,28 @@ class Projector:
         parts = self.elements[kept], self.coefficients[kept].real, self.masks[kept]
         return Projector(*parts, "conserved products of σᶻ") if kept.sum() > 1 else None
 
-    def reduced(self, invariance: np.ndarray) -> "Projector":
-        """For a model that these elements leave unchanged: equal terms are added up."""
-        first: dict[bytes, int] = {}
-        sums = np.zeros_like(self.coefficients)
+    def cosets(self, invariance: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a model that these elements change by at most a phase, the `signs`.
+
+        Returns the first term of which each is a multiple, coefficients aside, and that multiple.
+        """
+        firsts: dict[bytes, tuple[int, complex]] = {}
+        indices, multiples = [], []
         for index, (element, mask) in enumerate(zip(self.elements, self.masks, strict=True)):
             least = np.lexsort((element[invariance[:, -2]], element[invariance[:, 0]]))[0]
             key = element[invariance[least]].tobytes() + mask.tobytes()
-            sums[first.setdefault(key, index)] += self.coefficients[index]
+            first, its_sign = firsts.setdefault(key, (index, signs[least]))
+            indices.append(first)
+            multiples.append(its_sign / signs[least])
+        return np.array(indices), np.array(multiples)
+
+    def reduced(self, invariance: np.ndarray, signs: np.ndarray | None = None) -> "Projector":
+        """With the terms of each of the `cosets` added up."""
+        signs = np.ones(len(invariance)) if signs is None else signs
+        firsts, multiples = self.cosets(invariance, signs)
+        terms = self.coefficients * (1 if self.learned else multiples)
+        sums = np.zeros_like(terms)
+        np.add.at(sums, firsts, terms)
         kept = np.abs(sums) > 1e-9
         return dataclasses.replace(
             self,
@@ -104,6 +147,13 @@ class Projector:
             coefficients=sums[kept] / np.abs(sums[kept]).max(initial=1e-9),
             masks=self.masks[kept],
         )
+
+    def within(self, members: np.ndarray, description: str) -> "Projector":
+        """The terms with these elements, which are a subgroup."""
+        known = {member.tobytes() for member in members}
+        kept = np.array([element.tobytes() in known for element in self.elements])
+        parts = self.elements[kept], self.coefficients[kept], self.masks[kept]
+        return Projector(*parts, description, self.learned, self.real)
 
     def record(self) -> dict[str, Any]:
         """As JSON. A term is one line: coefficient, spin flip, sites, and the sites of its mask."""
@@ -139,3 +189,21 @@ class Projector:
         values = np.round(self.coefficients.astype(complex) * np.pi, 9) + 0
         arrays = (self.elements, values, self.masks, np.array([self.learned, self.real]))
         return hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]
+
+
+def keeping_order(
+    angles: np.ndarray, space: Space, invariance: np.ndarray, signs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The symmetries of a model that these phases leave it, and the phase that each gives ψ."""
+    turns = _turns(angles, invariance) - angles
+    # Where the spins' sum is fixed, a turn of them all is a constant.
+    uniform = turns[:, :1] if space.total is not None else 0
+    kept = (np.abs(np.exp(1j * (turns - uniform)) - 1) < 1e-9).all(axis=1)
+    phases = np.exp(1j * turns[kept] @ (space.probes(1)[0] - space.spin))
+    return invariance[kept], signs[kept] * np.round(phases, 12)
+
+
+def _turns(angles: np.ndarray, elements: np.ndarray) -> np.ndarray:
+    """The angle that the term of each element gains from a level of each site."""
+    backwards = group_elements.flips(elements)[:, None]
+    return angles[np.argsort(elements[:, :-2], axis=1)] * (1 - 2 * backwards)

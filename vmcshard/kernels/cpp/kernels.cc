@@ -3,6 +3,7 @@
 #include "cholesky.h"
 #include "local_values.h"
 #include "metropolis.h"
+#include "pair_jacobian.h"
 #include "rbm_connected.h"
 #include "rbm_factored.h"
 #include "rbm_gram.h"
@@ -12,6 +13,15 @@
 namespace vmcshard {
 namespace {
 
+template <class T>
+void run_pair_product(std::string_view kernel, Call& call) {
+  const PairProduct<T> model(call);
+  if (kernel == "sweeps") return Sweeps(call, model.space).run(call, model);
+  if (kernel == "amplitudes") return log_amplitudes(call, model);
+  if (kernel == "gradients") return pair_gradients(call, model);
+  kernel == "local" ? local_values(call, model) : connected_ratios(call, model);
+}
+
 template <class T, bool kComplex>
 void run_as(std::string_view kernel, Call& call) {
   using Hidden = Units<T, kComplex>;
@@ -20,6 +30,7 @@ void run_as(std::string_view kernel, Call& call) {
   if (kernel == "factorise") return factorise<Columns>(call);
   if (kernel == "substitute") return substitute<Columns>(call);
   if (kernel == "rbm_gram") return rbm_gram<Columns>(call);
+  if (call.has("row_level")) return run_pair_product<T>(kernel, call);
   if (kernel == "sweeps" && call.integer("screened")) {
     const PlainRBM<Units<double, kComplex>> exact(call);
     const PlainRBM<Units<float, kComplex>> coarse(call);
@@ -30,6 +41,7 @@ void run_as(std::string_view kernel, Call& call) {
     return call.integer("projected") ? run(ProjectedRBM<Hidden>(call))
                                      : run(PlainRBM<Hidden>(call));
   }
+  if (kernel == "amplitudes") return log_amplitudes(call, ProjectedRBM<Hidden>(call));
   if (kernel == "connected" || kernel == "local") {
     const auto run = [&](const auto& model) {
       kernel == "local" ? local_values(call, model) : connected_ratios(call, model);

@@ -75,7 +75,8 @@ class ProjectedWalker {
 
   Pending propose(Change change) {
     for (size_t group = 0; group < proposed_.size(); ++group) {
-      proposed_[group] = now_.terms[group] * now_.summands.ratio(group, change);
+      const Terms ratio = now_.summands.ratio(group, change);
+      proposed_[group] = now_.terms[group] * now_.projection.turned(ratio, group, change);
     }
     proposed_sum_ = now_.projection.sum_of(proposed_.data());
     const double ratio = abs2(proposed_sum_.value) / abs2(sum_.value);
@@ -105,6 +106,13 @@ class ProjectedWalker {
     if (sum_.is_node) return void(std::fill_n(out, count, Number{}));
     if (group == 0) now_.summands.expect(changes), sums_.resize(count), ratios_.resize(count);
     now_.summands.ratios(group, ratios_.data());
+    if (Terms* ratio = ratios_.data(); now_.projection.has_phases) {
+      for (const Batch& batch : changes) {
+        for (int n = 0; n < batch.count; ++n, ++ratio) {
+          *ratio = now_.projection.turned(*ratio, group, batch[n]);
+        }
+      }
+    }
     const Terms terms = now_.terms[group];
     for (int n = 0; n < count; ++n) {
       sums_[n] = group ? plus_product(sums_[n], terms, ratios_[n]) : terms * ratios_[n];
@@ -121,5 +129,20 @@ class ProjectedWalker {
   std::vector<Terms> proposed_, ratios_, sums_;
   typename Projection<T>::Sum sum_{}, proposed_sum_{};
 };
+
+// log ψ, with its phase.
+template <class Model>
+void log_amplitudes(Call& call, const Model& model) {
+  using Terms = TermsOf<typename Model::T, typename Model::Summands>;
+  const auto configurations = call.input<int8_t>();
+  const auto logs = call.output<Number>();
+  const auto make = [&] { return Terms(model.projection, typename Model::Summands(model)); };
+  const int64_t samples = configurations.shape[0];
+  call.for_each(samples, call.grain(samples), make, [&](Terms& now, int64_t n) {
+    const double scale = now.evaluate(&configurations[n * model.space.sites]);
+    const Number sum = model.projection.sum_of(now.terms.data()).value;
+    logs[n] = {scale + std::log(abs2(sum)) / 2, std::atan2(sum.im, sum.re)};
+  });
+}
 
 }  // namespace vmcshard

@@ -1,4 +1,4 @@
-// ψ(σ) = Σ_k c_k (−1)^(m_k · levels) φ(σ[p_k]), as models/projected.py has it.
+// ψ(σ) = Σ_k c_k Π_i m_ki^level_i φ(σ[p_k]), as models/projected.py has it.
 //
 // What belongs to a whole term stands on one lane, so a group of terms makes one vector.
 #pragma once
@@ -17,24 +17,24 @@ struct Projection {
   using Terms = Complex<V>;
   static constexpr int kWidth = kLanes<T>;
 
-  // Takes the permutations p (terms, sites), whether each flips the spins, the masks m, the
+  // Takes the permutations p (terms, sites), whether each flips the spins, the phases m, the
   // coefficients c, and logarithms that are added to those of φ. Terms that only fill the last
   // group repeat the first one, with the coefficient 0.
   Projection(Call& call, const Space& space) : space(space), real(call.integer("real")) {
     permutations = call.input<int32_t>();
     flips = call.input<bool>();
-    const auto masks = call.input<int8_t>();
+    const auto phases = call.input<Number>();
     const auto given = call.input<Number>(), learned = call.input<Number>();
     count = permutations.shape[0], groups = ceil_div(count, kWidth);
     coefficients.resize(groups), offsets.resize(groups);
-    signs.resize(groups * space.sites), sources_.resize(count * space.sites);
+    phases_.resize(groups * space.sites), sources_.resize(count * space.sites);
     for (int64_t k = 0; k < groups * kWidth; ++k) {
       const int64_t term = k < count ? k : 0, group = k / kWidth;
       set_lane(coefficients[group], k % kWidth, k < count ? given[k] : Number{});
       set_lane(offsets[group], k % kWidth, learned[term]);
       for (int site = 0; site < space.sites; ++site) {
         const int64_t from = term * space.sites + site, to = group * space.sites + site;
-        signs[to][k % kWidth] = 1 - 2 * masks[from], has_masks_ |= masks[from];
+        set_lane(phases_[to], k % kWidth, phases[from]), has_phases |= phases[from].re != 1;
         sources_[from] = permutations[from] + flips[term] * space.sites;
       }
     }
@@ -63,15 +63,27 @@ struct Projection {
     }
     const double largest = reduce(top, larger).re;
     for (int64_t group = 0; group < groups; ++group) {
-      V sign = filled<V>(1);
-      for (int site = 0; has_masks_ && site < space.sites; ++site) {
-        sign = levels[site] % 2 ? sign * signs[group * space.sites + site] : sign;
+      Terms phase = coefficients[group];
+      for (int site = 0; has_phases && site < space.sites; ++site) {
+        phase = turned(phase, group, Shift{site, levels[site]});
       }
       const auto& [logarithm, factor] = amplitudes[group];
-      terms[group] =
-          exponential(logarithm + filled<V>(-largest)) * factor * coefficients[group] * sign;
+      terms[group] = exponential(logarithm + filled<V>(-largest)) * factor * phase;
     }
     return largest;
+  }
+
+  // z times what the phases of a group make of that shift.
+  INLINE Terms turned(Terms z, int64_t group, Shift shift) const {
+    const Terms phase = phases_[group * space.sites + shift.site];
+    for (int n = 0; n < std::abs(shift.step); ++n) z = z * (shift.step > 0 ? phase : conj(phase));
+    return z;
+  }
+
+  INLINE Terms turned(Terms z, int64_t group, Change change) const {
+    if (!has_phases) return z;
+    for (Shift shift : change) z = turned(z, group, shift);
+    return z;
   }
 
   struct Sum {
@@ -95,16 +107,15 @@ struct Projection {
   }
 
   Space space;
-  bool real;
+  bool real, has_phases = false;
   int64_t count, groups;
   Array<const int32_t> permutations{};
   Array<const bool> flips{};
   std::vector<Terms> coefficients, offsets;
-  std::vector<V> signs;  // (−1)^m, shape (groups, sites)
 
  private:
+  std::vector<Terms> phases_;  // shape (groups, sites)
   std::vector<int32_t> sources_;
-  bool has_masks_ = false;
 };
 
 // A term may fall below the range of floats, and later grow again. It is held at a floor, above

@@ -45,9 +45,8 @@ class ProjectedRBM : public Hidden {
       for (int site = 0; site < space.sites; ++site) {
         for (int step = 1 - space.local_size; step < space.local_size; ++step) {
           Labels& labels = labels_[group * this->rows() + this->row({site, step})];
-          const V sign = step % 2 ? projection.signs[group * space.sites + site] : filled<V>(1);
           for (Block* gain : {&labels.gain, &labels.gain_with_g}) {
-            *gain = exponential_within(*gain, Hidden::kLargestExponent) * sign;
+            *gain = exponential_within(*gain, Hidden::kLargestExponent);
           }
         }
       }

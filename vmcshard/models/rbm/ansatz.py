@@ -58,7 +58,7 @@ class RBMAnsatz(FlaxAnsatz):
     def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
         parameters = super().init(seed, most_bytes)
         filters = parameters["Dense"]["kernel"].size // self.space.sites
-        self.cache_size = filters * len(self.copies)
+        self.cache_size = self.ratio_size = filters * len(self.copies)
         return parameters
 
     def in_single_precision(self) -> Ansatz:

@@ -11,12 +11,11 @@ from vmcshard.axes import ByParts, Levels, ParameterVector, PerSample
 from vmcshard.batching import ceil_div
 from vmcshard.kernels.hermitian import Banded
 from vmcshard.kernels.library import Kernels
-from vmcshard.models.compiled import CompiledModel, attributes_of
+from vmcshard.models.compiled import CompiledModel, attributes_of, projection
 from vmcshard.models.layers import in_single_precision
 from vmcshard.models.rbm.derivatives import Factors, RBMDerivatives
 from vmcshard.models.rbm.ratios import Weights
 from vmcshard.operators.space import Space
-from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
 # A thread is worth its own table of sums from so many samples on.
@@ -40,16 +39,9 @@ def projected(
     model: CompiledModel, projector: Projector | None, learned: jax.Array | None = None
 ) -> CompiledModel:
     """Without a projector, it has the one term that changes nothing."""
-    identity = elements.of(np.arange(model.space.sites)[None])
-    group = projector.elements if projector else identity
-    arrays = (
-        group[:, :-2].astype(np.int32),
-        elements.flips(group),
-        projector.masks.astype(np.int8) if projector else np.zeros_like(group[:, :-2], np.int8),
-        np.asarray(projector.coefficients if projector else [1], complex),
-        np.zeros(len(group), complex) if learned is None else learned.astype(complex),
-    )
-    integers = model.integers | {"projected": True, "real": bool(projector and projector.real)}
+    projector = projector or Projector.identity(model.space.sites)
+    arrays = projection(projector, model.space, learned)
+    integers = model.integers | {"projected": True, "real": projector.real}
     return CompiledModel(model.kernels, model.space, model.arrays + arrays, integers)
 
 

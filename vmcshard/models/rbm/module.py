@@ -12,8 +12,10 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
+from vmcshard.models import enlarging
 from vmcshard.models.built_in import OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, parse_dtype, real_dot
+from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.trees import Arrays
 
@@ -72,6 +74,22 @@ class RBM(OnLattice):
     def completed(self, weights: Arrays, template: Arrays) -> Arrays:
         absent = (key for key in template if key.endswith("bias") and not self.bias)
         return {key: np.zeros_like(template[key]) for key in absent} | weights
+
+    @nn.nowrap
+    def starts(
+        self, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
+    ) -> dict[str, list[Arrays]]:
+        def shuffled() -> Arrays:
+            return {name: rng.permuted(array) for name, array in own.items()}
+
+        return {"random": [shuffled() for _ in range(count)]}
+
+    @nn.nowrap
+    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        if not (self.invariant and other.invariant) or other.graph is self.graph:
+            return weights
+        kernel = enlarging.filters(weights["Dense/kernel"], cells_of(other), cells_of(self))
+        return weights | {"Dense/kernel": kernel}
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:

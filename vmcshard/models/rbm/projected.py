@@ -1,6 +1,5 @@
 """The fast updates of a projected RBM: each of its terms is an RBM with permuted weights."""
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.kernels.library import Kernels
-from vmcshard.models.ansatz import Amplitudes, Ansatz, Change, Derivatives, Parameters, Ratios
+from vmcshard.models.ansatz import Amplitudes, Change, Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.models.coordinates import Coordinates
@@ -30,29 +28,21 @@ class ProjectedRBM(Projected):
     inner: "RBMAnsatz"
     path = "cached ratios, closed-form Jacobian"
 
-    @property
-    def cache_size(self) -> int:  # type: ignore[override]
-        return self.inner.cache_size
-
-    def in_single_precision(self) -> Ansatz:
-        other = copy.copy(self)
-        other.inner = self.inner.in_single_precision()  # type: ignore[assignment]
-        return other
-
-    def compiled(self, kernels: Kernels) -> Ansatz:
-        other = copy.copy(self)
-        other.inner, other.kernels = self.inner.compiled(kernels), kernels
-        return other
-
     def _for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         model = self.inner.for_kernels(self.own(parameters), dtype)
         return compiled.projected(model, self.projector, parameters.get(LEARNED))
+
+    def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
+        if not self.kernels:
+            return self.log_psi(parameters, levels)
+        model = self._for_kernels(parameters, self.inner.working_dtype(parameters))
+        return model.log_amplitudes(levels)
 
     def ratios(self, parameters: Parameters) -> Ratios:
         if not self.kernels:
             return _Ratios(self, parameters)
         dtype = self.inner.working_dtype(parameters)
-        is_complex = dtype.kind == "c" or np.iscomplexobj(self.projector.coefficients)
+        is_complex = dtype.kind == "c" or self.projector.is_complex
         model = self._for_kernels(parameters, dtype)
         in_jax = functools.partial(_Ratios, self, parameters)
         return CompiledRatios(model, model, is_complex and not self.projector.real, in_jax)
@@ -61,7 +51,7 @@ class ProjectedRBM(Projected):
         """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
         own = self.own(parameters)
         dtype = own["Dense"]["kernel"].dtype
-        turned = np.iscomplexobj(self.projector.coefficients)
+        turned = self.projector.is_complex
         result = jnp.result_type(dtype, 1j) if turned else dtype
         if self.kernels:
             model = self._for_kernels(parameters, dtype)
@@ -96,14 +86,15 @@ class _Ratios:
         self.ansatz, self.parameters = ansatz, parameters
         self.base = ansatz.inner.in_jax(ansatz.own(parameters))
         space, projector = ansatz.space, ansatz.projector
-        # What each term makes of each row of the base's tables, and the sign from its mask.
+        # What each term makes of each row of the base's tables, and its own factor.
         steps = np.arange(1 - space.local_size, space.local_size)
         slots = np.argsort(projector.elements[:, :-2], axis=1)
         slots = np.pad(slots, ((0, 0), (0, 1)), constant_values=space.sites)[..., None]
         turn = np.where(elements.flips(projector.elements), -1, 1)[:, None, None]
         self.rows = self.base.rows(slots, turn * steps).reshape(ansatz.terms, -1).T.astype(np.int32)
-        odd = np.pad(projector.masks, ((0, 0), (0, 1)))[..., None] * steps % 2
-        self.signs = (1 - 2 * odd).reshape(ansatz.terms, -1).T.astype(np.int8)
+        gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
+        gains = gains**steps if projector.angles is not None else gains ** (steps % 2)
+        self.signs = gains.reshape(ansatz.terms, -1).T
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
         """The cache, and the logarithm of its scale."""

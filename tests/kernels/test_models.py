@@ -15,8 +15,9 @@ from tests import oracles
 from tests.commands import with_core
 from vmcshard.config.sampler import Metropolis
 from vmcshard.estimators.local import local_values
-from vmcshard.models import RBM
+from vmcshard.models import RBM, PairProduct
 from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.rbm.ansatz import RBMAnsatz
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.tables import Tables
@@ -39,13 +40,23 @@ def terms(space, count, unit=0, learned=False, real=False):
     """A sum over random permutations, which no symmetry makes forgiving."""
     rng = np.random.default_rng(count)
     group = elements.of(np.array([rng.permutation(space.sites) for _ in range(count)]))
-    group[1::3, -2:] = group[1::3, :-3:-1]  # with a flip of all spins
+    if not space.total_sz:
+        group[1::3, -2:] = group[1::3, :-3:-1]  # with a flip of all spins
     coefficients = rng.uniform(0.5, 1, count) + unit * rng.normal(size=count)
     masks = (rng.random((count, space.sites)) < 0.3 * bool(unit)).astype(np.int8)
-    return Projector(group, coefficients, masks, "random", learned, real)
+    angles = rng.normal(size=space.sites) if unit and count % 3 else None
+    return Projector(group, coefficients, masks, "random", learned, real, angles)
 
 
-# The Hamiltonian, the RBM, and the arguments of `terms`. Most sizes fill no whole vector.
+def with_ring_exchange(sites, total_sz):
+    """It changes up to six spins at once, and some of its terms leave the sector."""
+    hamiltonian = oracles.heisenberg(sites, total_sz=total_sz)
+    x = [nk.operator.spin.sigmax(hamiltonian.hilbert, i) for i in range(sites)]
+    three = x[0] @ x[2] @ x[3]
+    return hamiltonian + three + three @ x[5] + 0.7 * three @ x[1] @ x[4] @ x[6]
+
+
+# The Hamiltonian, the model, and the arguments of `terms`. Most sizes fill no whole vector.
 CASES = {
     "flips": (oracles.ising(7), RBM(alpha=5.3, scale=0.2), None),
     "whole vectors": (oracles.ising(8), RBM(alpha=4, dtype=complex, scale=0.1), None),
@@ -59,12 +70,24 @@ CASES = {
         None,
     ),
     "2 terms": (oracles.heisenberg(6, total_sz=None), RBM(alpha=3, scale=0.2), (2,)),
-    "real, with phases": (STRINGS, RBM(alpha=1.5, scale=0.2), (9, 1j)),
+    "real, with phases": (STRINGS, RBM(alpha=1.5, scale=0.2), (10, 1j)),
     "37 terms": (oracles.heisenberg(8), RBM(alpha=2.2, dtype=complex, scale=0.2), (37, 1j, True)),
     "real part, spin 3/2": (
         oracles.heisenberg(4, spin=1.5),
         RBM(alpha=1.3, dtype=complex, scale=0.1),
         (16, 1j, False, True),
+    ),
+    "pairs, two words of bonds": (ALL_PAIRS, PairProduct(magnetisation=1), None),
+    "pairs with hidden units": (with_ring_exchange(10, 0), PairProduct(alpha=1.3), (19, 1j, True)),
+    "real pairs, mostly down": (
+        with_ring_exchange(9, -1.5),
+        PairProduct(dtype=float, magnetisation=-3),
+        (3,),
+    ),
+    "real part of a singlet with a cell": (
+        oracles.heisenberg(12),
+        PairProduct(3, True, True, 0.4, graph=nk.graph.Chain(12)),
+        (2, 1j, False, True),
     ),
 }
 
@@ -72,7 +95,7 @@ CASES = {
 class Case:
     def __init__(self, hamiltonian, module, projection):
         self.hamiltonian, self.space = hamiltonian, space_of(hamiltonian)
-        self.ansatz = RBMAnsatz(module, self.space)
+        self.ansatz = FlaxAnsatz.fastest_for(module)(module, self.space)
         self.parameters = self.ansatz.init(1)
         if projection:
             self.ansatz = self.ansatz.projected(terms(self.space, *projection))
@@ -114,7 +137,9 @@ def versions(case, every_build):
     return [(a, 1e-10) for a in paths] + [(a.in_single_precision(), 2e-3) for a in paths]
 
 
-every_case = pytest.mark.parametrize("name", with_core(CASES, "37 terms"))
+every_case = pytest.mark.parametrize(
+    "name", with_core(CASES, "37 terms", "pairs with hidden units")
+)
 
 
 @every_case
@@ -129,28 +154,33 @@ def test_chains_make_the_moves_of_the_jax_path(name, every_build):
         same = (found.levels == expected.levels).all(axis=(1, 2)) & (
             found.accepted == expected.accepted
         )
-        assert same.sum() >= (21 if precision < 1e-9 else 19)
+        # Random real pairs are often near a node, where single precision loses digits.
+        assert same.sum() >= (21 if precision < 1e-9 else 14 if "real pairs" in name else 19)
 
 
 @every_case
 def test_local_values_equal_the_dense_matrix(name, every_build):
     case = case_of(name)
-    expected, moduli = (
+    expected, log_psi = (
         case.exact_local_values(case.parameters),
-        case.log_psi(case.parameters, case.levels).real,
+        case.log_psi(case.parameters, case.levels),
     )
 
     def three_ways(ansatz, parameters):
         ratios = ansatz.ratios(parameters)
         by_ratios = local_values(ratios, case.tables, case.levels)
         whole = ratios.local_values(case.tables, case.levels)[0] if ansatz.kernels else by_ratios
-        return whole, by_ratios, ratios.connected(case.levels, [])
+        logs = ansatz.log_values(parameters, case.levels)
+        return whole, by_ratios, ratios.connected(case.levels, []), logs
 
     for ansatz, precision in versions(case, every_build):
-        whole, by_ratios, alone = jax.jit(three_ways, static_argnums=0)(ansatz, case.parameters)
+        whole, by_ratios, alone, logs = jax.jit(three_ways, static_argnums=0)(
+            ansatz, case.parameters
+        )
         assert oracles.relative(whole, expected) < precision
         assert oracles.relative(by_ratios, expected) < precision
-        np.testing.assert_allclose(alone.log_modulus, moduli, atol=precision)
+        np.testing.assert_allclose(alone.log_modulus, log_psi.real, atol=precision)
+        np.testing.assert_allclose(np.exp(logs - log_psi + 0j), 1, atol=precision)
 
 
 @every_case

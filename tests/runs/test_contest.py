@@ -1,0 +1,117 @@
+"""The trials before a run, on rings that are declared too large for Lanczos."""
+
+import os
+import signal
+
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcshard
+from tests import commands, oracles
+from vmcshard.config.run import Limits
+from vmcshard.contest import recipe, trials
+from vmcshard.models import CNN, PairProduct
+from vmcshard.planning.problem import Problem
+from vmcshard.symmetry import characters, elements
+from vmcshard.symmetry.projector import Projector
+
+
+@pytest.fixture
+def too_large(monkeypatch):
+    monkeypatch.setattr("vmcshard.symmetry.search._MOST_ELEMENTS", 0)
+
+
+def frustrated_ring(sites, j2):
+    graph = nk.graph.Chain(sites, max_neighbor_order=2)
+    hilbert = nk.hilbert.Spin(0.5, sites, total_sz=0)
+    return nk.operator.Heisenberg(hilbert, graph, J=[1, j2], sign_rule=[False, False]), graph
+
+
+def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, monkeypatch, capsys):
+    hamiltonian, graph = frustrated_ring(10, 0.3)
+    vmc = vmcshard.VMC(hamiltonian, graph=graph)
+    whole = vmc.run(100, output=tmp_path / "whole")
+    assert "momentum (1)π, spin flip -1" in capsys.readouterr().err
+    energy, exact = (
+        oracles.full_sum(hamiltonian, oracles.state_of(whole))[0],
+        oracles.lowest(hamiltonian),
+    )
+    assert energy == pytest.approx(exact, rel=1e-3)
+    assert abs(whole.energy.mean - energy) < 4 * whole.energy.error
+    settings = commands.settings(tmp_path / "whole")
+    assert {trial["model"]["kind"] for trial in settings["contest"]["trials"]} == {"pair", "rbm"}
+    assert settings["origins"]["model"] == "chosen"
+    assert vmcshard.load(tmp_path / "whole", hamiltonian=hamiltonian, graph=graph).steps == 100
+    assert commands.call(capsys, "plot", tmp_path / "whole")[0] == 0
+
+    def advance(trial, steps, is_late, usual=trials.Trial.advance):
+        if trial.kind == "random":
+            os.kill(os.getpid(), signal.SIGUSR1)
+        usual(trial, steps, is_late)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(trials.Trial, "advance", advance)
+        vmc.run(100, output=tmp_path / "hit")
+    vmc.run(100, output=tmp_path / "hit", callback=lambda row: row["step"] < 3, measure=256)
+    assert "the contest goes on from its checkpoint" in capsys.readouterr().err
+    vmc.run(100, output=tmp_path / "hit", measure=256)
+    assert commands.energies(tmp_path / "hit") == commands.energies(tmp_path / "whole")
+    assert commands.settings(tmp_path / "hit")["contest"] == settings["contest"]
+
+
+def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
+    devices(3)
+    hamiltonian, graph = frustrated_ring(8, 0.2)
+    stages = [vmcshard.Stage(steps=10, symmetry="none"), vmcshard.Stage(symmetry="space_group")]
+    result = vmcshard.VMC(hamiltonian, PairProduct(), graph=graph, stages=stages).run(60)
+    energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
+    assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=2e-3)
+    assert abs(result.energy.mean - energy) < 4 * result.energy.error
+
+
+def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "SAMPLES", 32)
+    graph, hilbert = nk.graph.Triangular([3, 3]), nk.hilbert.Spin(0.5, 9, total_sz=0.5)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
+    vmc = vmcshard.VMC(
+        hamiltonian, CNN(2, 1, 2), graph=graph, sampler=vmcshard.Metropolis(samples=32, chains=16)
+    )
+    result = vmc.run(6, output=tmp_path, measure=320)
+    settings = commands.settings(tmp_path)
+    assert "0°, 120°, 240°" in settings["model"]["classical_order"]
+    assert settings["compute"]["precision"] == "mixed"
+    energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
+    assert abs(result.energy.mean - energy) < 4 * result.energy.error + 1e-6
+    assert energy < -13.5, "the classical energy"
+
+
+def test_the_sectors_of_a_square_are_its_momenta_with_their_little_groups():
+    group = elements.of(np.asarray(nk.graph.Square(4).space_group().to_array()))
+    steps = elements.of(np.asarray(nk.graph.Square(4).translation_group().to_array()))
+    group = np.vstack([steps, [g for g in group if not (g == steps).all(axis=1).any()]])
+    sectors = characters.best(group, lambda _: 0.0, 1000)
+    assert len({tuple(np.round(sector[:16], 6)) for sector in sectors}) == 16
+    places = {g.tobytes(): k for k, g in enumerate(group)}
+    for sector in sectors[::5]:
+        inside = np.flatnonzero(sector)
+        products = [[places[group[a][group[b]].tobytes()] for b in inside] for a in inside]
+        np.testing.assert_allclose(sector[products], np.outer(sector[inside], sector[inside]))
+    assert max(map(np.count_nonzero, sectors)) == 128
+
+
+def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
+    hamiltonian, graph = frustrated_ring(16, 0.3)
+    problem, model = (
+        Problem.of(hamiltonian, graph, "none"),
+        PairProduct(2, singlet=True, graph=graph),
+    )
+    group = elements.of(np.asarray(graph.translation_group().to_array()))
+    projector = Projector.plain(group, np.ones(16), "")
+    lengths = (recipe.Length(Limits(max_time=time)) for time in ("1m", "5m", "10h"))
+    found = [recipe.enlarged(model, projector, problem, n.terms(16, 2e-4)) for n in lengths]
+    assert [(model.cell, samples) for model, samples in found] == [
+        ((2,), 256),
+        ((4,), 256),
+        (None, 2048),
+    ]

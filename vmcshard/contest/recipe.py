@@ -1,0 +1,85 @@
+"""From the length of a run to the size of its model, its samples and its stages."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vmcshard.config.run import Limits
+from vmcshard.config.types import Model
+from vmcshard.contest.trials import SAMPLES
+from vmcshard.models.built_in import traits
+from vmcshard.planning import wavefunction
+from vmcshard.planning.problem import Problem
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
+from vmcshard.symmetry.projector import Projector
+
+_MOST_SAMPLES = 8192
+
+
+@dataclass(frozen=True)
+class Length:
+    """With `steps`, nothing depends on a clock."""
+
+    limits: Limits
+
+    @property
+    def is_timed(self) -> bool:
+        return self.limits.steps is None
+
+    @property
+    def ratio(self) -> float:
+        """To a run of five minutes, or of 1,000 steps."""
+        steps = self.limits.steps
+        return (self.limits.max_time or 0) / 300 if steps is None else steps / 1000
+
+    @property
+    def effort(self) -> float:
+        """For `defaults.model`."""
+        return max((self.ratio * (4 if self.is_timed else 1)) ** 0.7, 1)
+
+    @property
+    def starts(self) -> int:
+        """Of each kind."""
+        return 1 if self.ratio < 0.15 else 2 if self.ratio < 3 else 4
+
+    def trial_steps(self, full: int) -> int:
+        return full if self.is_timed else math.ceil(full * min(self.ratio / 0.3, 1))
+
+    def terms(self, sites: int, measured: float) -> float:
+        """Those that a step of `SAMPLES` may have, if a local energy took so many seconds.
+
+        A longer run gets both more steps and larger ones.
+        """
+        if self.is_timed:
+            return 0.8 * self.ratio**0.65 / (2 * SAMPLES * measured)
+        nominal = 1.6e-9 * sites**2 + 2.7e-11 * sites**3
+        return self.ratio**0.5 / (2 * SAMPLES * nominal)
+
+
+def terms(model: Model, projector: Projector, problem: Problem) -> int:
+    return len(projector.reduced(*wavefunction.invariance(model, problem)))
+
+
+def translations(projector: Projector, problem: Problem) -> Projector:
+    """Its part that moves all sites alike and flips no spin."""
+    cells = Cells.of(problem.graph)
+    moves = cells.translations if cells else np.arange(problem.space.sites)[None]
+    part = projector.within(elements.of(moves), "")
+    words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
+    return dataclasses.replace(part, description=words + ", real part" * projector.real)
+
+
+def enlarged(
+    model: Model, projector: Projector, problem: Problem, most: float
+) -> tuple[Model, int]:
+    """The richest model that has at most so many terms, and the samples for what is then spare."""
+    models = traits(model).richer()
+    if not models:
+        return model, traits(model).habits.samples
+    counts = [terms(other, projector, problem) for other in models]
+    index = max((i for i, count in enumerate(counts) if 0 < count <= most), default=0)
+    doublings = max(int(math.log2(most / counts[index])), 0)
+    return models[index], min(SAMPLES << doublings, _MOST_SAMPLES)

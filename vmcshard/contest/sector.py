@@ -1,0 +1,175 @@
+"""The ground state's sector, as the one in which a trial state's projection has the lowest energy.
+
+Samples of φ, each with its images under a group, are samples of Σ_g |φ(gσ)|². They serve every
+projection of φ, however small its overlap with φ, and the energies share most of their noise.
+"""
+
+import dataclasses
+import fractions
+import json
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vmcshard.contest.trials import Trial, from_first_rank
+from vmcshard.engine.step import State
+from vmcshard.planning import own_signs, wavefunction
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.simulation import Simulation
+from vmcshard.sampling.streams import Purpose
+from vmcshard.symmetry import characters, elements
+from vmcshard.symmetry.cells import Cells
+from vmcshard.symmetry.projector import Projector
+from vmcshard.trees import Arrays
+
+_SETTLING = 3
+# Local energies of single terms, in draws, that the choice may cost; and the most draws.
+_WORK, _MOST_DRAWS = 130, 8
+_KEPT = 6
+# Of what a sector holds if all images are orthogonal. Below this it is noise, or has no nodes yet.
+_LEAST_WEIGHT = 0.1
+_PHASES = np.exp(1j * np.pi * np.arange(16) / 16)
+
+
+@dataclass(frozen=True)
+class Images:
+    """φ and Hφ at the images of samples, shape (chains, samples, cosets), on any scale."""
+
+    group: np.ndarray
+    cosets: np.ndarray
+    """The column of each element."""
+    multiples: np.ndarray
+    values: np.ndarray
+    applied: np.ndarray
+    seconds: float
+    """That one local energy takes."""
+
+    @classmethod
+    def of(cls, simulation: Simulation, state: State, group: np.ndarray) -> "Images":
+        """All ranks must call this."""
+        programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
+        space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
+        firsts, multiples = whole.cosets(*wavefunction.invariance(simulation.plan.model, problem))
+        distinct, cosets = np.unique(firsts, return_inverse=True)
+        logs, energies, times = [], [], []
+        # The step's own program serves, with a blur that moves nothing.
+        plain = programs.engine.sampling.distribution._replace(blur=1e-300)
+        for draw in range(-_SETTLING, int(np.clip(_WORK // len(distinct), 1, _MOST_DRAWS))):
+            state, samples = programs.draw(state, Purpose.MEASURE, 2.0)
+            levels = space.to_levels(layout.collect(samples.spins))
+            for element in group[distinct] if draw >= 0 else ():
+                moved = elements.act(element, levels.reshape(-1, space.sites), space.local_size)
+                spins = layout.scatter(space.to_values(moved).reshape(levels.shape))
+                logs.append(layout.collect(programs.log_psi(state.parameters, spins)))
+                drawn, started = (spins, samples.stats.stream, plain), time.perf_counter()
+                local = programs.local_values(state.parameters, programs.optimising, *drawn)
+                times.append((time.perf_counter() - started) / len(moved))
+                energies.append(layout.collect(local.values[0]))
+
+        def stacked(parts: list[np.ndarray]) -> np.ndarray:
+            array = np.reshape(parts, (-1, len(distinct), *levels.shape[:2])).transpose(2, 0, 3, 1)
+            return array.reshape(len(array), -1, len(distinct)).astype(complex)
+
+        values = np.exp(stacked(logs) - stacked(logs).real.max(axis=2, keepdims=True))
+        values /= np.linalg.norm(values, axis=2, keepdims=True)
+        applied = np.nan_to_num(values * stacked(energies))
+        return cls(group, cosets, multiples, values, applied, float(np.median(times)))
+
+    def projected(self, coefficients: np.ndarray) -> np.ndarray:
+        """ψ and Hψ, for a coefficient of each element. ψ has the norm 1 on orthogonal images."""
+        sums = np.zeros(self.values.shape[2], complex)
+        np.add.at(sums, self.cosets, coefficients * self.multiples)
+        sums = np.where(np.abs(sums) > 1e-6, np.exp(1j * np.angle(sums)), 0)
+        norms = np.sqrt(np.abs(self.values) ** 2 @ np.abs(sums)) + 1e-300
+        return np.stack([self.values @ sums, self.applied @ sums]) / norms
+
+    def bound(self, psi: np.ndarray, applied: np.ndarray) -> float:
+        """The energy, raised by twice the error of its distance from φ's."""
+        norms, energies = (np.abs(psi) ** 2).mean(axis=1), (psi.conj() * applied).real.mean(axis=1)
+        if not norms.mean() > _LEAST_WEIGHT:
+            return np.inf
+        own = (self.values.conj() * self.applied).real.sum(axis=2).mean(axis=1)
+        energy = energies.sum() / norms.sum()
+        scatter = np.std((energies - energy * norms) / norms.mean() - own)
+        return energy + 2 * scatter / np.sqrt(len(norms))
+
+
+def _is_real(coefficients: np.ndarray) -> bool:
+    return bool(np.abs(coefficients.imag).max() < 1e-9)
+
+
+def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, float]:
+    """With a bound on its energy. With `real`, the real part is taken where it can be."""
+
+    def bound(coefficients: np.ndarray) -> float:
+        return images.bound(*images.projected(coefficients))
+
+    sectors = characters.best(images.group, bound, _KEPT)
+    found = [(bound(sector), 1, sector) for sector in sectors]
+    if real and problem.rotated.is_real:
+        # The model's phase is arbitrary, and decides which part is the real one.
+        parts = ((sector, images.projected(sector)) for sector in sectors if _is_real(sector))
+        halves = [(images.bound(*(z * both).real), z, s) for s, both in parts for z in _PHASES]
+        found = [entry for entry in found if not _is_real(entry[2])] + halves
+    energy, phase, sector = min(found, key=lambda entry: entry[0])
+    members, values = images.group[sector != 0], sector[sector != 0]
+    projector = Projector.plain(members, values * phase, _in_words(members, values, problem))
+    if real and problem.rotated.is_real and _is_real(sector):
+        return projector.real_part(), energy
+    return projector, energy
+
+
+class Sector(NamedTuple):
+    projector: Projector | None
+    energy: float
+    seconds: float
+    """That one local energy of the trial takes."""
+
+
+def of(trial: Trial, group: Projector | None) -> Sector:
+    """If the group's sector is known, only the phase of its real part is left to be found."""
+    problem, task = trial.simulation.problem, f"sector of {trial.name}"
+    is_open, real = bool(group and group.learned), bool(group and group.real)
+    if np.inf in trial.energies:
+        return Sector(group, np.inf, np.inf)
+    if not (kept := trial.notes.recall(task)):
+        members = (group if group and is_open else Projector.identity(problem.space.sites)).elements
+        images = Images.of(trial.simulation, trial.state, members)
+
+        def lowest() -> Arrays:
+            found, energy = _lowest(images, problem, real)
+            text = np.frombuffer(json.dumps(found.record()).encode(), np.uint8)
+            return {"projector": text, "numbers": np.array([energy, images.seconds])}
+
+        trial.notes.keep(task, kept := from_first_rank(lowest))
+    found = Projector.from_record(json.loads(kept["projector"].tobytes()))
+    if group and real and not is_open:
+        group = dataclasses.replace(group, coefficients=group.coefficients * found.coefficients[0])
+    return Sector(found if is_open else group, *kept["numbers"].tolist())
+
+
+def _in_words(members: np.ndarray, coefficients: np.ndarray, problem: Problem) -> str:
+    """Of the Hamiltonian as written."""
+    written = np.round(coefficients * own_signs.rule_on(problem, members), 9)
+    known = {
+        member.tobytes(): value for member, value in zip(members, written, strict=True) if value
+    }
+    cells, words = Cells.of(problem.graph), []
+    steps = [known.get(step.tobytes(), 0) for step in elements.of(cells.steps)] if cells else []
+    if cells and any(cells.periodic) and all(steps):
+        turns = (
+            fractions.Fraction(np.angle(step) / np.pi).limit_denominator(999) % 2 for step in steps
+        )
+        words.append(f"momentum ({', '.join(map(str, turns))})π")
+    if flip := known.get(elements.spin_flip(problem.space.sites).tobytes()):
+        words.append(f"spin flip {flip.real:+g}")
+    fixing = written[(members[:, 0] == 0) & ~elements.flips(members)]
+    if len(fixing) > 1:
+        odd = np.count_nonzero(fixing != 1)
+        words.append(f"even under {len(fixing) - odd} of the {len(fixing)} that fix site 0")
+    return (
+        f"the lowest sector found of {len(members)} symmetries"
+        + f" ({', '.join(words)})" * bool(words)
+    )

@@ -1,0 +1,175 @@
+"""The ansatz that gives a pair product its fast updates, in JAX or in the compiled kernels."""
+
+import copy
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.axes import Levels, PerSample
+from vmcshard.config.types import Model
+from vmcshard.kernels.library import Kernels
+from vmcshard.models import compiled
+from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
+from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.compiled import CompiledModel, CompiledRatios
+from vmcshard.models.coordinates import Coordinates
+from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.layers import single
+from vmcshard.models.pair.module import PairProduct
+from vmcshard.models.pair.ratios import PairRatios
+from vmcshard.models.pair.sharing import Matrices
+from vmcshard.models.projected import LEARNED, Projected
+from vmcshard.models.rbm import compiled as rbm
+from vmcshard.models.rbm.ratios import Weights
+from vmcshard.symmetry.projector import Projector
+
+_PATH = "updated inverses, closed-form Jacobian"
+
+
+class PairAnsatz(FlaxAnsatz):
+    """Without a projection, it is the sum of one term."""
+
+    module: PairProduct
+    path = _PATH
+    single = False
+
+    @staticmethod
+    def serves(module: Model) -> bool:
+        return type(module) is PairProduct
+
+    def projected(self, projector: Projector) -> "ProjectedPair":
+        return ProjectedPair(self, projector)
+
+    def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
+        shared = self.module.shared(self.space.sites)
+        self.ratio_size = 8 + shared.kernel.names.shape[1]
+        self.cache_size = (shared.pairs.names.shape[1] // 2) ** 2 + self.ratio_size
+        return super().init(seed, most_bytes)
+
+    def in_single_precision(self) -> "PairAnsatz":
+        other = copy.copy(self)
+        other.single = True
+        return other
+
+    def compiled(self, kernels: Kernels) -> "PairAnsatz":
+        other = copy.copy(self)
+        other.kernels = kernels
+        return other
+
+    def coordinates(self, parameters: Parameters) -> Coordinates:
+        return Coordinates.of(parameters, jnp.iscomplexobj(parameters["pairs"]))
+
+    @property
+    def _alone(self) -> "ProjectedPair":
+        return self.projected(Projector.identity(self.space.sites))
+
+    def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
+        return self._alone.log_values(parameters, levels)
+
+    def ratios(self, parameters: Parameters) -> Ratios:
+        return self._alone.ratios(parameters)
+
+    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
+        return dataclasses.replace(self._alone.derivatives(parameters, coordinates), ansatz=self)
+
+
+class ProjectedPair(Projected):
+    inner: PairAnsatz
+    path = _PATH
+    # A determinant loses as many digits as its matrix is ill-conditioned.
+    rounding = 1e5
+
+    @property
+    def _up(self) -> int:
+        return -1 if self.inner.module.magnetisation < 0 else 1
+
+    def _matrices(self, parameters: Parameters) -> Matrices:
+        return self.inner.module.matrices(parameters, self.space.sites)
+
+    def _in_jax(self, parameters: Parameters) -> PairRatios:
+        return PairRatios(self, parameters, self._matrices(parameters), self._up)
+
+    def _hidden(self, parameters: Parameters, dtype: Any) -> CompiledModel:
+        """The hidden units alone."""
+        assert self.inner.kernels
+        kernel = self._matrices(parameters).kernel
+        weights = Weights(jnp.zeros(len(kernel)), jnp.zeros(kernel.shape[1]), kernel)
+        return rbm.projected(
+            rbm.plain(self.inner.kernels, self.space, weights, dtype), self.projector
+        )
+
+    def _for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
+        assert self.inner.kernels
+        matrices, hidden = self._matrices(parameters), "kernel" in parameters
+        arrays = (
+            matrices.pairs.astype(dtype),
+            matrices.jastrow.astype(dtype),
+            *compiled.projection(self.projector, self.space, parameters.get(LEARNED)),
+            *(self._hidden(parameters, dtype).arrays if hidden else ()),
+        )
+        level = (self._up - self.space.first) // self.space.spacing
+        integers = {"row_level": level, "hidden": hidden, "real": self.projector.real, "pairs": 0}
+        return CompiledModel(self.inner.kernels, self.space, arrays, integers)
+
+    def _is_complex(self, parameters: Parameters) -> bool:
+        """Whether the terms are."""
+        return jnp.iscomplexobj(parameters["pairs"]) or self.projector.is_complex
+
+    @property
+    def _working_dtype(self) -> Any:
+        return single(complex) if self.inner.single else complex
+
+    def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
+        if not self.inner.kernels:
+            return self.log_psi(parameters, levels)
+        return self._for_kernels(parameters, self._working_dtype).log_amplitudes(levels)
+
+    def ratios(self, parameters: Parameters) -> Ratios:
+        if not self.inner.kernels:
+            return self._in_jax(parameters)
+        model = self._for_kernels(parameters, self._working_dtype)
+        is_complex = self._is_complex(parameters) and not self.projector.real
+        return CompiledRatios(model, model, is_complex, functools.partial(self._in_jax, parameters))
+
+    def _compiled_gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
+        shared = self.inner.module.shared(self.space.sites)
+        dtype = jnp.promote_types(parameters["pairs"].dtype, "complex64")
+
+        def results(size: int) -> list[jax.ShapeDtypeStruct]:
+            return [jax.ShapeDtypeStruct((len(levels), n), dtype) for n in (size, self.terms)]
+
+        first, couplings = shared.pairs.size, np.triu(shared.jastrow.names)
+        names = shared.pairs.names.T, np.where(couplings, couplings + first, 0)
+        flat, shares = self._for_kernels(parameters, dtype).call(
+            "gradients", results(first + shared.jastrow.size), levels, *names
+        )
+        found = {"pairs": flat[:, :first], "jastrow": flat[:, first:]}
+        if "kernel" in parameters:
+            slots = np.pad(shared.kernel.names, (0, 1)) - 1
+            found["kernel"], _ = self._hidden(parameters, dtype).call(
+                "gradients", results(shared.kernel.size), levels, slots, shares
+            )
+        return found, shares
+
+    def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
+        """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
+        if self.inner.kernels:
+            return self._compiled_gradients(parameters, levels)
+        by_entries, shares = self._in_jax(parameters).gradients(levels)
+        shared = self.inner.module.shared(self.space.sites)
+        own = self.own(parameters)
+        return {k: getattr(shared, k).gradients(getattr(by_entries, k)) for k in own}, shares
+
+    def derivatives(
+        self, parameters: Parameters, coordinates: Coordinates
+    ) -> RecomputedDerivatives:
+        def jacobian(levels: Levels) -> jax.Array:
+            found, shares = self._gradients(parameters, levels)
+            return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
+
+        return RecomputedDerivatives(self, parameters, coordinates, jacobian)

@@ -1,0 +1,48 @@
+"""Determinants and inverses of many small matrices.
+
+On a CPU, JAX's own factorisation of a batch waits for the thread pool that it runs in, and hangs
+once there are as many calls as threads.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A smaller pivot, relative to the matrix, is raised to this. That moves the ratios of a singular
+# matrix about as much as rounding does, and leaves them finite.
+_LEAST_PIVOT = {64: 1e-8, 32: 2e-5}
+
+
+def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The inverse of one matrix and the complex logarithm of its determinant, by Gauss-Jordan."""
+    each, limits = jnp.arange(len(matrix)), np.finfo(matrix.dtype)
+    least = _LEAST_PIVOT[limits.bits] * jnp.abs(matrix).max() + limits.tiny**0.25
+
+    def eliminate(carry: tuple, column: jax.Array) -> tuple:
+        left, right, unused = carry
+        entries = left[:, column]
+        row = jnp.where(unused, jnp.abs(entries), -1).argmax()
+        pivot = jnp.where(jnp.abs(entries[row]) < least, least, entries[row])
+        is_row, multiples = (each == row)[:, None], entries[:, None] / pivot
+        left, right = (jnp.where(is_row, a / pivot, a - multiples * a[row]) for a in (left, right))
+        passed = (unused & (each < row)).sum()
+        return (left, right, unused & (each != row)), (row, jnp.where(passed % 2, -pivot, pivot))
+
+    start = matrix, jnp.eye(len(matrix), dtype=matrix.dtype), each >= 0
+    found: tuple = jax.lax.scan(eliminate, start, each)
+    (_, right, _), (rows, pivots) = found
+    return right[rows], jnp.log(pivots + 0j).sum()
+
+
+@jax.custom_jvp
+def _log_det(matrix: jax.Array) -> jax.Array:
+    return inverted(matrix)[1]
+
+
+@_log_det.defjvp
+def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    inverse, log = inverted(primals[0])
+    return log, (inverse.T * tangents[0]).sum() + 0j
+
+
+log_det = jnp.vectorize(_log_det, signature="(n,n)->()")

@@ -1,0 +1,203 @@
+"""Amplitude ratios and derivatives of a projected pair product, from B = f[U, D]⁻¹ of each term.
+
+Let the up spin i = U_a and the down spin j = D_b change places. With y = f[j, D] B, x = B f[U, i]
+and s = f[j, i] − y · f[U, i], the determinant and its sign gain the factor −R, where
+
+    R  = s B_ba + x_b y_a
+    B' = B + ((B_ba x̃ − x_b B_·a) ⊗ ỹ − (s B_·a + y_a x̃) ⊗ B_b·) / R,
+
+and x̃ and ỹ are x and y with 1 taken from x_b and from y_a. For k exchanges at once the factor is
+(−1)^k det [[y_a, s], [−B_ba, x_b]], with a block of k × k in place of each number.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.axes import Levels, PerSample
+from vmcshard.models.ansatz import Amplitudes, Change, Parameters
+from vmcshard.models.layers import abs2, exp, log_cosh, real_dot, tanh
+from vmcshard.models.pair.determinant import inverted, log_det
+from vmcshard.models.pair.module import lists
+from vmcshard.models.pair.sharing import Matrices
+from vmcshard.models.projected import Projected, is_node
+from vmcshard.operators.tables import Connections
+
+# An update loses as many digits as its ratio is far from 1.
+_LEAST_RATIO = 1e-5
+
+
+class _Term(NamedTuple):
+    """What is kept of one term of one configuration."""
+
+    spins: jax.Array
+    ups: jax.Array
+    downs: jax.Array
+    place: jax.Array
+    """Of each site, in U or in D."""
+    inverse: jax.Array
+    fields: jax.Array
+    """σ v."""
+    angles: jax.Array
+    """σ W."""
+
+
+class _Cache(NamedTuple):
+    kept: _Term
+    """With the axes (n, terms) first."""
+    terms: jax.Array
+
+
+def _over_terms(function: Any) -> Any:
+    return jax.vmap(jax.vmap(function))
+
+
+class PairRatios:
+    """Always in double precision. `up` is the value of the spins in U."""
+
+    def __init__(
+        self, ansatz: Projected, parameters: Parameters, matrices: Matrices, up: int
+    ) -> None:
+        self.ansatz, self.parameters, self.up = ansatz, parameters, up
+        f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
+        self.f = jnp.pad(f, ((0, f.shape[1] - len(f)), (0, 0)))
+        projector = ansatz.projector
+        self.slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
+        self.signs = (1 - 2 * projector.masks).astype(np.int8)
+        angles = np.zeros(len(f)) if projector.angles is None else projector.angles
+        self.turns = jnp.asarray(1j * angles / ansatz.space.spacing)
+
+    def _start(self, spins: jax.Array) -> tuple[_Term, jax.Array]:
+        """With log φ."""
+        ups, downs = lists(spins == self.up, len(self.f))
+        inverse, log = inverted(self.f[ups[:, None], downs])
+        place = jnp.argsort(jnp.concatenate([ups, downs])).astype(np.int32) % len(ups)
+        fields, angles = real_dot(spins, self.v), real_dot(spins, self.w)
+        log += 1j * np.pi * (ups.sum() % 2) + fields @ spins / 2
+        return _Term(spins, ups, downs, place, inverse, fields, angles), log + log_cosh(
+            angles
+        ).sum()
+
+    def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
+        """With the logarithm of the scale of its terms."""
+        space = self.ansatz.space
+        kept, logs = _over_terms(self._start)(space.to_values(self.ansatz.moved(levels)))
+        terms, top = self.ansatz.weighted(self.parameters, levels, logs)
+        return _Cache(kept, terms), top
+
+    def _total(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """ψ, and whether it is a node."""
+        is_real = not (jnp.iscomplexobj(self.f) or self.ansatz.projector.is_complex)
+        total = terms.sum(axis=1).real if is_real else self.ansatz.kept(terms.sum(axis=1))
+        node, floor = is_node(terms, total, self.f.dtype)
+        return jnp.where(node, floor, total), node
+
+    def _ups_first(self, term: _Term, sites: jax.Array) -> list[jax.Array]:
+        """The changed sites (..., 2k) as those in U and those in D."""
+        order = jnp.argsort(term.spins[sites] != self.up, axis=-1, stable=True)
+        return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
+
+    def _factor(self, term: _Term, sites: jax.Array) -> jax.Array:
+        """The ratio of all but the determinant, if the sites (..., k) are flipped."""
+        jumps = -2 * term.spins[sites]
+        among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
+        angles = term.angles + (jumps[..., None] * self.w[sites]).sum(axis=-2)
+        hidden = (log_cosh(angles) - log_cosh(term.angles)).sum(axis=-1)
+        return exp(
+            (jumps * (term.fields[sites] + self.turns[sites] + among / 2)).sum(axis=-1) + hidden
+        )
+
+    def _exchanged(self, term: _Term, sites: jax.Array) -> tuple[_Term, jax.Array, jax.Array]:
+        """With the ratio of the determinants, and that of the rest."""
+        (i,), (j,) = self._ups_first(term, sites)
+        inverse, a, b, u = term.inverse, term.place[i], term.place[j], self.f[term.ups, i]
+        y, x = self.f[j, term.downs] @ inverse, inverse @ u
+        s, corner, column = self.f[j, i] - y @ u, inverse[b, a], inverse[:, a]
+        ratio, lowered = s * corner + x[b] * y[a], x.at[b].add(-1)
+        change = jnp.outer(corner * lowered - x[b] * column, y.at[a].add(-1))
+        change -= jnp.outer(s * column + y[a] * lowered, inverse[b])
+        after = _Term(
+            term.spins.at[sites].multiply(-1),
+            term.ups.at[a].set(j),
+            term.downs.at[b].set(i),
+            term.place.at[j].set(a).at[i].set(b),
+            inverse + change / ratio,
+            term.fields + 2 * self.up * (self.v[j] - self.v[i]),
+            term.angles + 2 * self.up * (self.w[j] - self.w[i]),
+        )
+        return after, -ratio, self._factor(term, sites)
+
+    def _ratios(self, term: _Term, changes: list[jax.Array]) -> list[jax.Array]:
+        """Of each of the changed sites, shape (changes, k)."""
+        f, ups, downs, inverse = self.f, term.ups, term.downs, term.inverse
+        y, columns = f[downs[:, None], downs] @ inverse, f[ups[:, None], ups]
+        table = jnp.array(
+            [[y, f[downs[:, None], ups] - y @ columns], [-inverse, inverse @ columns]]
+        )
+
+        def ratio(sites: jax.Array) -> jax.Array:
+            count, size = sites.shape
+            if size % 2:
+                return jnp.zeros(count, f.dtype)
+            a, b = (term.place[part] for part in self._ups_first(term, sites))
+            blocks = table[:, :, b[:, :, None], a[:, None, :]].transpose(2, 0, 3, 1, 4)
+            blocks = blocks.reshape(count, size, size)
+            determinant = jnp.linalg.det(blocks) if size == 2 else exp(log_det(blocks))
+            determinant = determinant if jnp.iscomplexobj(f) else determinant.real
+            return (-1) ** (size // 2) * determinant * self._factor(term, sites)
+
+        return list(map(ratio, changes))
+
+    def cache(self, levels: Levels) -> _Cache:
+        return self._at(levels)[0]
+
+    def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
+        sites = jnp.asarray(self.slots.T)[change.sites].swapaxes(1, 2)
+        kept, ratios, factors = _over_terms(self._exchanged)(cache.kept, sites)
+        terms = (
+            cache.terms * ratios * factors * jnp.asarray(self.signs.T)[change.sites].prod(axis=1)
+        )
+        ratio = abs2(self._total(terms)[0]) / abs2(self._total(cache.terms)[0])
+        ratio = jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan)
+        mild = (jnp.abs(jnp.log(jnp.abs(ratios))) < -np.log(_LEAST_RATIO)).all(axis=1)
+        return jnp.where(change.steps.any(axis=1), ratio, 0), (_Cache(kept, terms), mild, proposed)
+
+    def commit(self, cache: _Cache, pending: tuple, accept: PerSample) -> _Cache:
+        updated, mild, proposed = pending
+        new = jax.lax.cond((mild | ~accept).all(), lambda: updated, lambda: self.cache(proposed))
+        return jax.tree.map(jax.vmap(jnp.where), jax.tree.map(lambda _: accept, new), new, cache)
+
+    def _shares(self, terms: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Each term over ψ, with ψ and whether it is a node."""
+        total, node = self._total(terms)
+        # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
+        return jnp.where(node[:, None], 0, terms / total[:, None]), total, node
+
+    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+        cache, top = self._at(levels)
+        shares, total, node = self._shares(cache.terms)
+        changes = [jnp.asarray(self.slots)[:, c.bucket.sites] for c in connections]
+        found = jax.vmap(jax.vmap(self._ratios), (0, None))(cache.kept, changes)
+        signs = (jnp.asarray(self.signs)[:, c.bucket.sites].prod(axis=2) for c in connections)
+        sums = ((shares[..., None] * r * s).sum(axis=1) for r, s in zip(found, signs, strict=True))
+        ratios = [part if jnp.iscomplexobj(total) else part.real for part in sums]
+        return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
+
+    def gradients(self, levels: Levels) -> tuple[Matrices, jax.Array]:
+        """∂ log ψ by each entry of the matrices, (n, rows, columns), and each term's share of ψ."""
+        cache = self.cache(levels)
+        kept, shares, sites = cache.kept, self._shares(cache.terms)[0], levels.shape[1]
+
+        def by_pairs(term: _Term) -> jax.Array:
+            is_up = jnp.pad(term.spins == self.up, (0, len(self.f) - sites))
+            spread = term.inverse.T[term.place[:sites, None], term.place]
+            return jnp.where(is_up[:sites, None] & ~is_up, spread, 0)
+
+        def outer(right: jax.Array) -> jax.Array:
+            return real_dot(kept.spins.swapaxes(1, 2), shares[..., None] * right)
+
+        pairs = (shares[..., None, None] * _over_terms(by_pairs)(kept)).sum(axis=1)
+        return Matrices(pairs, outer(kept.spins) / 2, outer(tanh(kept.angles))), shares
