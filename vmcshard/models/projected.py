@@ -51,7 +51,7 @@ class Projected(Ansatz):
         return self._around(self.inner.compiled(kernels))
 
     def in_single_precision(self) -> Ansatz:
-        if not self.cache_size:
+        if not self.inner.cache_size:
             return super().in_single_precision()
         return self._around(self.inner.in_single_precision())
 
