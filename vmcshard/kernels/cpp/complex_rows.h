@@ -33,8 +33,8 @@ class ComplexRows {
 
   ComplexRows(int rows, int columns) : width(ceil_div(columns, kEach)), data_(rows * width) {}
 
-  V* operator[](int row) { return &data_[row * width]; }
-  const V* operator[](int row) const { return &data_[row * width]; }
+  V* operator[](int row) { return data_.data() + row * width; }
+  const V* operator[](int row) const { return data_.data() + row * width; }
   Z* entries(int row) { return reinterpret_cast<Z*>((*this)[row]); }
   const Z* entries(int row) const { return reinterpret_cast<const Z*>((*this)[row]); }
 
