@@ -32,7 +32,6 @@ class Habits(NamedTuple):
 
     rate: float = 1
     """Times the learning rate that the Hamiltonian's size gives."""
-    diag_shift: float | None = None
     norm_limit: float | None = None
     samples: int = 512
     chains: int = 256

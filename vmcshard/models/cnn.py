@@ -49,7 +49,7 @@ class CNN(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    habits = Habits(rate=1, sweep=0.5, first_stage=0.6)
+    habits = Habits(sweep=0.5, first_stage=0.6)
 
     @nn.nowrap
     def _surroundings(self) -> Callable[[jax.Array], jax.Array]:

@@ -1,8 +1,9 @@
 """Amplitude ratios from the compiled kernels, for every model that has a walker there."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +36,23 @@ def projection(projector: Projector, space: Space, learned: Any = None) -> tuple
 
 def _has_pairs(buckets: Sequence[Bucket]) -> bool:
     return any(bucket.sites.shape[1] == 2 for bucket in buckets)
+
+
+class WithKernels:
+    """For an ansatz whose fast updates can run in the kernels, and in single precision."""
+
+    kernels: Kernels | None = None
+    single = False
+
+    def in_single_precision(self) -> Self:
+        other = copy.copy(self)
+        other.single = True
+        return other
+
+    def compiled(self, kernels: Kernels) -> Self:
+        other = copy.copy(self)
+        other.kernels = kernels
+        return other
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Any ansatz projected onto a sector of a symmetry group."""
 
+import abc
 import copy
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from vmcshard.axes import Images, Levels, PerSample
 from vmcshard.kernels.library import Kernels
 from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import exp, real_dot
 from vmcshard.symmetry import elements
@@ -122,3 +124,20 @@ class Projected(Ansatz):
         if self.projector.is_positive:
             return False
         return bool(jax.jit(all_nodes)(parameters, self.space.probes(32)))
+
+
+class ClosedForm(Projected):
+    """A projection whose Jacobian needs no automatic differentiation."""
+
+    @abc.abstractmethod
+    def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
+        """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
+
+    def derivatives(
+        self, parameters: Parameters, coordinates: Coordinates
+    ) -> RecomputedDerivatives:
+        def jacobian(levels: Levels) -> jax.Array:
+            found, shares = self._gradients(parameters, levels)
+            return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
+
+        return RecomputedDerivatives(self, parameters, coordinates, jacobian)

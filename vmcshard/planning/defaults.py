@@ -181,8 +181,7 @@ def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
     rate = 0.01 if asked.kind == "adam" else learning_rate(problem, model)
     # X†X grows with the copies that share a weight, and the shift must keep up.
     copies = traits(model).copies()
-    shift = (habits.diag_shift or 1e-3) * copies
-    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": shift, "norm_limit": 0}
+    values: dict[str, Any] = {"learning_rate": rate, "diag_shift": copies / 1000, "norm_limit": 0}
     if isinstance(asked, SPRING):
         values |= {
             "learning_rate": Schedule("cosine", rate, rate / 20),

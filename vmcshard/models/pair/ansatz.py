@@ -1,6 +1,5 @@
 """The ansatz that gives a pair product its fast updates, in JAX or in the compiled kernels."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -12,18 +11,16 @@ import numpy as np
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.config.types import Model
-from vmcshard.kernels.library import Kernels
 from vmcshard.models import compiled
 from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
-from vmcshard.models.autodiff import RecomputedDerivatives
-from vmcshard.models.compiled import CompiledModel, CompiledRatios
+from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import single
 from vmcshard.models.pair.module import PairProduct
 from vmcshard.models.pair.ratios import PairRatios
 from vmcshard.models.pair.sharing import Matrices
-from vmcshard.models.projected import LEARNED, Projected
+from vmcshard.models.projected import LEARNED, ClosedForm
 from vmcshard.models.rbm import compiled as rbm
 from vmcshard.models.rbm.ratios import Weights
 from vmcshard.symmetry.projector import Projector
@@ -31,12 +28,11 @@ from vmcshard.symmetry.projector import Projector
 _PATH = "updated inverses, closed-form Jacobian"
 
 
-class PairAnsatz(FlaxAnsatz):
+class PairAnsatz(WithKernels, FlaxAnsatz):
     """Without a projection, it is the sum of one term."""
 
     module: PairProduct
     path = _PATH
-    single = False
 
     @staticmethod
     def serves(module: Model) -> bool:
@@ -50,16 +46,6 @@ class PairAnsatz(FlaxAnsatz):
         self.ratio_size = 8 + shared.kernel.names.shape[1]
         self.cache_size = (shared.pairs.names.shape[1] // 2) ** 2 + self.ratio_size
         return super().init(seed, most_bytes)
-
-    def in_single_precision(self) -> "PairAnsatz":
-        other = copy.copy(self)
-        other.single = True
-        return other
-
-    def compiled(self, kernels: Kernels) -> "PairAnsatz":
-        other = copy.copy(self)
-        other.kernels = kernels
-        return other
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
         return Coordinates.of(parameters, jnp.iscomplexobj(parameters["pairs"]))
@@ -78,7 +64,7 @@ class PairAnsatz(FlaxAnsatz):
         return dataclasses.replace(self._alone.derivatives(parameters, coordinates), ansatz=self)
 
 
-class ProjectedPair(Projected):
+class ProjectedPair(ClosedForm):
     inner: PairAnsatz
     path = _PATH
     # A determinant loses as many digits as its matrix is ill-conditioned.
@@ -157,19 +143,9 @@ class ProjectedPair(Projected):
         return found, shares
 
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
-        """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
         if self.inner.kernels:
             return self._compiled_gradients(parameters, levels)
         by_entries, shares = self._in_jax(parameters).gradients(levels)
         shared = self.inner.module.shared(self.space.sites)
         own = self.own(parameters)
         return {k: getattr(shared, k).gradients(getattr(by_entries, k)) for k in own}, shares
-
-    def derivatives(
-        self, parameters: Parameters, coordinates: Coordinates
-    ) -> RecomputedDerivatives:
-        def jacobian(levels: Levels) -> jax.Array:
-            found, shares = self._gradients(parameters, levels)
-            return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
-
-        return RecomputedDerivatives(self, parameters, coordinates, jacobian)

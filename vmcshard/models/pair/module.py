@@ -67,7 +67,9 @@ class PairProduct(BuiltIn):
     magnetisation: int = 0
 
     has_signs = True
-    habits = Habits(1.5, 1e-3, 1.0, samples=256, chains=32, sweep=1 / 3, power=2, first_stage=0.15)
+    habits = Habits(
+        rate=1.5, norm_limit=1.0, samples=256, chains=32, sweep=1 / 3, power=2, first_stage=0.15
+    )
 
     @nn.nowrap
     def adapted(

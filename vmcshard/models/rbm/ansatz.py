@@ -1,6 +1,5 @@
 """The ansatz that gives an RBM its fast updates, be it ours or NetKet's."""
 
-import copy
 import math
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 
 from vmcshard.axes import Images, Levels
 from vmcshard.config.types import Model
-from vmcshard.kernels.library import Kernels
-from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters, Ratios
+from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import RecomputedDerivatives
-from vmcshard.models.compiled import CompiledModel, CompiledRatios
+from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import real_dot, single, tanh
@@ -27,7 +25,7 @@ from vmcshard.operators.space import Space
 from vmcshard.symmetry.projector import Projector
 
 
-class RBMAnsatz(FlaxAnsatz):
+class RBMAnsatz(WithKernels, FlaxAnsatz):
     """Filter f and copy t make the hidden unit θ_tf = Σ_i σ[copies[t, i]] W_if + b_f."""
 
     def __init__(self, module: Model, space: Space, *given: Any) -> None:
@@ -39,7 +37,6 @@ class RBMAnsatz(FlaxAnsatz):
             self.copies = np.argsort(np.asarray(self.module.symmetries), axis=1)
         self.factored = type(module) is not nk.models.RBMSymm and len(self.copies) == 1
         self.path = f"cached ratios, {'factored' if self.factored else 'closed-form'} Jacobian"
-        self.single = False
 
     @staticmethod
     def serves(module: Model) -> bool:
@@ -60,16 +57,6 @@ class RBMAnsatz(FlaxAnsatz):
         filters = parameters["Dense"]["kernel"].size // self.space.sites
         self.cache_size = self.ratio_size = filters * len(self.copies)
         return parameters
-
-    def in_single_precision(self) -> Ansatz:
-        other = copy.copy(self)
-        other.single = True
-        return other
-
-    def compiled(self, kernels: Kernels) -> "RBMAnsatz":
-        other = copy.copy(self)
-        other.kernels = kernels
-        return other
 
     def filters(self, parameters: Parameters) -> Weights:
         """A linear function of the parameters."""

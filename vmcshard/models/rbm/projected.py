@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.models.ansatz import Amplitudes, Change, Derivatives, Parameters, Ratios
-from vmcshard.models.autodiff import RecomputedDerivatives
+from vmcshard.models.ansatz import Amplitudes, Change, Parameters, Ratios
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
-from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2, log_cosh, real_dot, tanh
-from vmcshard.models.projected import LEARNED, Projected, is_node
+from vmcshard.models.projected import LEARNED, ClosedForm, is_node
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.ratios import take
 from vmcshard.operators.tables import Connections
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
     from vmcshard.models.rbm.ansatz import RBMAnsatz
 
 
-class ProjectedRBM(Projected):
+class ProjectedRBM(ClosedForm):
     inner: "RBMAnsatz"
     path = "cached ratios, closed-form Jacobian"
 
@@ -48,7 +46,6 @@ class ProjectedRBM(Projected):
         return CompiledRatios(model, model, is_complex and not self.projector.real, in_jax)
 
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
-        """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
         own = self.own(parameters)
         dtype = own["Dense"]["kernel"].dtype
         turned = self.projector.is_complex
@@ -65,13 +62,6 @@ class ProjectedRBM(Projected):
         node, _ = is_node(terms, total, dtype)
         shares = jnp.where(node[:, None], 0, terms / total[:, None]).astype(result)
         return self.inner.gradients(own, spins, tanh(angles), shares), shares
-
-    def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
-        def jacobian(levels: Levels) -> jax.Array:
-            found, shares = self._gradients(parameters, levels)
-            return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
-
-        return RecomputedDerivatives(self, parameters, coordinates, jacobian)
 
 
 class _Cache(NamedTuple):
