@@ -42,6 +42,7 @@ def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, m
     settings = commands.settings(tmp_path / "whole")
     assert {trial["model"]["kind"] for trial in settings["contest"]["trials"]} == {"pair", "rbm"}
     assert settings["origins"]["model"] == "chosen"
+    assert any("too short for its trials" in text for text in whole.warnings)
     assert vmcshard.load(tmp_path / "whole", hamiltonian=hamiltonian, graph=graph).steps == 100
     assert commands.call(capsys, "plot", tmp_path / "whole")[0] == 0
 
@@ -70,7 +71,8 @@ def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
 
 
-def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, monkeypatch):
+def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, monkeypatch, devices):
+    devices(2)
     monkeypatch.setattr(trials, "SAMPLES", 32)
     graph, hilbert = nk.graph.Triangular([3, 3]), nk.hilbert.Spin(0.5, 9, total_sz=0.5)
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)

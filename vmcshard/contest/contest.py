@@ -210,7 +210,11 @@ class Contest:
                 "won": trial is winner,
             }
 
-        return {"trials": list(map(entry, self._trials)), "projected_energy": found.energy}
+        return {
+            "trials": list(map(entry, self._trials)),
+            "projected_energy": found.energy,
+            "hasty": _lacks_sector(self.plan) and len(winner.energies) < _ROUNDS[1],
+        }
 
     def held(self) -> Verdict:
         config = self.plan.config

@@ -153,6 +153,11 @@ def checked(
     if contest := verdict.record if verdict else stored and stored.settings.get("contest"):
         settings["contest"] = contest
     warnings = report.warnings(simulation)
+    if contest and contest["hasty"]:
+        warnings.append(
+            "The run was too short for its trials, so the sector that they chose may not be the "
+            "ground state's. Start a longer run in a new directory, or name the sector."
+        )
     if stored and saved and limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
         warnings += _keep_optimizer(settings, stored.settings)
         if in_memory:
