@@ -38,6 +38,10 @@ EQUAL = {
     "invariant RBM": [_RBM, "model.invariant=true", "optimizer.norm_limit=0.1", _PARAMETER],
     "Jastrow, Adam": ["model.kind=jastrow", "optimizer.kind=adam"],
     "CNN, SPRING": ["model={kind='cnn', features=4, depth=1}", "optimizer.kind=spring", _SAMPLE],
+    "projected pair product, whitened": [
+        *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
+        *("model.symmetry={momentum=[0, 0]}", "compute.precision=double"),
+    ],
     "own network, small memory": [_MIXER, _SAMPLE, "compute.memory=96MiB"],
 }
 # Here rounding may change a Metropolis decision, so they must agree within the error bar.

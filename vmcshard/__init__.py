@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from vmcshard.cluster.dealing import shard
     from vmcshard.cluster.startup import initialize, rank_info
     from vmcshard.config.compute import Compute
-    from vmcshard.config.optimizer import MARCH, SPRING, SR
+    from vmcshard.config.optimizer import MARCH, SPRING, SR, Whitened
     from vmcshard.config.sampler import Metropolis
     from vmcshard.config.stage import Stage
     from vmcshard.driver import VMC
@@ -36,6 +36,7 @@ __all__ = [
     "Metropolis",
     "RunError",
     "Stage",
+    "Whitened",
     "gather",
     "initialize",
     "load",
@@ -49,6 +50,7 @@ _HOMES = {
     "SPRING": "config.optimizer",
     "SR": "config.optimizer",
     "VMC": "driver",
+    "Whitened": "config.optimizer",
     "Compute": "config.compute",
     "Estimate": "estimators.statistics",
     "InputError": "errors",

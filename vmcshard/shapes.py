@@ -39,6 +39,8 @@ class Shapes:
     """About the most bytes that a forward pass holds, a configuration."""
     tape: int
     """All the bytes that it makes."""
+    metric: int = 0
+    """The entries of S that the optimiser keeps from step to step."""
 
     @property
     def row_bytes(self) -> int:

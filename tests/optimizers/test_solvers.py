@@ -143,3 +143,24 @@ def test_three_updates_follow_the_dense_formulas(kind, solver, optimizer):
         assert oracles.relative(parameters - new.parameters, expected) < 1e-8
         parameters, state, last = new.parameters, new.state, direction
     assert any(clipped)
+
+
+@pytest.mark.parametrize(
+    ("kind", "solver"), list(zip(KINDS, ("cg", "sample", "parameter"), strict=True))
+)
+def test_whitened_updates_follow_the_dense_formula(kind, solver, monkeypatch):
+    monkeypatch.setattr("vmcshard.optimizers.scaling._MOST_SIDE", side := SIZE // 3 + 1)
+    problem = Synthetic(kind, samples=12)
+    x, e, parameters = problem.x, problem.e, problem.parameters
+    rule = rule_for(vmcshard.Whitened(beta=0.5, **OPTIONS), Method(solver, 1e-13), parameters)
+    update, state = problem.on_devices(rule.update), rule.init(parameters, problem.coordinates)
+    block, last = np.arange(SIZE) // side, np.zeros(SIZE)
+    metric = x.conj().T @ x * (block[:, None] == block)
+    for step, (rate, shift) in enumerate([(0.02, 1e-2), (0.015, 1e-3), (0.01, 1e-4)]):
+        p, weight = 0.8 * last + 0.3 * parameters, 1 - 0.5 ** (step + 1)
+        lifted = np.linalg.solve(metric + shift / weight**2 * np.eye(SIZE), x.conj().T)
+        direction = p + lifted @ np.linalg.solve(x @ lifted + 0.1 * np.eye(len(x)), e - x @ p)
+        expected = weight * direction * min(rate, 0.1 / np.linalg.norm(direction))
+        new = update(parameters, state, (np.int32(step), 0.0))
+        assert oracles.relative(parameters - new.parameters, expected) < 1e-8
+        parameters, state, last = new.parameters, new.state, direction

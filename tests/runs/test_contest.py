@@ -79,7 +79,7 @@ def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, mo
     vmc = vmcshard.VMC(
         hamiltonian, CNN(2, 1, 2), graph=graph, sampler=vmcshard.Metropolis(samples=32, chains=16)
     )
-    result = vmc.run(6, output=tmp_path, measure=320)
+    result = vmc.run(24, output=tmp_path, measure=320)
     settings = commands.settings(tmp_path)
     assert "0°, 120°, 240°" in settings["model"]["classical_order"]
     assert settings["compute"]["precision"] == "mixed"
@@ -112,8 +112,21 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
     projector = Projector.plain(group, np.ones(16), "")
     lengths = (recipe.Length(Limits(max_time=time)) for time in ("1m", "5m", "10h"))
     found = [recipe.enlarged(model, projector, problem, n.terms(16, 2e-4)) for n in lengths]
-    assert [(model.cell, samples) for model, samples in found] == [
-        ((2,), 256),
-        ((4,), 256),
-        (None, 2048),
+    assert [(model.cell, model.alpha, samples) for model, samples in found] == [
+        ((2,), 1, 256),
+        ((2,), 4, 256),
+        (None, 1, 1024),
     ]
+
+
+def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, tmp_path):
+    graph, hilbert = nk.graph.Chain(10), nk.hilbert.Spin(0.5, 10, total_sz=0)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
+    vmc = vmcshard.VMC(hamiltonian, graph=graph)
+    result = vmc.run(1200, output=tmp_path, callback=lambda row: row["step"] < 300, measure=4096)
+    settings = commands.settings(tmp_path)
+    assert settings["model"]["dtype"] == "complex128"
+    assert settings["optimizer"]["kind"] == "whitened"
+    energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
+    assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-4)
+    assert abs(result.energy.mean - energy) < 4 * result.energy.error

@@ -24,8 +24,10 @@ def check(
     runs = scan.runs_of(scan.read(file, overrides or []))
     common.join(devices, None)
 
-    from vmcshard.config.run import Measuring
+    from vmcshard.config.merge import Merge
+    from vmcshard.config.run import Limits, Measuring
     from vmcshard.contest import contest
+    from vmcshard.contest.recipe import Length
     from vmcshard.planning import report
     from vmcshard.planning.build import simulation_of
     from vmcshard.runfile import build
@@ -61,8 +63,9 @@ def check(
         return
     if point:
         print(f"scan: {len(runs)} points; the last is {point}")
-    if contest.is_due(simulation.plan, None) and not runs[point].init_from:
-        print("a run starts with short trials, which may change the model, sector and stages below")
+    length = Length(Limits(runs[point].steps, runs[point].max_time).merged({}, Merge()))
+    if contest.is_due(simulation.plan, None, length) and not runs[point].init_from:
+        print("the run's length and short trials may change the model, sector and stages below")
     print(
         *report.notes(simulation),
         *(f"warning: {text}" for text in report.warnings(simulation)),

@@ -87,4 +87,18 @@ class MARCH(SPRING):
     beta: float | None = setting(fraction)
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {k.kind: k for k in (SR, SPRING, MARCH, Adam, SGD)}
+@dataclass(frozen=True, kw_only=True)
+class Whitened(SPRING):
+    """SPRING that measures its steps by the S of earlier steps; `beta` is their memory.
+
+    So it learns what ψ depends on only weakly, even with fewer samples than parameters.
+    """
+
+    kind = "whitened"
+
+    beta: float | None = setting(fraction)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    kind.kind: kind for kind in (SR, SPRING, MARCH, Whitened, Adam, SGD)
+}

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from vmcshard import trees
+from vmcshard.config.optimizer import Whitened
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import Model, Symmetry
 from vmcshard.contest import entrants, recipe, sector, trials
@@ -59,16 +60,20 @@ def _lacks_sector(plan: Plan) -> bool:
     return bool(plan.last.projector and plan.last.projector.learned)
 
 
-def is_due(plan: Plan, weights: Arrays | None) -> bool:
+def is_due(plan: Plan, weights: Arrays | None, length: Length) -> bool:
     """From the plan without a contest, and the weights of `init_from`."""
     problem = plan.problem
     if not kind_of(plan.model) or plan.variables is not None:
         return False
     if weights is not None:
         return _lacks_sector(plan) and LEARNED not in weights
-    hard = not problem.is_stoquastic and not search.is_small(problem.rotated, problem.space)
-    is_open = plan.config.model is None or traits(plan.model).has_signs
-    return (hard and is_open) or _is_unguided(plan) or _lacks_sector(plan)
+    if problem.is_stoquastic:
+        is_open = plan.config.model is None and length.effort > 1
+    else:
+        is_open = plan.config.model is None or traits(plan.model).has_signs
+    if is_open and not search.is_small(problem.rotated, problem.space):
+        return True
+    return _is_unguided(plan) or _lacks_sector(plan)
 
 
 @dataclass
@@ -147,9 +152,10 @@ class Contest:
         real = bool(last and last.real) or (
             _is_unguided(self.plan) and defaults.takes_real_part(problem, symmetry)
         )
-        return wavefunction.projector_for(
-            problem, symmetry, traits(model).has_signs or not is_default, real
-        )
+        # With shared weights, a large group leaves few terms.
+        ample = traits(model).has_signs or (is_default and bool(traits(model).cells()))
+        ample &= not problem.is_stoquastic
+        return wavefunction.projector_for(problem, symmetry, ample or not is_default, real, ample)
 
     @property
     def _symmetry(self) -> Symmetry:
@@ -216,8 +222,25 @@ class Contest:
             "hasty": _lacks_sector(self.plan) and len(winner.energies) < _ROUNDS[1],
         }
 
+    def _for_positive_state(self) -> Verdict:
+        """The RBM that the run's length affords. Single precision and half the samples buy 4."""
+        problem, symmetry = self.plan.problem, self.plan.last.symmetry
+        group = self._group(problem, self.plan.model, symmetry)
+        # Units with imaginary weights hold down the fluctuations of a continuous symmetry.
+        phase = problem.space.total is not None
+        model = defaults.model(problem, group, 4 * self.length.effort, phase)
+        model = wavefunction.fitted(model, problem, group)
+        sampler, optimizer = {"samples": trials.SAMPLES}, {}
+        if phase:
+            sampler["sweep"] = math.ceil(problem.space.sites * (problem.space.local_size - 1) / 4)
+            optimizer = {"kind": Whitened.kind, "norm_limit": 0.1}
+        last = StoredStage(symmetry, group, sampler=sampler, optimizer=optimizer)
+        return Verdict(self._earlier(model, problem, last))
+
     def held(self) -> Verdict:
         config = self.plan.config
+        if config.model is None and self.plan.problem.is_stoquastic:
+            return self._for_positive_state()
         if (
             _is_unguided(self.plan)
             and self._named.problem.is_stoquastic
@@ -235,10 +258,11 @@ class Contest:
                 'name a model with symmetry = "none".'
             )
         model, projector, sampler = tried, found.projector, {}
-        if config.model is None and projector:
-            most = self.length.terms(problem.space.sites, found.seconds)
-            model, samples = recipe.enlarged(tried, projector, problem, most)
-            sampler = {"samples": samples}
+        most = self.length.terms(problem.space.sites, found.seconds)
+        if config.model is None and projector and traits(tried).richer():
+            model, sampler["samples"] = recipe.enlarged(tried, projector, problem, most)
+        elif self.length.is_timed and projector and most < recipe.terms(model, projector, problem):
+            sampler["samples"] = trials.SAMPLES
         reached = trees.named(jax.tree.map(to_host, winner.state.parameters))
 
         def weights(final: Model, own: Arrays) -> Arrays:

@@ -67,10 +67,10 @@ def _rbm(problem: Problem, effort: float) -> Entrant:
 
 def of(problem: Problem, effort: float) -> Iterator[Entrant]:
     space = problem.space
-    if not unsuited(space) and space.sites <= _MOST_PAIRED_SITES:
+    if paired := not unsuited(space) and space.sites <= _MOST_PAIRED_SITES:
         yield from (Entrant(model, problem) for model in _pair_products(problem))
     ordered = classical(problem)
-    # From the phases of a spiral, an RBM learns more slowly than from none.
-    if not np.any(ordered.sign.angles) and ordered.sign != problem.sign:
+    # With the phases of a spiral an RBM starts well and then stalls, where a pair product goes on.
+    if ordered.sign != problem.sign and not (paired and np.any(ordered.sign.angles)):
         yield _rbm(ordered, effort)
     yield _rbm(problem, effort)

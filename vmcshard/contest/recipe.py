@@ -77,9 +77,8 @@ def enlarged(
 ) -> tuple[Model, int]:
     """The richest model that has at most so many terms, and the samples for what is then spare."""
     models = traits(model).richer()
-    if not models:
-        return model, traits(model).habits.samples
-    counts = [terms(other, projector, problem) for other in models]
+    sums = (terms(other, projector, problem) for other in models)
+    counts = [n and traits(other).cost(n) for other, n in zip(models, sums, strict=True)]
     index = max((i for i, count in enumerate(counts) if 0 < count <= most), default=0)
     doublings = max(int(math.log2(most / counts[index])), 0)
     return models[index], min(SAMPLES << doublings, _MOST_SAMPLES)

@@ -11,12 +11,12 @@ import numpy as np
 
 from vmcshard import trees
 from vmcshard.config.config import Config
-from vmcshard.config.optimizer import SPRING
 from vmcshard.config.sampler import Metropolis
 from vmcshard.contest.entrants import Entrant
 from vmcshard.engine import positions
 from vmcshard.engine.notes import Notes
 from vmcshard.engine.step import State
+from vmcshard.models.built_in import traits
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import defaults
@@ -37,12 +37,14 @@ def from_first_rank(make: Callable[[], Arrays]) -> Arrays:
 
 def simulation_for(entrant: Entrant, config: Config, fixed: Arrays | None = None) -> Simulation:
     rate = defaults.learning_rate(entrant.problem, entrant.model)
+    # A start lies far from its end, and without a projection no long step can upset it.
+    reach = 1.0 if traits(entrant.model).has_signs else None
     move = config.sampler.move if config.sampler else None
     own = Config(
         model=entrant.model,
         symmetry="none",
         sampler=Metropolis(samples=SAMPLES, chains=SAMPLES // 8, move=move),
-        optimizer=SPRING(rate, momentum=0.8),
+        optimizer=defaults.optimizer_kind(entrant.model)(rate, momentum=0.8, norm_limit=reach),
         seed=config.seed,
         compute=dataclasses.replace(config.compute, profile=False),
     )

@@ -33,6 +33,8 @@ class Habits(NamedTuple):
     rate: float = 1
     """Times the learning rate that the Hamiltonian's size gives."""
     norm_limit: float | None = None
+    whitened: bool = False
+    """Whether the optimiser is `Whitened`, and not `SPRING`."""
     samples: int = 512
     chains: int = 256
     sweep: float | None = None
@@ -72,6 +74,11 @@ class BuiltIn(nn.Module):
     def richer(self) -> list[Self]:
         """Models that can take over its weights and that a longer run can afford, by size."""
         return []
+
+    @nn.nowrap
+    def cost(self, terms: int) -> float:
+        """Of a sample, in terms of the model that this one is `richer` than."""
+        return terms
 
     @nn.nowrap
     def cells(self) -> Cells | None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -21,6 +21,25 @@ from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
 
 _HEADS = 4
+
+
+class _Convolution(nn.Module):
+    """With the parameters of a `Dense` layer on all the cells that a filter covers."""
+
+    taps: int
+    collect: Callable[[jax.Array], jax.Array]
+    features: int
+    gain: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """Multiplying first makes the gather part of one sum, which is three times as fast."""
+        start = nn.initializers.variance_scaling(self.gain, "fan_in", "normal")
+        kernel = self.param("kernel", start, (self.taps * x.shape[2], self.features), x.dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), x.dtype)
+        by_channel = kernel.reshape(self.taps, x.shape[2], -1).swapaxes(0, 1)
+        products = x @ by_channel.reshape(x.shape[2], -1)
+        return self.collect(products.reshape(*x.shape[:2], self.taps, -1)) + bias
 
 
 @named("cnn")
@@ -49,29 +68,31 @@ class CNN(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    habits = Habits(sweep=0.5, first_stage=0.6)
+    habits = Habits(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
 
     @nn.nowrap
-    def _surroundings(self) -> Callable[[jax.Array], jax.Array]:
-        """(n, cells, channels) → (n, cells, taps · channels).
+    def _surroundings(self) -> tuple[int, Callable[[jax.Array], jax.Array]]:
+        """The taps of a filter, and their sum: (n, cells, taps, channels) → (n, cells, channels).
 
-        A gather and a matrix product, since XLA's float64 convolution has very slow per-sample
-        gradients on a CPU.
+        XLA's own convolution is slower on a CPU, above all for per-sample gradients in float64.
         """
         if cells := Cells.of(self.graph):
             widths = [min(self.kernel, n) for n in cells.extent]
             table = cells.neighbours(
                 list(itertools.product(*(np.arange(w) - (w - 1) // 2 for w in widths)))
             )
-            edge = ((0, 0), (0, int(not all(cells.periodic))), (0, 0))
-            return lambda x: jnp.pad(x, edge)[:, table].reshape(*x.shape[:2], -1)
+
+            def collect(x: jax.Array) -> Any:
+                if not all(cells.periodic):
+                    x = jnp.pad(x, ((0, 0), (0, 1), (0, 0), (0, 0)))
+                return sum(x[:, others, tap] for tap, others in enumerate(table.T))
+
+            return table.shape[1], collect
         if self.graph is None:
             raise InputError("A CNN needs its lattice. Pass a NetKet graph as graph=.")
         shells = np.asarray(self.graph.distances()) == np.arange(self.kernel)[:, None, None]
         shells = shells / np.sqrt(np.maximum(shells.sum(axis=2, keepdims=True), 1))
-        return lambda x: jnp.einsum("tij,njc->nitc", jnp.asarray(shells, x.dtype), x).reshape(
-            *x.shape[:2], -1
-        )
+        return self.kernel, lambda x: jnp.einsum("tij,njtc->nic", jnp.asarray(shells, x.dtype), x)
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
@@ -87,20 +108,22 @@ class CNN(OnLattice):
         real, features = np.finfo(dtype).dtype, self.features
         cells, surroundings = Cells.of(self.graph), self._surroundings()
         count = cells.count if cells else spins.shape[-1]
+        names = (f"Dense_{layer}" for layer in itertools.count())
 
-        def dense(x: jax.Array, size: int, gain: float, bias: bool = True) -> jax.Array:
-            start = nn.initializers.variance_scaling(gain, "fan_in", "normal")
-            return nn.Dense(size, bias, param_dtype=real, kernel_init=start)(x)
+        def convolved(x: jax.Array, gain: float) -> jax.Array:
+            return _Convolution(*surroundings, features, gain, name=next(names))(x)
 
         x = spins.reshape(-1, count, spins.shape[-1] // count).astype(real)
-        x = dense(surroundings(x), features, 1.0)
+        x = convolved(x, 1.0)
         if self.invariant is False or cells is None:
             x += self.param("places", nn.initializers.normal(0.1), (count, features), real)
         for block in range(self.depth):
-            inner = dense(surroundings(nn.gelu(x / math.sqrt(block + 1))), features, 2.0)
-            x += dense(surroundings(nn.gelu(inner)), features, 2.0)
+            inner = convolved(nn.gelu(x / math.sqrt(block + 1)), 2.0)
+            x += convolved(nn.gelu(inner), 2.0)
         x = nn.gelu(x / math.sqrt(self.depth + 1))
-        out = dense(x, (1 + _HEADS) * (2 if dtype.kind == "c" else 1), 0.1, bias=False)
+        size = (1 + _HEADS) * (2 if dtype.kind == "c" else 1)
+        start = nn.initializers.variance_scaling(0.1, "fan_in", "normal")
+        out = nn.Dense(size, False, param_dtype=real, kernel_init=start, name=next(names))(x)
         if dtype.kind == "c":
             out = jax.lax.complex(*jnp.split(out, 2, axis=-1))
         extensive = out[..., 0].sum(axis=1) / math.sqrt(count)

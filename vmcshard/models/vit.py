@@ -56,7 +56,7 @@ class ViT(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    habits = Habits(sweep=0.5, first_stage=0.6)
+    habits = Habits(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
 
     def __post_init__(self) -> None:
         super().__post_init__()

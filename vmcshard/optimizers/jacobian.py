@@ -13,6 +13,7 @@ from vmcshard.models.ansatz import Derivatives, Fused
 from vmcshard.models.autodiff import DenseDerivatives
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import in_single_precision
+from vmcshard.optimizers.scaling import Scaling
 from vmcshard.parallel.collectives import all_sum
 
 
@@ -43,7 +44,7 @@ class Jacobian:
             self.rows, self.root_weights = jax.tree.map(
                 lambda a: a.reshape(1, -1, *a.shape[2:]), self.batches
             )
-        self.scale: jax.Array | None = None
+        self.scale: Scaling | None = None
 
         def sums(batch: tuple) -> jax.Array:
             rows, root = batch
@@ -61,8 +62,8 @@ class Jacobian:
     def own_rows(self) -> int:
         return self.root_weights.size * self.coordinates.parts
 
-    def scaled(self, scale: ParameterVector) -> "Jacobian":
-        """X · diag(scale)."""
+    def scaled(self, scale: Scaling) -> "Jacobian":
+        """X W."""
         other = copy.copy(self)
         other.scale = scale
         return other
@@ -83,30 +84,35 @@ class Jacobian:
 
     def apply(self, vector: ParameterVector) -> RowVector:
         """X v."""
-        vector = self._scale(vector)
+        vector = self.unscaled(vector)
         return batching.each(lambda batch: self._forward(batch, vector), self.batches).ravel()
 
     def adjoint(self, vector: RowVector) -> ParameterVector:
         """X† u, all-reduced."""
         pieces = vector.reshape(*self.root_weights.shape[:2], -1)
         own = batching.total(lambda pair: self._backward(*pair), (self.batches, pieces))
-        return self._scale(all_sum(own))
+        return self._scaled_gradient(all_sum(own))
 
     def normal(self, vector: ParameterVector) -> ParameterVector:
         """X† X v, all-reduced, in one pass over the samples."""
-        vector = self._scale(vector)
+        vector = self.unscaled(vector)
         own = batching.total(lambda batch: self._normal(batch, vector), self.batches)
-        return self._scale(all_sum(own))
+        return self._scaled_gradient(all_sum(own))
 
     def dense(self, batch: tuple) -> jax.Array:
         """The rows of X for one of `batches`, shape (samples · parts, size)."""
         rows, root = batch
         matrix = self.derivatives.dense(rows)
         centred = (matrix - self.mean.astype(matrix.dtype)) * root[..., None].astype(matrix.dtype)
-        return self._scale(centred).reshape(-1, matrix.shape[-1])
+        flat = centred.reshape(-1, matrix.shape[-1])
+        return flat if self.scale is None else self.scale.of_rows(flat)
 
-    def _scale(self, array: jax.Array) -> jax.Array:
-        return array if self.scale is None else array * self.scale.astype(array.dtype)
+    def unscaled(self, vector: ParameterVector) -> ParameterVector:
+        """The change of the parameters that a vector of this Jacobian stands for."""
+        return vector if self.scale is None else self.scale.of_vector(vector)
+
+    def _scaled_gradient(self, vector: ParameterVector) -> ParameterVector:
+        return vector if self.scale is None else self.scale.of_rows(vector.conj()[None])[0].conj()
 
     def _adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:
         return self.derivatives.adjoint(rows, weights).astype(self.dtype)

@@ -8,15 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from vmcshard.axes import RowVector
+from vmcshard.axes import ParameterVector, RowVector
+from vmcshard.batching import total
 from vmcshard.config.schedule import Rate
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2
+from vmcshard.optimizers import scaling
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.schedules import value_of
 from vmcshard.optimizers.solvers import Method
-from vmcshard.parallel.collectives import from_device
+from vmcshard.parallel.collectives import all_sum, from_device
+
+# The shift of a solve whose metric is near 1.
+_WHITE_SHIFT = 0.1
 
 Clock = tuple[jax.Array, jax.Array]
 """The step, and the share of the run that is done."""
@@ -45,8 +50,7 @@ class Rule(Protocol):
 class Reconfiguration:
     """θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p).
 
-    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ. MARCH also has D = diag(v)^−½, with
-    v ← β v + |d − d_last|² from v = 1.
+    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ. Subclasses have other D = W W†.
     """
 
     learning_rate: Rate
@@ -55,41 +59,88 @@ class Reconfiguration:
     norm_limit: float = 0
     momentum: float = 0
     weight_decay: float = 0
-    beta: float | None = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
-        state = {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
-        return state | ({} if self.beta is None else {"spread": np.ones(coordinates.size)})
+        return {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
+
+    def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
+        """X W, the shift for its solve, and the state that has seen X."""
+        return x, shift, state
+
+    def after(self, state: Any, direction: ParameterVector) -> Any:
+        return state | {"direction": direction}
+
+    def trust(self, state: Any) -> jax.Array | float:
+        """The share of the step that is taken."""
+        return 1
 
     def update(
         self, x: Jacobian, residual: RowVector, parameters: Parameters, state: Any, clock: Clock
     ) -> Update:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
-        carried, guess, root = self.momentum * last, last, jnp.ones(())
+        carried, guess = self.momentum * last, last
         if self.weight_decay:
             carried += self.weight_decay * x.coordinates.flatten(parameters)
         if self.momentum or self.weight_decay:
             residual, guess = residual - x.apply(carried), 0 * last
-        if self.beta is not None:
-            # A parameter that ψ does not depend on has v → 0, and must not swamp the solve.
-            root = jnp.maximum(state["spread"], 1e-8) ** -0.25
-            x = x.scaled(root)
+        x, shift, state = self.scaled(x, shift, state)
         solution = self.method.implementation.solve(x, residual, shift, guess, self.method)
         # Devices may round the solve differently, and parameters must not drift apart.
-        used, direction = from_device(0, (solution.shift, carried + root * solution.vector))
+        used, direction = from_device(0, (solution.shift, carried + x.unscaled(solution.vector)))
         rate = value_of(self.learning_rate, *clock)
         if self.norm_limit:
             rate = jnp.minimum(rate, self.norm_limit / jnp.linalg.norm(direction))
-        new = {"direction": direction}
-        if self.beta is not None:
-            new["spread"] = self.beta * state["spread"] + abs2(direction - last)
+        step = -self.trust(state) * rate * direction
         return Update(
-            optax.apply_updates(parameters, x.coordinates.unflatten(-rate * direction)),
-            new,
+            optax.apply_updates(parameters, x.coordinates.unflatten(step)),
+            self.after(state, direction),
             solution.ok,
             solution.iterations,
             jnp.where(used > shift * (1 + 1e-9), used, jnp.nan),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class March(Reconfiguration):
+    """D = diag(v)^−½, with v ← β v + |d − d_last|² from v = 1."""
+
+    beta: float
+
+    def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
+        return super().init(parameters, coordinates) | {"spread": np.ones(coordinates.size)}
+
+    def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
+        # A parameter that ψ does not depend on has v → 0, and must not swamp the solve.
+        return x.scaled(scaling.Diagonal(jnp.maximum(state["spread"], 1e-8) ** -0.25)), shift, state
+
+    def after(self, state: Any, direction: ParameterVector) -> Any:
+        spread = self.beta * state["spread"] + abs2(direction - state["direction"])
+        return {"direction": direction, "spread": spread}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whitened(Reconfiguration):
+    """D = (M + λ/w²)⁻¹, for the mean M of the blocks of X†X over the steps, with weights β^age.
+
+    w = 1 − β^steps rises to 1, and also multiplies the step: few samples are a poor metric.
+    """
+
+    beta: float
+
+    def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
+        metric = np.zeros(scaling.block_shape(coordinates.size), coordinates.dtype)
+        return super().init(parameters, coordinates) | {"metric": metric, "weight": np.float64(0)}
+
+    def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
+        blocks = all_sum(total(lambda batch: scaling.metric_blocks(x.dense(batch)), x.batches))
+        weight = self.beta * state["weight"] + 1 - self.beta
+        share = ((1 - self.beta) / weight).astype(blocks.real.dtype)
+        metric = (1 - share) * state["metric"] + share * blocks
+        whitened = x.scaled(scaling.Whitening.of(metric, shift / weight**2))
+        return whitened, jnp.asarray(_WHITE_SHIFT), state | {"metric": metric, "weight": weight}
+
+    def trust(self, state: Any) -> jax.Array:
+        return state["weight"]
 
 
 @dataclass(frozen=True)

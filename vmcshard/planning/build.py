@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from vmcshard.cluster import gpus, startup
 from vmcshard.config import registry
 from vmcshard.config.config import Config
-from vmcshard.config.optimizer import MARCH, SR
+from vmcshard.config.optimizer import MARCH, SR, Whitened
 from vmcshard.config.settings import values_of
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.stage import EarlierStage
@@ -20,6 +21,7 @@ from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.tables import Tables
+from vmcshard.optimizers.scaling import block_shape
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
 from vmcshard.parallel.compiler import RUN_ONCE
@@ -141,7 +143,8 @@ class _Stage:
             ratio=ansatz.ratio_size * working.size // working.count,
             terms=ansatz.terms,
             structured=ansatz.factored,
-            factored=ansatz.factored and not isinstance(self.sr, MARCH),
+            factored=ansatz.factored and not isinstance(self.sr, MARCH | Whitened),
+            metric=math.prod(block_shape(working.size)) * isinstance(self.sr, Whitened),
             activations=activations // narrowing,
             tape=tape // narrowing,
         )

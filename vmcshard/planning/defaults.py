@@ -8,7 +8,7 @@ import numpy as np
 from vmcshard import models
 from vmcshard.batching import ceil_div
 from vmcshard.config.merge import Values
-from vmcshard.config.optimizer import SPRING, SR, Optimizer
+from vmcshard.config.optimizer import SPRING, SR, Optimizer, Whitened
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
 from vmcshard.models.built_in import traits
@@ -39,10 +39,10 @@ def _is_real(problem: Problem) -> bool:
     return problem.is_stoquastic and problem.space.local_size == 2
 
 
-def _units(problem: Problem, effort: float = 1) -> float:
+def _units(problem: Problem, effort: float, real: bool) -> float:
     """Hidden units of all symmetric copies together."""
     ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
-    return effort * _WORK / ratios / (1 if _is_real(problem) else 3)
+    return effort * _WORK / ratios / (1 if real else 3)
 
 
 def _translations(problem: Problem) -> np.ndarray | None:
@@ -50,15 +50,18 @@ def _translations(problem: Problem) -> np.ndarray | None:
     return cells.translations if cells and problem.has_translations(cells) else None
 
 
-def most_symmetries(problem: Problem, own_model: bool) -> int:
-    """The largest group that "auto" may use. Shared weights make translations cost little."""
+def most_symmetries(problem: Problem, own_model: bool, ample: bool = False) -> int:
+    """The largest group that "auto" may use. Shared weights make translations cost little.
+
+    An `ample` one holds any plane lattice's space group and the spin flip.
+    """
     sites, translations = problem.space.sites, _translations(problem)
     if sites > _MOST_SYMMETRIC_SITES:
         return 2
-    most = 16 * sites
+    most = (24 if ample else 16) * sites
     if not own_model:
         shared = 16 * len(translations) if problem.is_stoquastic and translations is not None else 0
-        most = int(max(4 * _units(problem) / sites, 2 * sites, shared))
+        most = int(max(4 * _units(problem, 1, _is_real(problem)) / sites, 2 * sites, shared))
     return min(most, 2 * _MOST_SYMMETRIC_SITES**2 // sites)
 
 
@@ -80,25 +83,30 @@ def _copies(problem: Problem, projector: Projector) -> int:
     return len(translations) if rest * len(translations) == len(projector) else 1
 
 
-def model(problem: Problem, projector: Projector | None, effort: float = 1) -> Model:
-    """An RBM that is as large as the cost of a step allows, and no larger than the space needs."""
-    sites, order = problem.space.sites, len(projector or [0])
+def model(
+    problem: Problem, projector: Projector | None, effort: float = 1, phase: bool = False
+) -> Model:
+    """An RBM that is as large as the cost of a step allows, and no larger than the space needs.
+
+    With `phase`, its weights are complex even for a positive state.
+    """
+    sites, order, real = problem.space.sites, len(projector or [0]), _is_real(problem) and not phase
     even = projector and _flip_is_even(problem, projector)
     projector = even or projector
-    units = _units(problem, effort) / len(projector or [0])
+    units = _units(problem, effort, real) / len(projector or [0])
     # A sum over translations beats shared weights only while each term can have enough units.
     copies = _copies(problem, projector) if projector and units < 0.6 * sites else 1
     if copies > 1:
         filters = int(max(min(units, _MOST_PARAMETERS / sites), 2))
     else:
         # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
-        most = _MOST_PARAMETERS / (1 if _is_real(problem) or len(projector or [0]) == 1 else 2.5)
+        most = _MOST_PARAMETERS / (1 if real or len(projector or [0]) == 1 else 2.5)
         parameters = min(most, 16 * exact.dimension(problem.space) / order)
         useful = min(parameters / sites, max(2 * sites, 1000 / order))
         filters = int(max(min(units, max(useful, sites)), 8))
     return models.RBM(
         alpha=(filters * copies + 1e-6) / sites,
-        dtype="float64" if _is_real(problem) else "complex128",
+        dtype="float64" if real else "complex128",
         invariant=copies > 1,
         bias=not even,
         scale=0.2 / sites**0.5 / (problem.space.local_size - 1),
@@ -176,6 +184,10 @@ def sampler(
     }
 
 
+def optimizer_kind(model: Model) -> type[SPRING]:
+    return Whitened if traits(model).habits.whitened else SPRING
+
+
 def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
     habits = traits(model).habits
     rate = 0.01 if asked.kind == "adam" else learning_rate(problem, model)
@@ -190,4 +202,7 @@ def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
             "weight_decay": _DECAY / rate if copies > 1 else 0,
             "beta": 0.995,
         }
+    if isinstance(asked, Whitened):
+        values |= {"diag_shift": copies**0.5 / 5000, "momentum": 0.8, "beta": 0.95}
+        values["weight_decay"] /= 3
     return values | {"tolerance": 1e-5}

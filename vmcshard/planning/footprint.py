@@ -38,7 +38,7 @@ def activation_bytes(ansatz: Ansatz, parameters: Parameters) -> tuple[int, int]:
 
 def differentiation_bytes(shapes: Shapes, method: Method | None) -> int:
     """Of one sample in a batch of the Jacobian."""
-    dense = method is not None and method.implementation.needs_dense_rows(shapes)
+    dense = bool(shapes.metric or (method and method.implementation.needs_dense_rows(shapes)))
     work = shapes.tape // 2
     if shapes.compiled:
         work = shapes.itemsize * (shapes.cache if shapes.structured else shapes.size + shapes.terms)
@@ -60,5 +60,6 @@ def estimate(shapes: Shapes, method: Method | None, batches: Batches, store: boo
     rows = own * (shapes.cache * itemsize * shapes.structured + shapes.row_bytes * store)
     update = min(batches.jacobian, own) * differentiation_bytes(shapes, method) + rows
     update += method.implementation.bytes(shapes, method, rows) if method else 0
-    lasting = own * (2 * sites + 64) + 16 * shapes.size * itemsize
+    update += 3 * shapes.metric * itemsize + 2 * rows * bool(shapes.metric)
+    lasting = own * (2 * sites + 64) + (16 * shapes.size + 2 * shapes.metric) * itemsize
     return lasting + max(sampling, energies, update)

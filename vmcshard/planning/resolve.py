@@ -9,7 +9,7 @@ from vmcshard.config import settings
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Merge
-from vmcshard.config.optimizer import OPTIMIZERS, SPRING, Optimizer
+from vmcshard.config.optimizer import OPTIMIZERS, Optimizer
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
@@ -120,7 +120,8 @@ class _Stages:
         stage, stored, prefix = self._of(index)
         kind, own = OPTIMIZERS.get(stored.optimizer.get("kind", "")), stage.optimizer
         given = self.config.optimizer if isinstance(own, Mapping | None) else own
-        asked: Any = self.merge.value(f"{prefix}optimizer.kind", given, kind and kind(), SPRING())
+        usual = defaults.optimizer_kind(model)()
+        asked: Any = self.merge.value(f"{prefix}optimizer.kind", given, kind and kind(), usual)
         if not isinstance(asked, Optimizer):
             if own and isinstance(own, Mapping):
                 raise InputError(

@@ -13,9 +13,10 @@ from vmcshard.config.settings import values_of
 from vmcshard.config.types import AnyOptimizer
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Parameters
-from vmcshard.optimizers.rules import GradientDescent, Reconfiguration, Rule
+from vmcshard.optimizers.rules import GradientDescent, March, Reconfiguration, Rule, Whitened
 from vmcshard.optimizers.solvers import Method
 
+_RULES: dict[str, type[Reconfiguration]] = {"march": March, "whitened": Whitened}
 _STEPS = np.array([0, *(2**k for k in range(21))], np.int32)
 
 
@@ -44,7 +45,7 @@ def rule_for(optimizer: AnyOptimizer, method: Method | None, parameters: Paramet
         if isinstance(optimizer, SGD):
             return GradientDescent(getattr(optax, optimizer.kind)(1.0), values["learning_rate"])
         assert method
-        return Reconfiguration(method=method, **values)
+        return _RULES.get(optimizer.kind, Reconfiguration)(method=method, **values)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             "optimizer must be vmcshard.SR(...) or an optax transformation such as "

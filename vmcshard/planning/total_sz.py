@@ -12,6 +12,7 @@ import numpy as np
 from vmcshard.config.config import Config
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.stage import Stage
+from vmcshard.models.built_in import traits
 from vmcshard.operators import exact
 from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
@@ -24,10 +25,14 @@ def within(problem: Problem, total_sz: float) -> Problem:
     return dataclasses.replace(problem, space=Space.of(hilbert))
 
 
+def _is_small(problem: Problem) -> bool:
+    changes = max(len(problem.hamiltonian.by_change), problem.space.sites)
+    return exact.dimension(problem.space) * changes <= _MOST_ELEMENTS
+
+
 def _by_lanczos(problem: Problem) -> float | None:
     space, hamiltonian = problem.space, problem.hamiltonian
-    states = exact.dimension(space)
-    if states * max(len(hamiltonian.by_change), space.sites) > _MOST_ELEMENTS:
+    if not _is_small(problem):
         return None
     _, amplitudes = exact.ground_state(hamiltonian, space)
     weights = np.bincount(exact.all_levels(space).sum(axis=1), np.abs(amplitudes) ** 2)
@@ -37,21 +42,31 @@ def _by_lanczos(problem: Problem) -> float | None:
     return float(found) if abs(found) < largest else None
 
 
-def in_ground_sector(config: Config, problem: Problem, lowest: bool) -> tuple[Problem, list[str]]:
-    """In that sector, if the model, its symmetry and the move are all left to the defaults.
+def in_ground_sector(
+    config: Config, problem: Problem, lowest: bool, likely: bool = False
+) -> tuple[Problem, list[str]]:
+    """In that sector, if the model is the default or a pair product, with no symmetry or move.
 
     Args:
         lowest: whether a theorem puts the ground state at the smallest |Sz|.
+        likely: whether to assume that, where Lanczos cannot tell.
     """
     space = problem.space
     parts: list[Config | Stage] = [config, *(config.stages or ())]
     moves = [part.sampler.move for part in parts if isinstance(part.sampler, Metropolis)]
-    named = [config.model, *moves, *(part.symmetry for part in parts)]
+    model = None if traits(config.model).has_signs else config.model
+    named = [model, *moves, *(part.symmetry for part in parts)]
     if any(choice is not None for choice in named) or not problem.has_free_total_sz:
         return problem, []
     if not isinstance(space.hilbert, nk.hilbert.Spin):
         return problem, []
-    total_sz = space.spin * space.sites % 1 if lowest else _by_lanczos(problem)
+    least = space.spin * space.sites % 1
+    if likely and not lowest and not _is_small(problem):
+        return within(problem, least), [
+            f"assuming the lowest sector, total_sz = {least:g}, as is usual for an antiferromagnet "
+            "without a field; scan total_sz to make sure"
+        ]
+    total_sz = least if lowest else _by_lanczos(problem)
     if total_sz is None:
         return problem, []
     why = "as in any such XXZ model" if lowest else "found by Lanczos"

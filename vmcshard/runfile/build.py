@@ -74,7 +74,8 @@ def config_of(run: schema.RunFile) -> tuple[Config, Problem]:
     problem, notes = problem_of(run, lattice)
     config = dataclasses.replace(config, model=model_of(run.model, lattice.graph))
     lowest = hamiltonians.has_lowest_sz(run.hamiltonian, lattice, problem)
-    problem, sector = total_sz.in_ground_sector(config, problem, lowest)
+    likely = hamiltonians.is_antiferromagnet(run.hamiltonian, lattice)
+    problem, sector = total_sz.in_ground_sector(config, problem, lowest, likely)
     notes += sector + unit_notes(run.measure.observables or [], run.hamiltonian.units)
     source = run.model_dump(exclude_none=True)
     if run.lattice.file is not None:

@@ -13,6 +13,7 @@ from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
 from vmcshard.runfile import factories, schema
 from vmcshard.runfile.lattices import Lattice
+from vmcshard.symmetry.cells import Cells
 
 Term = tuple[str, Sequence[int], complex]
 
@@ -129,6 +130,12 @@ def build(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator,
     if table.terms is not None:
         _name_unpaired(terms, operator, table.units)
     return space, operator, notes
+
+
+def is_antiferromagnet(table: schema.Hamiltonian, lattice: Lattice) -> bool:
+    """True of an XXZ model on a lattice, with no ferromagnetic coupling."""
+    couplings = [*(table.j or ()), table.delta or 0]
+    return table.kind == "heisenberg" and min(couplings) >= 0 and bool(Cells.of(lattice.graph))
 
 
 def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem) -> bool:

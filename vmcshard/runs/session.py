@@ -79,9 +79,8 @@ def run(
 
 def _needs_contest(start: Start) -> bool:
     is_new = not start.stored or (start.weights is not None and not start.stored.checkpoint)
-    return (
-        is_new and start.limits.steps != 0 and contest.is_due(start.simulation.plan, start.weights)
-    )
+    asked = start.simulation.plan, start.weights, Length(start.limits)
+    return is_new and start.limits.steps != 0 and contest.is_due(*asked)
 
 
 def _hold_contest(
@@ -95,7 +94,8 @@ def _hold_contest(
         key = json.dumps([asked, start.limits.steps, start.settings["run"]["init_from"]])
         notes = Ledger(journal, "contest", key.encode(), 0, start.checkpointing, started)
         started = notes.origin
-    journal.display.say("short trials now choose the start and the sector")
+    if not plan.problem.is_stoquastic:
+        journal.display.say("short trials now choose the start and the sector")
     held = contest.Contest(
         plan, problem, Length(start.limits), notes, lambda: time.perf_counter() - started
     )

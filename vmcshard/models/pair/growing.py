@@ -13,16 +13,22 @@ from vmcshard.trees import Arrays
 
 
 def richer(model: Any) -> list:
-    """With ever larger cells, each first as a singlet. Hidden units pay while they are shared."""
+    """Hidden units pay while they are shared, and before a larger cell does."""
     cells, larger = Cells.of(model.graph), []
     if cells and model.cell:
         sides = np.array(for_each_direction("cell", model.cell, cells))
         multiples = (np.gcd(k * sides, cells.extent) for k in range(1, max(cells.extent)))
         dividing = {tuple(m.tolist()) for m in multiples} - {cells.extent}
         larger = sorted(dividing, key=lambda cell: (math.prod(cell), cell))
-    models = [model.clone(cell=cell, alpha=1) for cell in larger]
-    models.append(model.clone(cell=None, antiperiodic=None))
-    return [m.clone(singlet=flag) for m in models for flag in (True, False)[not model.singlet :]]
+    if not larger:
+        return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]
+    general = model.clone(singlet=False)
+    return [
+        model.clone(alpha=1),
+        *(general.clone(alpha=alpha) for alpha in (2, 4, 8)),
+        *(general.clone(cell=cell, alpha=8) for cell in larger[1:]),
+        general.clone(cell=None, antiperiodic=None, alpha=1),
+    ]
 
 
 def _on_larger_lattice(model: Any, other: Any, weights: Arrays) -> Matrices:

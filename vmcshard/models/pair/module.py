@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import flax.linen as nn
 import jax
@@ -68,7 +68,14 @@ class PairProduct(BuiltIn):
 
     has_signs = True
     habits = Habits(
-        rate=1.5, norm_limit=1.0, samples=256, chains=32, sweep=1 / 3, power=2, first_stage=0.15
+        rate=2,
+        norm_limit=0.3,
+        whitened=True,
+        samples=256,
+        chains=32,
+        sweep=1 / 3,
+        power=2,
+        first_stage=0.15,
     )
 
     @nn.nowrap
@@ -153,6 +160,13 @@ class PairProduct(BuiltIn):
     @nn.nowrap
     def richer(self) -> list[Self]:
         return growing.richer(self)
+
+    @nn.nowrap
+    def cost(self, terms: int) -> float:
+        """The second part is the optimiser's."""
+        sites = cast(Any, self.graph).n_nodes
+        parameters = sum(shared.size for shared in self.shared(sites))
+        return terms * (1 + 0.15 * self.alpha) + 25 * parameters / (sites**2 + sites**3 / 60)
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
