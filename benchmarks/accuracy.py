@@ -1,12 +1,13 @@
 """Runs the files in examples/accuracy, and compares their energies with references.csv.
 
 Runs of up to five minutes are made with three seeds, and the median is shown. With --output,
-finished runs are kept and not repeated.
+finished runs are kept and not repeated. With --lanczos, the median run also gets a Lanczos step.
 """
 
 import argparse
 import csv
 import json
+import math
 import statistics
 import tempfile
 import tomllib
@@ -37,7 +38,19 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
     return exact["energy"], "exact", None
 
 
-def row(file: Path, folder: Path, seeds: int) -> list[Any]:
+def after_lanczos(output: Path, result: dict[str, Any], expected: float) -> list[str]:
+    """The step's gain needs far fewer samples than the energy from which it is taken."""
+    if not (kept := output / "lanczos.json").exists():
+        samples = 2**20 // result["sites"] ** 2 // 32 * 32 + 160
+        command = ["measure", output, "lanczos", f"--samples={samples}", "--json"]
+        kept.write_text(harness.check([*harness.VMCSHARD, *command]))
+    gain = json.loads(kept.read_text())["observables"]["lanczos_gain"]
+    energy = result["energy"]["mean"] - gain["mean"]
+    error = math.hypot(result["energy"]["error"], gain["error"])
+    return [f"{energy:.3f} ± {error:.3f}", f"{(energy - expected) / abs(expected):.1e}"]
+
+
+def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
     run = tomllib.loads(file.read_text())
     expected, method, baseline = reference(file, run)
     results = []
@@ -49,18 +62,23 @@ def row(file: Path, folder: Path, seeds: int) -> list[Any]:
             )
         results.append(json.loads((output / "result.json").read_text()))
     errors = [(result["energy"]["mean"] - expected) / abs(expected) for result in results]
-    middle = results[errors.index(statistics.median_high(errors))]["energy"]
+    seed = errors.index(statistics.median_high(errors))
+    middle = results[seed]["energy"]
     lowest = min((r["energy"]["mean"] - expected) / r["energy"]["error"] for r in results)
     if method == "exact" and lowest < -4:
         raise SystemExit(f"{file.stem} lies {-lowest:.1f} error bars below the exact energy")
     return [
         file.stem,
-        "tuned" if "model" in run else "defaults",
         run["max_time"],
         f"{middle['mean']:.5f} ± {middle['error']:.5f}",
         f"{statistics.median_high(errors):.1e}",
         ", ".join(f"{error:.1e}" for error in errors),
         f"{(baseline - expected) / abs(expected):.1e}" if baseline else "",
+        *(
+            after_lanczos(folder / f"{file.stem}-{seed}", results[seed], expected)
+            if lanczos
+            else ()
+        ),
     ]
 
 
@@ -69,12 +87,14 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, default=sorted(FILES.glob("*.toml")))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--lanczos", action="store_true")
     options = parser.parse_args()
-    columns = ["Run file", "Settings", "Time", "Energy", "Relative error", "By seed"]
-    harness.print_table([*columns, "Published RBM"], [])
+    columns = ["Run file", "Time", "Energy", "Relative error", "By seed", "Published RBM"]
+    harness.print_table(columns + ["After a Lanczos step", "Its error"] * options.lanczos, [])
     with tempfile.TemporaryDirectory() as scratch:
         for file in options.files:
-            harness.print_row(row(file, options.output or Path(scratch), options.seeds))
+            folder = options.output or Path(scratch)
+            harness.print_row(row(file, folder, options.seeds, options.lanczos))
 
 
 if __name__ == "__main__":

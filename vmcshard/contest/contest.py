@@ -40,6 +40,8 @@ _ROUNDS = 40, 120, 240
 _SHARE = 0.12
 # A symmetric start is a stationary point of a projected state, so a richer model leaves it by this.
 _NUDGE = 0.1
+# Of parameters that have no scale. It drifts in a trial, and gives the norm limit its meaning.
+_NORM = 10
 
 
 class Verdict(NamedTuple):
@@ -266,13 +268,12 @@ class Contest:
         reached = trees.named(jax.tree.map(to_host, winner.state.parameters))
 
         def weights(final: Model, own: Arrays) -> Arrays:
-            if model is tried:
-                return reached
-            rng, taken = (
-                np.random.default_rng(config.seed),
-                traits(final).taken_over(traits(tried), reached, own),
-            )
-            return {k: a * (1 + _NUDGE * rng.uniform(-1, 1, a.shape)) for k, a in taken.items()}
+            taken, rng = reached, np.random.default_rng(config.seed)
+            if model is not tried:
+                taken = traits(final).taken_over(traits(tried), reached, own)
+                taken = {k: a + _NUDGE * a * rng.uniform(-1, 1, a.shape) for k, a in taken.items()}
+            free = traits(final).scale_free
+            return taken | {k: taken[k] * (_NORM / np.linalg.norm(taken[k])) for k in free}
 
         last = StoredStage(self._symmetry, projector, sampler=sampler)
         return Verdict(self._earlier(model, problem, last), weights, self._record(winner, found))

@@ -54,7 +54,7 @@ class Length:
         A longer run gets both more steps and larger ones.
         """
         if self.is_timed:
-            return 0.8 * self.ratio**0.65 / (2 * SAMPLES * measured)
+            return 1.2 * self.ratio**0.65 / (2 * SAMPLES * measured)
         nominal = 1.6e-9 * sites**2 + 2.7e-11 * sites**3
         return self.ratio**0.5 / (2 * SAMPLES * nominal)
 

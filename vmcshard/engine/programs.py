@@ -104,13 +104,24 @@ class Programs:
 
     Tables and samplers are arguments of the programs, not constants baked into them.
 
-    Where a model's cached ratios overflow, the work is repeated with the forward pass. Few runs
-    ever need that, so it is compiled only then, and by all ranks together.
+    Where a model's cached ratios overflow, the work is repeated in the model's own precision, and
+    then with the forward pass. Few runs ever need that, so it is compiled only then, and by all
+    ranks together.
     """
 
-    def __init__(self, engine: Engine, sampler: Sampler, operators: tuple[Tables, ...]) -> None:
-        """The Hamiltonian is the first of the `operators`. Any others only blur the samples."""
-        self.engine = engine
+    def __init__(
+        self,
+        engine: Engine,
+        sampler: Sampler,
+        operators: tuple[Tables, ...],
+        exact: "Programs | None" = None,
+    ) -> None:
+        """The Hamiltonian is the first of the `operators`. Any others only blur the samples.
+
+        Args:
+            exact: the same in the model's own precision, if these are in a lower one.
+        """
+        self.engine, self.exact = engine, exact
         self.on_host = (sampler, operators)
         self.sampler = self.replicate(sampler)
         self.operators = self.replicate(operators)
@@ -132,8 +143,6 @@ class Programs:
             engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True, algebra=True
         )
         self.log_psi = program(engine.log_psi, (REPLICATED, SHARDED), SHARDED, False)
-        self.repeats = 0
-        """How often the forward pass has stood in."""
 
     @property
     def _may_overflow(self) -> bool:
@@ -144,8 +153,7 @@ class Programs:
         return Programs(dataclasses.replace(self.engine, cached_ratios=False), *self.on_host)
 
     def _repeat(self) -> "Programs":
-        self.repeats += 1
-        return self._forward
+        return self.exact or self._forward
 
     def replicate(self, tree: Any) -> Any:
         return place(tree, self.engine.layout.mesh, REPLICATED)
@@ -207,7 +215,7 @@ class Programs:
         drawn = self._to_weigh(samples.spins, samples.stats.stream, distribution)
         local = self.local(state.parameters, self.optimising, *drawn)
         if agree(self._overflowed(samples) or self._overflowed(local)):
-            return self._repeat().local_half(state, bool)
+            return self._repeat().local_half(state)
         return samples, local
 
     def _overflowed(self, found: Samples | Local) -> bool:

@@ -171,7 +171,7 @@ def structure_factor(context: Context) -> Recipe:
 
 
 def lanczos(context: Context) -> Recipe:
-    """The lowest energy of (1 + αH)ψ."""
+    """The lowest energy of (1 + αH)ψ, and how far it lies below that of ψ."""
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels) -> jax.Array:
         return lanczos_moments(ratios, rows[0], context.energy, levels, context.batch)
@@ -179,15 +179,12 @@ def lanczos(context: Context) -> Recipe:
     def finish(means: np.ndarray) -> dict[str, Any]:
         first, second, third = means
         variance, skew = second - first**2, third - 3 * first * second + 2 * first**3
-        if variance <= 1e-24 * context.energy**2:
-            return {"lanczos": context.energy + first}
-        half = skew / (2 * variance)
-        root = math.sqrt(half**2 + variance)
-        return {
-            "lanczos": context.energy
-            + first
-            + (-variance / (half + root) if half > 0 else half - root)
-        }
+        gain = 0.0
+        if variance > 1e-24 * context.energy**2:
+            half = skew / (2 * variance)
+            root = math.sqrt(half**2 + variance)
+            gain = variance / (half + root) if half > 0 else root - half
+        return {"lanczos": context.energy + first - gain, "lanczos_gain": gain}
 
     changes = context.hamiltonian.changes
     size = changes * (3 * context.space.sites + 128) + 24 * context.hamiltonian.pieces

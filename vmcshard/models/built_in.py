@@ -35,6 +35,8 @@ class Habits(NamedTuple):
     norm_limit: float | None = None
     whitened: bool = False
     """Whether the optimiser is `Whitened`, and not `SPRING`."""
+    decay: float = 0
+    """The weight decay times the rate."""
     samples: int = 512
     chains: int = 256
     sweep: float | None = None
@@ -49,6 +51,9 @@ class BuiltIn(nn.Module):
 
     has_signs: ClassVar[bool] = False
     """Whether ψ changes sign by itself, even with real weights, and so needs no sign rule."""
+
+    scale_free: ClassVar[tuple[str, ...]] = ()
+    """Parameters whose common factor is only a factor of ψ. Weight decay leaves them alone."""
 
     habits: ClassVar[Habits] = Habits()
 

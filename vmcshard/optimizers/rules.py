@@ -59,6 +59,8 @@ class Reconfiguration:
     norm_limit: float = 0
     momentum: float = 0
     weight_decay: float = 0
+    scale_free: tuple[str, ...] = ()
+    """The parameters that do not decay."""
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         return {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
@@ -80,7 +82,9 @@ class Reconfiguration:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
         carried, guess = self.momentum * last, last
         if self.weight_decay:
-            carried += self.weight_decay * x.coordinates.flatten(parameters)
+            kept = {name: 0 * parameters[name] for name in self.scale_free}
+            decaying = parameters | kept if kept else parameters
+            carried += self.weight_decay * x.coordinates.flatten(decaying)
         if self.momentum or self.weight_decay:
             residual, guess = residual - x.apply(carried), 0 * last
         x, shift, state = self.scaled(x, shift, state)

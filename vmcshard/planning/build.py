@@ -19,6 +19,7 @@ from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Engine
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.tables import Tables
 from vmcshard.optimizers.scaling import block_shape
@@ -64,10 +65,8 @@ def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
         found = last.resources_as_before(layout, budget) or last.resources(layout, budget)
         engine = last.engine(layout, found)
         engines = [stage.engine(layout, stage.resources(layout, budget)) for stage in stages]
-    programs = measuring = last.programs(engine)
-    if last.mixed:
-        exact = dataclasses.replace(engine, ansatz=last.ansatz, coordinates=last.coordinates)
-        measuring = last.programs(exact)
+    programs = last.programs(engine)
+    measuring = programs.exact or programs
     earlier = tuple(
         EarlierStage(stage.programs(engines[index]), index, stage.parameters)
         for index, stage in enumerate(stages)
@@ -179,16 +178,21 @@ class _Stage:
     def engine(self, layout: Layout, found: Resources) -> Engine:
         if compiled := kernels.on(layout, self.build):
             self.ansatz = self.ansatz.compiled(compiled)
+        scale_free = traits(self.plan.model).scale_free
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,
             layout,
             self.stage.sampling,
-            rules.rule_for(self.stage.optimizer, found.method, self.parameters),
+            rules.rule_for(self.stage.optimizer, found.method, self.parameters, scale_free),
             found.batches,
             store_jacobian=found.store_jacobian,
             kernels=compiled,
         )
 
     def programs(self, engine: Engine) -> Programs:
-        return Programs(engine, self.sampler, self.operators)
+        exact = None
+        if self.mixed:
+            wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
+            exact = Programs(wide, self.sampler, self.operators)
+        return Programs(engine, self.sampler, self.operators, exact)

@@ -204,5 +204,5 @@ def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
         }
     if isinstance(asked, Whitened):
         values |= {"diag_shift": copies**0.5 / 5000, "momentum": 0.8, "beta": 0.95}
-        values["weight_decay"] /= 3
+        values["weight_decay"] = habits.decay / rate or values["weight_decay"] / 3
     return values | {"tolerance": 1e-5}

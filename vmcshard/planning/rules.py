@@ -38,14 +38,20 @@ def least(name: str, rate: Any) -> float:
     return float(np.nanmin(values))
 
 
-def rule_for(optimizer: AnyOptimizer, method: Method | None, parameters: Parameters) -> Rule:
+def rule_for(
+    optimizer: AnyOptimizer,
+    method: Method | None,
+    parameters: Parameters,
+    scale_free: tuple[str, ...] = (),
+) -> Rule:
     if isinstance(optimizer, SR | SGD):
         least("learning_rate", optimizer.learning_rate)
         values = {k: v for k, v in values_of(optimizer).items() if k not in ("solver", "tolerance")}
         if isinstance(optimizer, SGD):
             return GradientDescent(getattr(optax, optimizer.kind)(1.0), values["learning_rate"])
         assert method
-        return _RULES.get(optimizer.kind, Reconfiguration)(method=method, **values)
+        kind = _RULES.get(optimizer.kind, Reconfiguration)
+        return kind(method=method, scale_free=scale_free, **values)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             "optimizer must be vmcshard.SR(...) or an optax transformation such as "

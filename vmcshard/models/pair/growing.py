@@ -25,8 +25,8 @@ def richer(model: Any) -> list:
     general = model.clone(singlet=False)
     return [
         model.clone(alpha=1),
-        *(general.clone(alpha=alpha) for alpha in (2, 4, 8)),
-        *(general.clone(cell=cell, alpha=8) for cell in larger[1:]),
+        *(general.clone(alpha=alpha) for alpha in (2, 4)),
+        *(general.clone(cell=cell, alpha=4) for cell in larger[1:]),
         general.clone(cell=None, antiperiodic=None, alpha=1),
     ]
 

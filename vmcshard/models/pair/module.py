@@ -67,10 +67,12 @@ class PairProduct(BuiltIn):
     magnetisation: int = 0
 
     has_signs = True
+    scale_free = ("pairs",)
     habits = Habits(
         rate=2,
-        norm_limit=0.3,
+        norm_limit=0.1,
         whitened=True,
+        decay=7e-4,
         samples=256,
         chains=32,
         sweep=1 / 3,
