@@ -51,7 +51,7 @@ class VMC:
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
         sampler: a `Metropolis`.
-        optimizer: an `SR`, `SPRING` or `MARCH`, or any optax transformation.
+        optimizer: an `SR`, `SPRING`, `MARCH` or `Whitened`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
         compute: a `Compute`, for the memory budget and the precision.
         stages: `Stage`s, each with its own symmetry, sampler and optimiser.

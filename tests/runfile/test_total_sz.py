@@ -60,6 +60,12 @@ def test_a_chosen_sector_holds_the_ground_state(lattice, hamiltonian, how, tmp_p
     assert lowest == pytest.approx(np.linalg.eigvalsh(matrix)[0], abs=1e-9)
 
 
+def test_a_large_frustrated_antiferromagnet_says_that_its_sector_is_assumed(tmp_path):
+    lattice = 'kind = "triangular"\nextent = [6, 6]'
+    config, problem = build.config_of(reader.read(run_file(tmp_path, lattice, XXZ + "delta = 0.5")))
+    assert (problem.space.total_sz, config.notes[-1][:8]) == (0, "assuming")
+
+
 def test_a_run_in_a_chosen_sector_loads(tmp_path, capsys):
     text = XXZ + "delta = 0.5\n[sampler]\nsamples = 32\n[measure]\nsamples = 32"
     file, output = run_file(tmp_path, chain(4), text), tmp_path / "run"
