@@ -34,12 +34,14 @@ def main() -> None:
     file = harness.workload(parser.parse_args().workload)
     vmcshard.initialize()
     from vmcshard.engine.programs import Program
-    from vmcshard.runfile import build, reader
+    from vmcshard.runfile import execution, reader
     from vmcshard.runs.loop import Loop
 
     loops, calls = timed(Loop, "run"), timed(Program, "__call__")
     with tempfile.TemporaryDirectory() as folder:
-        steps = build.execute(reader.read(file, ["measure.samples=1"]), Path(folder), True).steps
+        steps = execution.execute(
+            reader.read(file, ["measure.samples=1"]), Path(folder), True
+        ).steps
     ((first, last),) = loops
     inside = sum(end - start for start, end in calls if first < start < last)
     share = 1 - inside / (last - first)

@@ -13,11 +13,18 @@ from jax.flatten_util import ravel_pytree
 
 def states(hilbert):
     """`all_states()`, which NetKet would compile for every space, as it would the next two."""
-    values = sorted(hilbert.local_states) if hilbert.constrained else hilbert.local_states
+    in_sector = type(hilbert.constraint) is nk.hilbert.constraint.SumConstraint
+    values = sorted(hilbert.local_states) if in_sector else hilbert.local_states
     found = np.array(list(itertools.product(values, repeat=hilbert.size)), np.int8)
-    if hilbert.constrained:
-        return found[found.sum(axis=1) == hilbert.constraint.sum_value]
-    return found
+    return found[allowed(hilbert, found)]
+
+
+def allowed(hilbert, spins):
+    if type(hilbert.constraint) is nk.hilbert.constraint.SumConstraint:
+        return spins.sum(axis=1) == hilbert.constraint.sum_value
+    return (
+        np.asarray(hilbert.constraint(spins)) if hilbert.constrained else np.full(len(spins), True)
+    )
 
 
 def numbers(hilbert, spins):
@@ -37,9 +44,7 @@ def sparse(operator):
     ends = np.empty(len(spins), np.int32)
     others, elements = operator.get_conn_flattened(spins, ends)
     rows = np.repeat(np.arange(len(spins)), np.diff(ends, prepend=0))
-    kept = elements != 0
-    if operator.hilbert.constrained:
-        kept &= others.sum(axis=1) == spins[0].sum()
+    kept = (elements != 0) & allowed(operator.hilbert, others)
     rows, others, elements = (array[kept] for array in (rows, others, elements))
     places = rows, numbers(operator.hilbert, others).astype(int)
     return scipy.sparse.csr_array((elements, places), (len(spins),) * 2)
@@ -71,6 +76,25 @@ def heisenberg(sites, spin=0.5, total_sz=0, **options):
 
 def ising(sites, h=1.0, j=-1.0):
     return nk.operator.Ising(nk.hilbert.Spin(0.5, sites), nk.graph.Chain(sites), h=h, J=j)
+
+
+class Blockade(nk.hilbert.constraint.DiscreteHilbertConstraint):
+    """No two neighbours on a ring are up."""
+
+    def __call__(self, spins):
+        return ~((spins > 0) & (jnp.roll(spins, 1, axis=-1) > 0)).any(axis=-1)
+
+    def __hash__(self):
+        return 1
+
+    def __eq__(self, other):
+        return isinstance(other, Blockade)
+
+
+def blockaded(sites, detuning=0.7):
+    hilbert = nk.hilbert.Spin(0.5, sites, constraint=Blockade())
+    field = np.array([[-detuning, -1], [-1, 0]])
+    return nk.operator.LocalOperator(hilbert, [field] * sites, [[i] for i in range(sites)])
 
 
 def host(tree):

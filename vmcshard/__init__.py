@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from vmcshard.cluster.startup import initialize, rank_info
     from vmcshard.config.compute import Compute
     from vmcshard.config.optimizer import MARCH, SPRING, SR, Whitened
-    from vmcshard.config.sampler import Metropolis
+    from vmcshard.config.sampler import Direct, Metropolis, Tempering
     from vmcshard.config.stage import Stage
     from vmcshard.driver import VMC
     from vmcshard.errors import InputError, RunError
     from vmcshard.estimators.statistics import Estimate
-    from vmcshard.loading import load
     from vmcshard.parallel.exchange import gather
+    from vmcshard.runfile.loading import load
 
 __all__ = [
     "MARCH",
@@ -31,11 +31,13 @@ __all__ = [
     "SR",
     "VMC",
     "Compute",
+    "Direct",
     "Estimate",
     "InputError",
     "Metropolis",
     "RunError",
     "Stage",
+    "Tempering",
     "Whitened",
     "gather",
     "initialize",
@@ -52,14 +54,16 @@ _HOMES = {
     "VMC": "driver",
     "Whitened": "config.optimizer",
     "Compute": "config.compute",
+    "Direct": "config.sampler",
     "Estimate": "estimators.statistics",
     "InputError": "errors",
     "Metropolis": "config.sampler",
     "RunError": "errors",
     "Stage": "config.stage",
+    "Tempering": "config.sampler",
     "gather": "parallel.exchange",
     "initialize": "cluster.startup",
-    "load": "loading",
+    "load": "runfile.loading",
     "rank_info": "cluster.startup",
     "shard": "cluster.dealing",
 }

@@ -26,7 +26,7 @@ from vmcshard.planning.build import simulation_of
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import loop, session, start, warm_start
+from vmcshard.runs import excited, loop, session, start, warm_start
 from vmcshard.runs.result import Result
 
 PathLike = str | os.PathLike[str]
@@ -50,11 +50,12 @@ class VMC:
         sign: the sign rule of the wave function: "auto", "marshall", "classical" or "none".
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
-        sampler: a `Metropolis`.
+        sampler: a `Metropolis`, `Tempering` or `Direct`.
         optimizer: an `SR`, `SPRING`, `MARCH` or `Whitened`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
         compute: a `Compute`, for the memory budget and the precision.
         stages: `Stage`s, each with its own symmetry, sampler and optimiser.
+        orthogonal_to: results of lower states. The run finds the lowest state orthogonal to these.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class VMC:
         seed: int = 0,
         compute: Compute | None = None,
         stages: Sequence[Stage] | None = None,
+        orthogonal_to: Sequence[Result] | None = None,
     ) -> None:
         startup.require_joined()
         self._config = Config(
@@ -82,7 +84,8 @@ class VMC:
             compute=Compute() if compute is None else compute,
         )
         with activity.doing("compiling"):
-            self._problem = Problem.of(hamiltonian, graph, sign)
+            problem = Problem.of(hamiltonian, graph, sign)
+        self._problem = excited.orthogonal_to(problem, orthogonal_to)
         self._simulation = simulation_of(self._config, self._problem)
         self._has_run = False
 
@@ -115,7 +118,7 @@ class VMC:
                 state or .mpack file, or a tree of parameters.
             checkpoint: ``{"every": steps or a duration, "keep": count}``.
             measure: a dict with `samples` or `error` for the final estimate, `observables` as
-                for `Result.measure`, and `store_samples`.
+                for `Result.measure`, `every` to measure these during the run, and `store_samples`.
             callback: gets each step's history row on every rank. False, on any rank, stops all.
             resume: a result to go on from, with its chains, optimiser and history.
             quiet: print only warnings.

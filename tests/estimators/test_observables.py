@@ -11,7 +11,7 @@ import vmcshard
 from tests import building, oracles
 from vmcshard.estimators import observables
 from vmcshard.estimators.local import rows_of
-from vmcshard.estimators.observables import momenta
+from vmcshard.geometry.distances import momenta
 from vmcshard.models import RBM
 from vmcshard.runs.measurement import Measurement, context_of
 from vmcshard.runs.result import outcome_of

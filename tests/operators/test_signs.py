@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracles
-from vmcshard.operators.exact import all_levels, sparse_matrix
+from vmcshard.operators.exact import sparse_matrix
 from vmcshard.operators.signs import SignRule
 from vmcshard.planning.problem import Problem
 
@@ -27,7 +27,7 @@ def test_auto_removes_positive_elements_and_is_a_change_of_signs(hamiltonian):
     assert problem.is_stoquastic
     assert not Problem.of(hamiltonian, None, "none").is_stoquastic
     assert off_diagonal(problem).max() <= 0
-    signs = (-1.0) ** problem.sign.parity(all_levels(problem.space))
+    signs = (-1.0) ** problem.sign.parity(problem.space.all_levels())
     plain, rotated = (
         sparse_matrix(h, problem.space).toarray() for h in (problem.hamiltonian, problem.rotated)
     )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests import oracles
 from vmcshard import InputError
 from vmcshard.operators.convert import convert, space_of
-from vmcshard.operators.exact import all_levels, dimension, ground_state, sparse_matrix
+from vmcshard.operators.exact import ground_state, sparse_matrix
 from vmcshard.operators.tables import Tables
 
 spin = nk.operator.spin
@@ -17,7 +17,7 @@ spin = nk.operator.spin
 def assert_same(operator, expected=None):
     space = space_of(operator)
     # NetKet orders a constrained space by stored value, so match the states up.
-    order = oracles.numbers(space.hilbert, space.to_values(all_levels(space)))
+    order = oracles.numbers(space.hilbert, space.to_values(space.all_levels()))
     expected = oracles.dense(operator) if expected is None else expected
     actual = sparse_matrix(convert(operator), space).toarray()
     np.testing.assert_allclose(
@@ -104,7 +104,7 @@ def test_named_operators(operator):
     dense = oracles.dense(operator)
     assert_same(operator, dense)
     space = space_of(operator)
-    assert dimension(space) == operator.hilbert.n_states
+    assert space.dimension == operator.hilbert.n_states
     if operator.is_hermitian:
         lowest = np.linalg.eigvalsh(dense)[0]
         assert ground_state(convert(operator), space)[0] == pytest.approx(lowest)

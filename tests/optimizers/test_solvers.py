@@ -1,5 +1,6 @@
 """Solvers and update rules on a random matrix in place of a model's Jacobian."""
 
+import re
 from dataclasses import dataclass
 
 import jax
@@ -13,6 +14,7 @@ from tests.commands import with_core
 from vmcshard.config.registry import SOLVERS
 from vmcshard.models.autodiff import DenseDerivatives
 from vmcshard.models.coordinates import Coordinates
+from vmcshard.optimizers import scaling
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import mesh
@@ -164,3 +166,11 @@ def test_whitened_updates_follow_the_dense_formula(kind, solver, monkeypatch):
         new = update(parameters, state, (np.int32(step), 0.0))
         assert oracles.relative(parameters - new.parameters, expected) < 1e-8
         parameters, state, last = new.parameters, new.state, direction
+
+
+def test_whitening_gives_lapack_no_batch_since_two_devices_would_hang_on_it():
+    def whitened(rows):
+        return scaling.Whitening.of(scaling.metric_blocks(rows), np.float64(1)).of_rows(rows)
+
+    text = jax.jit(whitened).trace(np.ones((4, 2000))).lower(lowering_platforms=("cpu",)).as_text()
+    assert set(re.findall(r'lapack.*num_batch_dims = "(\d)"', text)) == {"0"}

@@ -55,7 +55,7 @@ def test_a_chosen_sector_holds_the_ground_state(lattice, hamiltonian, how, tmp_p
         return
     assert how in config.notes[-1]
     matrix = exact.sparse_matrix(whole.hamiltonian, whole.space).toarray()
-    inside = exact.all_levels(whole.space).sum(axis=1) == problem.space.total
+    inside = whole.space.all_levels().sum(axis=1) == problem.space.total
     lowest = np.linalg.eigvalsh(matrix[inside][:, inside])[0]
     assert lowest == pytest.approx(np.linalg.eigvalsh(matrix)[0], abs=1e-9)
 

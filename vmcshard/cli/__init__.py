@@ -8,7 +8,19 @@ import sys
 import typer
 
 from vmcshard import terminal
-from vmcshard.cli import check, doctor, exact, launch, measure, plot, run, shards, status, submit
+from vmcshard.cli import (
+    check,
+    doctor,
+    exact,
+    extrapolate,
+    launch,
+    measure,
+    plot,
+    run,
+    shards,
+    status,
+    submit,
+)
 from vmcshard.cluster import watchdog
 from vmcshard.errors import InputError, RunError
 
@@ -29,6 +41,7 @@ app.command()(status.status)
 app.command()(shards.shards)
 app.command()(measure.measure)
 app.command()(plot.plot)
+app.command()(extrapolate.extrapolate)
 
 
 def main() -> None:

@@ -2,16 +2,31 @@
 
 import contextlib
 import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from vmcshard.cli import common
+from vmcshard.errors import InputError
 from vmcshard.parallel import memory
 from vmcshard.quantities import format_size
+
+
+def _draw(run: Any, output: Path) -> None:
+    from vmcshard.figures import lattice
+    from vmcshard.runfile import build, sketch
+
+    common.save_figure(lattice.figure(sketch.of(run, build.lattice_of(run))), output)
 
 
 def check(
     file: common.RunFile,
     overrides: common.Overrides = None,
     devices: common.Devices = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the lattice, as .png, .pdf or .svg.")
+    ] = None,
     as_json: common.Json = False,
 ) -> None:
     """Validate a run file, and print its sizes, solver, shards and memory. Nothing is run.
@@ -22,6 +37,8 @@ def check(
     from vmcshard.runfile import scan
 
     runs = scan.runs_of(scan.read(file, overrides or []))
+    if draw:
+        common.figure_format(draw, "--draw")
     common.join(devices, None)
 
     from vmcshard.config.merge import Merge
@@ -30,15 +47,23 @@ def check(
     from vmcshard.contest.recipe import Length
     from vmcshard.planning import report
     from vmcshard.planning.build import simulation_of
-    from vmcshard.runfile import build
-    from vmcshard.runs.outcome import check_observables
+    from vmcshard.runfile import build, execution
+    from vmcshard.runs import observing
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         asked = {point: build.config_of(run) for point, run in runs.items()}
         point = next(reversed(runs))
+        if draw:
+            _draw(runs[point], draw)
+        try:
+            asked[point] = (
+                execution.prepared(runs[point]) if runs[point].orthogonal_to else asked[point]
+            )
+        except InputError as error:
+            print(f"warning: {error} The plan below is that of a ground state.")
         simulation = simulation_of(*asked[point])
         measuring = Measuring.of(build.measuring_of(runs[point], simulation.problem), {})
-        check_observables(simulation, measuring)
+        observing.check(simulation, measuring)
         needed = simulation.compile()
     layout, settings = simulation.layout, report.settings(simulation)
     on_host = len(layout.mesh.local_devices) if simulation.shapes.on_cpu else 0

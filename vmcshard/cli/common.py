@@ -1,5 +1,6 @@
 """Options and start-up that several commands share."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from vmcshard.cluster import spawn, startup
-from vmcshard.storage.files import strict
+from vmcshard.errors import InputError
+from vmcshard.storage.files import strict, write_whole
 
 RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
@@ -62,6 +64,20 @@ def import_igraph_alone() -> None:
             import igraph  # noqa: F401
         finally:
             del sys.modules["matplotlib"]
+
+
+def figure_format(output: Path, option: str) -> str:
+    if (kind := output.suffix.lower().removeprefix(".")) not in ("png", "pdf", "svg"):
+        raise InputError(f"{option} must end in .png, .pdf or .svg, not {output.name!r}.")
+    return kind
+
+
+def save_figure(figure: Any, output: Path) -> None:
+    if output.is_dir() or not output.absolute().parent.is_dir():
+        raise InputError(f"The figure must be a file in an existing directory, not {output}.")
+    picture = io.BytesIO()
+    figure.savefig(picture, format=figure_format(output, "The figure"), dpi=130)
+    write_whole(output, picture.getvalue())
 
 
 def print_json(value: Any) -> None:

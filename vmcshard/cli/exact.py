@@ -8,13 +8,14 @@ from vmcshard.cli import common
 
 
 def _solve(run: Any) -> dict[str, Any]:
-    from vmcshard.operators.exact import dimension, ground_state
+    from vmcshard.operators.exact import ground_state
     from vmcshard.runfile import build
     from vmcshard.symmetry import sectors
     from vmcshard.symmetry.exact import sector_energy
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         problem, notes = build.problem_of(run, build.lattice_of(run))
+        notes += ["this is the lowest state; orthogonal_to is not used"] * bool(run.orthogonal_to)
         print(*notes, sep="\n")
     space, hamiltonian, name = problem.space, problem.hamiltonian, None
     last = run.stage[-1].symmetry if run.stage else None
@@ -29,7 +30,7 @@ def _solve(run: Any) -> dict[str, Any]:
         "units": run.hamiltonian.units,
         "sites": space.sites,
         "total_sz": space.total_sz,
-        "states": int(dimension(space)),
+        "states": len(space.all_levels()) if space.constraint else int(space.dimension),
     }
 
 

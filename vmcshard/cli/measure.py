@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +13,7 @@ import typer
 from vmcshard import terminal
 from vmcshard.cli import common
 from vmcshard.config.registry import OBSERVABLES
-from vmcshard.config.run import Measuring, observable_name
+from vmcshard.config.run import RENYI, Measuring, observable_name
 from vmcshard.errors import InputError, RunError
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from vmcshard.runs.outcome import Outcome
     from vmcshard.storage.observed import Observed
 
-_HELP = f"energy, {', '.join(OBSERVABLES)}, or FILE.py:FUNCTION for an operator."
+_HELP = f"energy, {', '.join(OBSERVABLES)}, {RENYI}, or FILE.py:FUNCTION for an operator."
 
 
 def _name(text: str) -> str:
@@ -31,7 +32,12 @@ def _name(text: str) -> str:
 
 
 def _measure_run(
-    directory: RunDirectory, names: list[str], asked: Measuring, stored: bool, trust: bool
+    directory: RunDirectory,
+    names: list[str],
+    regions: list[Any],
+    asked: Measuring,
+    stored: bool,
+    trust: bool,
 ) -> tuple["Outcome", "Observed"]:
     from vmcshard.loading import load
     from vmcshard.runfile import build, schema
@@ -40,10 +46,12 @@ def _measure_run(
     result = load(directory.path, trust=trust)
     outcome = outcome_of(result)
     problem, units = outcome.problem, outcome.simulation.plan.config.units
+    source = outcome.simulation.plan.config.source
+    couplings = source["hamiltonian"].get("couplings") if source else None
     operators: dict[str, Any] = {"energy": problem.hamiltonian} if "energy" in names else {}
     for name in (name for name in names if ".py:" in name):
         table = schema.Observable(name=name.rpartition(":")[2], factory=str(Path(name).absolute()))
-        operators |= build.observable_of(table, problem, units)
+        operators[table.name] = build.from_factory(str(table.factory), couplings, problem)
         for note in build.unit_notes([table], units):
             print(note, file=sys.stderr)
     found: Observed = {}
@@ -52,7 +60,7 @@ def _measure_run(
             n: result.expect(o, asked.samples, error=asked.error) for n, o in operators.items()
         }
         operators = {}
-    named = [name for name in names if name in OBSERVABLES]
+    named = [name for name in names if name in OBSERVABLES] + regions
     return outcome, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
 
 
@@ -66,6 +74,9 @@ def measure(
     ] = None,
     error: Annotated[
         float | None, typer.Option(help="Sample energy and operators until this error bar.")
+    ] = None,
+    sites: Annotated[
+        str | None, typer.Option(metavar="0,1,2", help="The region of renyi2.")
     ] = None,
     stored: Annotated[
         bool, typer.Option("--stored", help="Read the samples that store_samples wrote.")
@@ -89,7 +100,10 @@ def measure(
     if twice := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"Two observables are named {twice[0]}. Rename one of the functions.")
     asked = Measuring.of({"samples": samples, "error": error}, {})
-    if error and (stored or set(names) & set(OBSERVABLES)):
+    if (RENYI in names) != bool(sites and re.fullmatch(r"\d{1,6}([, ]+\d{1,6})*", sites)):
+        raise InputError("renyi2 and --sites go together, as in: renyi2 --sites 0,1,2")
+    regions = [{"name": RENYI, "sites": list(map(int, re.findall(r"\d+", sites)))}] if sites else []
+    if error and (stored or regions or set(names) & set(OBSERVABLES)):
         raise InputError("--error goes with fresh samples of energy or an operator. Use --samples.")
     scan = ScanDirectory(directory)
     runs: dict[Any, RunDirectory] = {None: RunDirectory(directory)}
@@ -118,7 +132,7 @@ def measure(
             contextlib.redirect_stdout(sys.stderr),
             catch_warnings(action="ignore", category=Doubt),
         ):
-            outcome, found = _measure_run(run, names, asked, stored, trust)
+            outcome, found = _measure_run(run, names, regions, asked, stored, trust)
         path = output or run.observables
         report[point] = {"step": outcome.steps, "observables": observed.summary(found)}
         report[point] |= {"file": str(path), "warnings": outcome.warnings}

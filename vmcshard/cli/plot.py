@@ -1,6 +1,5 @@
 """`vmcshard plot`."""
 
-import io
 import math
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,6 @@ import typer
 from vmcshard.cli import common
 from vmcshard.errors import InputError
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.files import write_whole
 from vmcshard.storage.scan_directory import ScanDirectory
 
 
@@ -26,20 +24,14 @@ def plot(
 ) -> None:
     """Figures of a run or a scan, with whatever has been measured."""
     output = output or directory / "plot.png"
-    kind = output.suffix.lower().removeprefix(".")
-    if kind not in ("png", "pdf", "svg"):
-        raise InputError(f"--output must end in .png, .pdf or .svg, not {output.name!r}.")
+    common.figure_format(output, "--output")
     if reference is not None and not math.isfinite(reference):
         raise InputError(f"--reference must be a finite energy, not {reference}.")
-    from vmcshard.reports import figures
+    from vmcshard.figures import run, scan
 
-    scan = ScanDirectory(directory)
+    points = ScanDirectory(directory)
     figure = (
-        figures.of_scan(scan) if scan.exists else figures.of_run(RunDirectory(directory), reference)
+        scan.figure(points) if points.exists else run.figure(RunDirectory(directory), reference)
     )
-    if output.is_dir() or not output.absolute().parent.is_dir():
-        raise InputError(f"--output must be a file in an existing directory, not {output}.")
-    picture = io.BytesIO()
-    figure.savefig(picture, format=kind, dpi=110)
-    write_whole(output, picture.getvalue())
+    common.save_figure(figure, output)
     print(f"saved in {output}")

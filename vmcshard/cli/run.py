@@ -45,7 +45,7 @@ def run(
     common.import_igraph_alone()
 
     from vmcshard.cluster.startup import rank_info
-    from vmcshard.runfile import build, scanning
+    from vmcshard.runfile import execution, scanning
     from vmcshard.storage import observed
 
     # A batch job's two streams share one file, and its disk may be full.
@@ -53,7 +53,7 @@ def run(
         if isinstance(content, scan.Scan):
             scanning.run_scan(content, output, share, quiet)
         elif (
-            (result := build.execute(content, output, quiet))
+            (result := execution.execute(content, output, quiet))
             and rank_info().rank == 0
             and not quiet
         ):

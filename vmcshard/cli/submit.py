@@ -144,16 +144,19 @@ def _array(content: Any, asked: int | None, file: Path) -> int | None:
 def _rehearse(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
     """A mistake should show now, not after a night in the queue."""
     startup.stay_on_cpu()
-    from vmcshard.runfile import build, scan
+    from vmcshard.runfile import execution, scan
 
     runs = scan.runs_of(content)
     ScanDirectory(output).check_place(None not in runs)
-    if waits:  # the job that it waits for may be the one to write init_from
-        runs = {name: run.model_copy(update={"init_from": None}) for name, run in runs.items()}
-    checks = (functools.partial(build.rehearse, run, output / (n or "")) for n, run in runs.items())
+    later = {"init_from": None, "orthogonal_to": None}
+    if waits:  # the job that it waits for may be the one to write these
+        runs = {name: run.model_copy(update=later) for name, run in runs.items()}
+    checks = (
+        functools.partial(execution.rehearse, run, output / (n or "")) for n, run in runs.items()
+    )
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a factory may print
-            build.first_that_passes(checks)
+            execution.first_that_passes(checks)
     except InputError as error:
         if not (has_setup and any(run.factories for run in runs.values())):
             raise

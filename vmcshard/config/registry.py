@@ -14,10 +14,13 @@ SOLVERS = {
     "cg": "optimizers.matrix_free:MatrixFree",
 }
 OBSERVABLES = {
-    "magnetization": "estimators.observables:magnetization",
-    "correlations": "estimators.observables:correlations",
-    "structure_factor": "estimators.observables:structure_factor",
-    "lanczos": "estimators.observables:lanczos",
+    "magnetization": "estimators.magnetization:magnetization",
+    "binder": "estimators.magnetization:binder",
+    "correlations": "estimators.correlations:correlations",
+    "structure_factor": "estimators.correlations:structure_factor",
+    "total_spin": "estimators.correlations:total_spin",
+    "dimer_correlations": "estimators.correlations:dimer_correlations",
+    "lanczos": "estimators.lanczos:lanczos",
 }
 
 

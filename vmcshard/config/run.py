@@ -1,9 +1,9 @@
 """The settings of one start of a run: when it ends, what it saves and what it measures."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from vmcshard import quantities
 from vmcshard.config.merge import Merge, Values
@@ -12,6 +12,9 @@ from vmcshard.config.settings import Settings, checks_of, setting, values_of
 from vmcshard.errors import InputError
 
 MOST_SAMPLES = 10**13
+RENYI = "renyi2"
+# The names of several results hold these.
+_RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos")
 
 
 @dataclass(frozen=True)
@@ -68,22 +71,51 @@ class Checkpointing(Settings):
 def observable_name(given: object) -> str:
     if isinstance(given, str):
         given = re.sub(r"[ -]", "_", given.lower()).replace("magnetis", "magnetiz")
-    return quantities.choice("an observable", given, OBSERVABLES)
+    return quantities.choice("an observable", given, [*OBSERVABLES, RENYI])
+
+
+class Region(NamedTuple):
+    """Stands for the Rényi-2 entropy of these sites."""
+
+    sites: tuple[int, ...]
+
+
+def region(table: Mapping[str, Any]) -> Region | None:
+    """Of an observable's `name` and `sites`."""
+    table = quantities.table("an observable", table, ("name", "sites"))
+    sites = table.get("sites")
+    if (observable_name(table["name"]) == RENYI) == (sites is None):
+        raise InputError(
+            "renyi2, and no other observable, takes sites, as in "
+            '{name = "renyi2", sites = [0, 1, 2]}.'
+        )
+    if sites is None:
+        return None
+    listed = sites if isinstance(sites, Iterable) else [sites]
+    numbers = tuple(quantities.count("a site of renyi2", site, least=0) for site in listed)
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise InputError(f"renyi2 needs one site or more, each once, not {list(numbers)}.")
+    return Region(numbers)
 
 
 def _observables(_: str, given: object) -> dict[str, Any]:
-    """Names, and mappings from names to operators, as one mapping; None for a built-in."""
+    """Names, regions, and mappings from names to operators, as one mapping; None for a built-in."""
     found: dict[str, Any] = {}
     for item in given if isinstance(given, list | tuple) else [given]:
-        if not isinstance(item, Mapping):
-            found[observable_name(item)] = None
+        table = item if isinstance(item, Mapping) else {"name": item}
+        if table is not item or isinstance(item.get("name"), str):
+            name, sites = observable_name(table["name"]), region(table)
+            if earlier := sum(isinstance(other, Region) for other in found.values()) * bool(sites):
+                name += f"_{earlier + 1}"
+            if found.setdefault(name, sites) is not sites:
+                raise InputError(f"Two observables are named {name}. Rename one of them.")
             continue
         for name, operator in item.items():
-            reserved = isinstance(name, str) and any(word in name for word in OBSERVABLES)
+            reserved = isinstance(name, str) and any(word in name for word in _RESERVED)
             if not isinstance(name, str) or not re.fullmatch(r"\w[\w +-]{0,99}", name) or reserved:
                 raise InputError(
                     f"{name!r} cannot name an operator. Use letters, digits and _, and none of "
-                    f"{', '.join(OBSERVABLES)}."
+                    f"{', '.join(_RESERVED)}."
                 )
             if name in found:
                 raise InputError(f"Two observables are named {name}. Rename one of them.")
@@ -96,6 +128,7 @@ class Measuring(Settings):
     samples: int | None = setting(quantities.count, most=MOST_SAMPLES)
     error: float | None = setting(quantities.number)
     observables: Mapping[str, Any] = setting(_observables, ())
+    every: int | None = setting(quantities.count, least=0)
     store_samples: bool = setting(quantities.flag, False)
 
     @classmethod
@@ -109,5 +142,7 @@ class Measuring(Settings):
 
     def record(self) -> dict[str, Any]:
         """Operators are code, and are not stored."""
-        named = [name for name, operator in self.observables.items() if operator is None]
+        named: list[Any] = [name for name, given in self.observables.items() if given is None]
+        regions = (given for given in self.observables.values() if isinstance(given, Region))
+        named += [{"name": RENYI, "sites": list(given.sites)} for given in regions]
         return {**values_of(self), "observables": named}

@@ -18,7 +18,7 @@ def sampler(name: str, value: object) -> Metropolis:
         return of_kind(name, SAMPLERS, value, Metropolis.kind)
     if not isinstance(value, Metropolis):
         raise InputError(
-            f"{name} must be vmcshard.Metropolis(...), not {type(value).__name__}. "
+            f"{name} must be vmcshard.Metropolis(...) or its like, not {type(value).__name__}. "
             "NetKet's samplers do not run here."
         )
     return value

@@ -54,7 +54,7 @@ class Verdict(NamedTuple):
 def _is_unguided(plan: Plan) -> bool:
     """Whether a model was named with nothing about how to train it, and has habits for that."""
     config = plan.config
-    asked = config.symmetry, config.optimizer, config.stages
+    asked = config.symmetry, config.optimizer, config.stages, plan.problem.others or None
     return bool(traits(config.model).habits.first_stage) and all(given is None for given in asked)
 
 
@@ -70,7 +70,7 @@ def is_due(plan: Plan, weights: Arrays | None, length: Length) -> bool:
     if weights is not None:
         return _lacks_sector(plan) and LEARNED not in weights
     if problem.is_stoquastic:
-        is_open = plan.config.model is None and length.effort > 1
+        is_open = plan.config.model is None and length.effort > 1 and problem.is_positive
     else:
         is_open = plan.config.model is None or traits(plan.model).has_signs
     if is_open and not search.is_small(problem.rotated, problem.space):

@@ -149,11 +149,11 @@ class Programs:
         return self.engine.cached_ratios and bool(self.engine.ansatz.cache_size)
 
     @functools.cached_property
-    def _forward(self) -> "Programs":
+    def forward(self) -> "Programs":
         return Programs(dataclasses.replace(self.engine, cached_ratios=False), *self.on_host)
 
     def _repeat(self) -> "Programs":
-        return self.exact or self._forward
+        return self.exact or self.forward
 
     def replicate(self, tree: Any) -> Any:
         return place(tree, self.engine.layout.mesh, REPLICATED)
@@ -184,7 +184,7 @@ class Programs:
             if not self._may_overflow:
                 return result
             with jax.ensure_compile_time_eval():
-                forward = self._forward
+                forward = self.forward
             return jax.lax.cond(
                 result[1].applied, lambda: result, lambda: forward.traced_step(state)
             )

@@ -20,6 +20,7 @@ import optax
 
 from vmcshard.axes import ChainSpins, Levels, PerChainSample
 from vmcshard.batching import in_batches, split, total
+from vmcshard.engine.penalty import Penalty
 from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Values
 from vmcshard.estimators.reduce import moments
@@ -28,7 +29,7 @@ from vmcshard.models.ansatz import Amplitudes, Ansatz, Derivatives, Parameters, 
 from vmcshard.models.autodiff import DenseDerivatives, RecomputedDerivatives
 from vmcshard.models.compiled import CompiledRatios
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.forward import ForwardRatios
+from vmcshard.models.forward import ratios_for
 from vmcshard.operators.tables import Tables
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.rules import Rule
@@ -121,6 +122,7 @@ class Engine:
     cached_ratios: bool = True
     store_jacobian: bool = True
     kernels: Kernels | None = None
+    penalty: Penalty | None = None
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]
@@ -137,7 +139,7 @@ class Engine:
     ) -> Samples:
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
-        ratios = self.ratios(state.parameters)
+        ratios = self.ratios(state.parameters, not self.sampling.forward)
         draw = in_batches(
             lambda batch: sampler.sample(ratios, self.sampling, power, *batch),
             (space.to_levels(state.spins), state.memory, keys),
@@ -163,7 +165,8 @@ class Engine:
             values = tuple(row.local_values(len(levels)) for row in rows)
             return Local(self.ansatz.space.to_values(levels), values, logs, amplitudes.vanishes)
 
-        if distribution is None and isinstance(ratios, CompiledRatios):
+        is_plain = distribution is None and not self.ansatz.space.constraint
+        if is_plain and isinstance(ratios, CompiledRatios):
             levels = self._rows(spins)
             values, nodes = zip(*(ratios.local_values(t, levels) for t in operators), strict=True)
             logs = jnp.where(nodes[0], -jnp.inf, 0.0)
@@ -217,7 +220,16 @@ class Engine:
         acceptance = all_sum(jnp.where(real, samples.stats.accepted, 0).sum()) / proposals
 
         x = self.jacobian(state.parameters, local, weights)
-        residual = x.residual((energies - energy.mean).ravel())
+        deviations = energies - energy.mean
+        if self.penalty:
+            keys = jax.random.wrap_key_data(samples.stats.stream, impl="threefry2x32")
+            drawn = self._rows(local.spins), jnp.where(local.vanishes, 0, weights)
+            penalties, memory = self.penalty.local_values(
+                self.ansatz, state.parameters, *drawn, energy.mean.real, samples.memory, keys
+            )
+            deviations += penalties if jnp.iscomplexobj(deviations) else penalties.real
+            samples = samples._replace(memory=memory)
+        residual = x.residual(deviations.ravel())
         clock = state.step, state.progress
         new = self.rule.update(x, residual, state.parameters, state.optimizer, clock)
 
@@ -281,10 +293,9 @@ class Engine:
         )
         return DenseDerivatives(found) if self.store_jacobian else found
 
-    def ratios(self, parameters: Parameters) -> Ratios:
-        fast = self.ansatz.ratios(parameters) if self.cached_ratios else None
+    def ratios(self, parameters: Parameters, fast: bool = True) -> Ratios:
         batch, on_cpu = self.batches.forward, self.layout.platform == "cpu"
-        return fast or ForwardRatios(self.ansatz, parameters, batch, on_cpu)
+        return ratios_for(self.ansatz, parameters, fast and self.cached_ratios, batch, on_cpu)
 
 
 def _weigh(

@@ -13,13 +13,18 @@ BLOCKS = 64
 class Average:
     """A number or an array, with errors of the same shape.
 
-    For a structure factor, `momenta` holds the wave vector of each entry, in Cartesian axes.
+    For a structure factor, `momenta` holds the wave vector of each entry, in Cartesian axes, and
+    `vectors` the lattice's. Correlations have the `bonds` of the lattice, which for dimers are
+    their entries, and its sites' `positions`.
     """
 
     mean: Any
     error: Any
     samples: int
     momenta: np.ndarray | None = None
+    vectors: np.ndarray | None = None
+    bonds: np.ndarray | None = None
+    positions: np.ndarray | None = None
 
 
 def jackknife(

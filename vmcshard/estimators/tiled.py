@@ -4,10 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcshard.axes import Levels
-from vmcshard.batching import in_batches
-from vmcshard.estimators.local import Row, local_values
-from vmcshard.models.ansatz import Ratios
+from vmcshard.estimators.local import Row
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Tables
@@ -38,28 +35,6 @@ def tiled(operator: Operator, places: np.ndarray, space: Space) -> Tables:
 
 
 def by_copy(row: Row, samples: int, copies: int) -> jax.Array:
-    """The real part of each copy's local value, shape (samples, copies)."""
-    sums = (part.real.reshape(samples, copies, -1).sum(axis=2) for part in row.terms)
+    """Each copy's local value, shape (samples, copies)."""
+    sums = (part.reshape(samples, copies, -1).sum(axis=2) for part in row.terms)
     return sum(sums, jnp.zeros((samples, copies)))
-
-
-def lanczos_moments(
-    ratios: Ratios, row: Row, origin: float, levels: Levels, batch: int
-) -> jax.Array:
-    """Local estimators of ⟨K⟩, ⟨K²⟩ and ⟨K³⟩ for K = H − origin, shape (n, 3), from H's row.
-
-    With k = (Kψ)/ψ, they are k, |k|² and k* (K²ψ)/ψ, and the last needs k of every neighbour.
-    """
-
-    def local(rows: jax.Array) -> jax.Array:
-        return local_values(ratios, row.tables, rows) - origin
-
-    first = row.local_values(len(levels)) - origin
-    second = (sum(part.sum(axis=1) for part in row.diagonal) - origin) * first
-    for connection, ratio in zip(row.connections, row.ratios, strict=True):
-        present = (connection.elements != 0) & (ratio != 0)
-        shifts = jnp.where(present[:, :, None], connection.full_shifts(levels.shape[1]), 0)
-        moved = (levels[:, None] + shifts) % row.tables.space.local_size
-        theirs = in_batches(local, moved.reshape(-1, levels.shape[1]), batch).reshape(ratio.shape)
-        second += jnp.where(present, connection.elements * ratio * theirs, 0).sum(axis=1)
-    return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real

@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector, PerSample
+from vmcshard.errors import InputError
 from vmcshard.kernels.hermitian import Banded
 from vmcshard.kernels.library import Kernels
 from vmcshard.models.coordinates import Coordinates
@@ -20,6 +22,11 @@ from vmcshard.models.coordinates import Parameters as Parameters
 from vmcshard.models.layers import in_single_precision
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
+
+_NOT_AUTOREGRESSIVE = (
+    "Direct sampling needs an autoregressive model with a method conditionals, such as "
+    "nk.models.ARNNDense, and no symmetry. Pass one, or sample by Metropolis."
+)
 
 
 class Change(Protocol):
@@ -131,6 +138,14 @@ class Ansatz(abc.ABC):
         """`log_psi` by the fastest way, which may have no derivative."""
         return self.log_psi(parameters, levels)
 
+    def conditionals(self, parameters: Parameters, levels: Levels) -> jax.Array:
+        """Of an autoregressive model: p(level | earlier sites), shape (n, sites, levels)."""
+        raise InputError(_NOT_AUTOREGRESSIVE)
+
+    def site_order(self, parameters: Parameters) -> jax.Array:
+        """The order in which `conditionals` takes the sites."""
+        return jnp.arange(self.space.sites)
+
     def coordinates(self, parameters: Parameters) -> Coordinates:
         return Coordinates.examine(self.log_psi, parameters, self.space.probes(5))
 
@@ -155,6 +170,12 @@ class _SinglePrecision(Ansatz):
     def __init__(self, inner: Ansatz) -> None:
         self.inner = inner
         self.space = inner.space
+
+    def conditionals(self, parameters: Parameters, levels: Levels) -> jax.Array:
+        return self.inner.conditionals(parameters, levels)
+
+    def site_order(self, parameters: Parameters) -> jax.Array:
+        return self.inner.site_order(parameters)
 
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
         parameters = in_single_precision(parameters)

@@ -77,10 +77,9 @@ class CNN(OnLattice):
         XLA's own convolution is slower on a CPU, above all for per-sample gradients in float64.
         """
         if cells := Cells.of(self.graph):
-            widths = [min(self.kernel, n) for n in cells.extent]
-            table = cells.neighbours(
-                list(itertools.product(*(np.arange(w) - (w - 1) // 2 for w in widths)))
-            )
+            widths = [self.kernel if cells.tilt else min(self.kernel, n) for n in cells.extent]
+            offsets = itertools.product(*(np.arange(w) - (w - 1) // 2 for w in widths))
+            table = cells.neighbours(list(offsets) @ cells.axes)
 
             def collect(x: jax.Array) -> Any:
                 if not all(cells.periodic):

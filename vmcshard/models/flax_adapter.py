@@ -106,6 +106,17 @@ class FlaxAnsatz(Ansatz):
         with jax.default_matmul_precision("highest"):  # also where no `Program` holds this
             return self._apply(parameters, self.space.to_values(levels)).reshape(len(levels))
 
+    def conditionals(self, parameters: Parameters, levels: Levels) -> jax.Array:
+        if not hasattr(self.module, "conditionals"):
+            return super().conditionals(parameters, levels)
+        return self._apply(parameters, self.space.to_values(levels), "conditionals")
+
+    def site_order(self, parameters: Parameters) -> jax.Array:
+        sites = super().site_order(parameters)
+        return (
+            self._apply(parameters, sites, "reorder") if hasattr(self.module, "reorder") else sites
+        )
+
     def _initial(self, seed: int, probes: np.ndarray, most_bytes: float) -> dict[str, Any]:
         if isinstance(self.module, nnx.Module):
             parts = map(nnx.to_pure_dict, nnx.state(self.module, nnx.Param, ...))
@@ -134,17 +145,19 @@ class FlaxAnsatz(Ansatz):
             flat.pop(name.replace(FROZEN, "params", 1), None)
         return traverse_util.unflatten_dict(flat, sep="/")
 
-    def _apply(self, parameters: Parameters, spins: Any) -> Any:
+    def _apply(self, parameters: Parameters, spins: Any, method: str | None = None) -> Any:
         # A model may index these, or update them, in ways that NumPy arrays do not allow.
         parameters, fixed, spins = jax.tree.map(jnp.asarray, (parameters, self.fixed, spins))
         if not isinstance(self.module, nnx.Module):
-            return self.module.apply({"params": parameters, **fixed}, spins)
+            return self.module.apply(
+                {"params": parameters, **fixed}, spins, **({"method": method} if method else {})
+            )
         parts: Any = nnx.split(self.module, nnx.Param, ...)
         definition, *states = parts
         states = jax.tree.map(lambda leaf: leaf, states)  # a copy: the user's module stays as it is
         for state, values in zip(states, (parameters, fixed["model_state"]), strict=True):
             nnx.replace_by_pure_dict(state, values)
-        return nnx.merge(definition, *states, copy=True)(spins)
+        return getattr(nnx.merge(definition, *states, copy=True), method or "__call__")(spins)
 
     def _check_output(self, parameters: Parameters, spins: np.ndarray) -> None:
         output = self._guarded(lambda: jax.eval_shape(self._apply, parameters, spins))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from vmcshard.axes import Levels, PerSample
 from vmcshard.batching import ceil_div, materialized
 from vmcshard.models import vectorised
-from vmcshard.models.ansatz import Amplitudes, Ansatz, Change, Parameters
+from vmcshard.models.ansatz import Amplitudes, Ansatz, Change, Parameters, Ratios
 from vmcshard.operators.tables import Connections
 
 # An amplitude whose logarithm is this far below a neighbour's counts as zero. The square of their
@@ -87,3 +87,11 @@ class ForwardRatios:
             # exp(−∞ + iφ) must be 0 whatever φ is.
             ratios.append(jnp.where(theirs.real == -jnp.inf, 0, jnp.exp(theirs - own[:, None])))
         return Amplitudes(ratios, own.real, vanishes)
+
+
+def ratios_for(
+    ansatz: Ansatz, parameters: Parameters, fast: bool, batch: int, on_cpu: bool
+) -> Ratios:
+    """The model's fast updates, if these are wanted and it has them."""
+    found = ansatz.ratios(parameters) if fast else None
+    return found or ForwardRatios(ansatz, parameters, batch, on_cpu)

@@ -50,7 +50,7 @@ def basis_matrix(local_size: int, code: int) -> np.ndarray:
 
 
 def spin_matrix(local_size: int, letter: str) -> np.ndarray:
-    """I, X, Y or Z with σ = 2S, or the ladder operators S⁺ and S⁻ for + and -."""
+    """I, X, Y or Z with σ = 2S, S⁺ and S⁻ for + and -, and the projector on spin up for N."""
     spin = (local_size - 1) / 2
     m = spin - np.arange(local_size)
     up = np.diag(np.sqrt(spin * (spin + 1) - m[1:] * (m[1:] + 1)), 1)
@@ -61,6 +61,7 @@ def spin_matrix(local_size: int, letter: str) -> np.ndarray:
         "Z": np.diag(2 * m),
         "+": up,
         "-": up.T,
+        "N": np.diag(1.0 * (m == spin)),
     }[letter]
 
 

@@ -15,6 +15,7 @@ import scipy.optimize
 import scipy.sparse
 
 from vmcshard.config.types import Graph
+from vmcshard.geometry.distances import axes_of
 from vmcshard.operators.algebra import Operator, basis_matrix
 
 _STARTS = 6
@@ -82,9 +83,8 @@ def _spirals(matrix: scipy.sparse.coo_array, graph: nk.graph.Lattice) -> Iterato
     starts = np.random.default_rng(0).uniform(0, 2 * np.pi, (_STARTS, basis))
     for index in np.lexsort((cells, bounds))[:_MOST_SPIRALS]:
         within = _relaxed(starts, scipy.sparse.coo_array(blocks[index]))[1]
-        turns = [
-            fractions.Fraction(2 * int(k), int(n)) for k, n in zip(waves[index], mesh, strict=True)
-        ]
+        along = axes_of(graph) @ (waves[index] * (mesh.prod() // mesh))
+        turns = [fractions.Fraction(2 * int(k), int(mesh.prod())) % 2 for k in along]
         yield cells[index], turns, within[kinds] + 2 * np.pi * places @ (waves[index] / mesh)
 
 

@@ -25,6 +25,10 @@ Pairs = Iterator[tuple[String, complex]]
 _ops = nk.operator
 
 
+class Unsupported(InputError):
+    """An operator that has no term tables."""
+
+
 def space_of(operator: nk.operator.AbstractOperator) -> Space:
     if not isinstance(operator, _ops.AbstractOperator):
         raise _unsupported(operator)
@@ -38,7 +42,7 @@ def convert(operator: nk.operator.AbstractOperator) -> Operator:
 
 
 def _unsupported(operator: nk.operator.AbstractOperator) -> InputError:
-    return InputError(
+    return Unsupported(
         f"{type(operator).__name__} cannot be converted to term tables. Write it as a NetKet "
         "LocalOperator, PauliStrings, Ising or Heisenberg, or as a sum or product of these."
     )

@@ -17,27 +17,6 @@ MOST_ELEMENTS = 3 * 10**8
 _BATCH = 2**13
 
 
-def dimension(space: Space) -> float:
-    if space.total is None:
-        return np.inf if space.sites > 200 else float(space.local_size) ** min(space.sites, 100)
-    ways = np.ones(1)
-    for _ in range(space.sites):
-        ways = np.minimum(np.convolve(ways, np.ones(space.local_size))[: space.total + 1], 1e100)
-    return float(ways[space.total])
-
-
-def all_levels(space: Space) -> np.ndarray:
-    """Every configuration, shape (states, sites), with site 0 as the most significant digit."""
-    states = np.zeros((1, 0), np.int8)
-    for left in reversed(range(space.sites)):
-        last = np.tile(np.arange(space.local_size, dtype=np.int8), len(states))
-        states = np.column_stack([np.repeat(states, space.local_size, axis=0), last])
-        if space.total is not None:
-            missing = space.total - states.sum(axis=1)
-            states = states[(missing >= 0) & (missing <= left * (space.local_size - 1))]
-    return states
-
-
 def keys(levels: np.ndarray, count: int) -> np.ndarray:
     """Values that sort as the configurations do: integers if these suffice, else bytes."""
     if count ** levels.shape[1] < 2**62:
@@ -47,7 +26,7 @@ def keys(levels: np.ndarray, count: int) -> np.ndarray:
 
 def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
     """The operator within the space, read from its term tables."""
-    tables, states = Tables.of(operator, space), all_levels(space)
+    tables, states = Tables.of(operator, space), space.all_levels()
     known, connect = keys(states, space.local_size), jax.jit(Tables.connect)
     blocks = []
     for start in range(0, len(states), _BATCH):
@@ -81,7 +60,7 @@ def ground_state(
 
 
 def require_small(hamiltonian: Operator, space: Space, symmetries: int = 1) -> None:
-    states = dimension(space)
+    states = space.dimension
     if (
         states > MOST_STATES
         or states * max(len(hamiltonian.by_change), space.sites, symmetries) > MOST_ELEMENTS

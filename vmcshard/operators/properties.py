@@ -64,6 +64,7 @@ def _name(operator: Operator, string: String) -> str:
 
 def check_hamiltonian(operator: Operator, space: Space) -> None:
     """Refuses a Hamiltonian that has no ground state in `space`."""
+    space.probes(1)  # it refuses a constraint that fails, or leaves nothing
     if unpaired := operator.differences(operator.adjoint()):
         raise InputError(
             f"The Hamiltonian is not Hermitian: {_name(operator, unpaired[0])} lacks its "
@@ -83,6 +84,7 @@ def fingerprint(operator: Operator, space: Space) -> str:
         f"(Space(sites={space.sites}, levels={space.local_size}, first={space.first}, "
         f"spacing={space.spacing}, total={space.total}), '{operator.scale:.9e}')"
     )
+    head += space.constraint.digest(space.examples) if space.constraint else ""
     digest = hashlib.sha256(head.encode())
     # Scaled by an irrational number, round couplings lie far from a tie in rounding.
     scaled = [weight / (operator.scale or 1) * np.pi for weight in operator.terms.values()]

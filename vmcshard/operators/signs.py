@@ -17,6 +17,7 @@ import numpy as np
 
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
+from vmcshard.geometry import distances
 from vmcshard.operators import classical, properties
 from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, factor, polynomials
 
@@ -182,7 +183,7 @@ def unrotating(operator: Operator) -> SignRule:
 
 def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
     if graph is not None:
-        return graph.edges(filter_color=min(graph.edge_colors, default=0))
+        return list(distances.nearest_bonds(graph))
     bonds = [(s, _strength(v)) for s, v in off_diagonal_elements(operator) if len(s) == 2]
     if _Parities().add((_mask(sites), 1) for sites, _ in bonds):
         return [sites for sites, _ in bonds]

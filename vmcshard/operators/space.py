@@ -1,5 +1,8 @@
 """The configuration space of a NetKet Hilbert space."""
 
+import functools
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +10,14 @@ import netket as nk
 import numpy as np
 
 from vmcshard.errors import InputError
+from vmcshard.operators import constraints
+from vmcshard.operators.constraints import Constraint
 
 # Spin values 2m are stored as int8, and so are sums of two levels.
 MOST_LEVELS = 64
+_EXAMPLES = 1024
+# Up to so many configurations, a constraint is tried on all.
+_MOST_LISTED = 2**20
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Space:
     spacing: int
     total: int | None
     hilbert: nk.hilbert.HomogeneousHilbert = field(compare=False, repr=False)
+    constraint: Constraint | None = None
 
     @classmethod
     def of(cls, hilbert: nk.hilbert.HomogeneousHilbert) -> "Space":
@@ -37,18 +46,16 @@ class Space:
         if not 2 <= hilbert.local_size <= MOST_LEVELS:
             raise InputError(f"The spin must be from 1/2 to {MOST_LEVELS - 1}/2, not {hilbert}.")
         first, second = (int(value) for value in hilbert.local_states[:2])
-        total = None
-        if hilbert.constrained:
-            if type(hilbert.constraint) is not nk.hilbert.constraint.SumConstraint:
-                raise InputError(
-                    f"The constraint {type(hilbert.constraint).__name__} is not supported. "
-                    "Fix total_sz, or leave the Hilbert space unconstrained."
-                )
-            steps = (hilbert.constraint.sum_value - hilbert.size * first) / (second - first)
+        total, (fixed_sum, conditions) = None, constraints.split(hilbert.constraint)
+        if fixed_sum is not None:
+            steps = (fixed_sum - hilbert.size * first) / (second - first)
             total = int(steps)
             if total != steps or not 0 <= total <= hilbert.size * (hilbert.local_size - 1):
                 raise InputError(f"No configuration satisfies the constraint of {hilbert}.")
-        return cls(hilbert.size, hilbert.local_size, first, second - first, total, hilbert)
+        values = tuple(map(int, hilbert.local_states))
+        constraint = Constraint(tuple(conditions), values, hilbert.size) if conditions else None
+        sizes = hilbert.size, hilbert.local_size, first, second - first
+        return cls(*sizes, total, hilbert, constraint)
 
     @property
     def is_centred(self) -> bool:
@@ -69,8 +76,76 @@ class Space:
     def to_levels(self, values: Any) -> Any:
         return ((values - self.first) // self.spacing).astype(np.int8)
 
+    def contains(self, levels: np.ndarray) -> np.ndarray:
+        """On the host, for levels (..., sites)."""
+        inside = (levels.sum(axis=-1) == self.total) | (self.total is None)
+        return inside & self.constraint.holds(levels) if self.constraint else inside
+
+    @property
+    def dimension(self) -> float:
+        """Without the constraint."""
+        if self.total is None:
+            return np.inf if self.sites > 200 else float(self.local_size) ** min(self.sites, 100)
+        ways = np.ones(1)
+        for _ in range(self.sites):
+            ways = np.minimum(np.convolve(ways, np.ones(self.local_size))[: self.total + 1], 1e100)
+        return float(ways[self.total])
+
+    def all_levels(self) -> np.ndarray:
+        """Every configuration, shape (states, sites), with site 0 as the most significant digit."""
+        states = np.zeros((1, 0), np.int8)
+        for left in reversed(range(self.sites)):
+            last = np.tile(np.arange(self.local_size, dtype=np.int8), len(states))
+            states = np.column_stack([np.repeat(states, self.local_size, axis=0), last])
+            if self.total is not None:
+                missing = self.total - states.sum(axis=1)
+                states = states[(missing >= 0) & (missing <= left * (self.local_size - 1))]
+        return states[self.constraint.holds(states)] if self.constraint else states
+
+    def candidates(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Constraints tend to allow ordered configurations, or those with most spins alike."""
+        alternating = np.argsort(np.argsort(np.arange(self.sites) % 2, kind="stable"))
+        while True:
+            levels = self._unconstrained(rng)
+            ordered = np.sort(levels)
+            yield from (levels, ordered[alternating], ordered[::-1][alternating], ordered)
+            for _ in range(4 if self.total is None else 0):
+                rare = rng.random(self.sites) < rng.random() ** 4
+                yield np.where(rare, levels, rng.integers(self.local_size)).astype(np.int8)
+
+    @functools.cached_property
+    def examples(self) -> np.ndarray:
+        """Configurations from all over a constrained space, as far as they can be found."""
+        rng, listed = np.random.default_rng(0), self.dimension <= _MOST_LISTED
+        if listed:
+            found = self.all_levels()
+        else:
+            tried = np.array(list(itertools.islice(self.candidates(rng), 8 * _EXAMPLES)))
+            found = np.unique(tried[self.contains(tried)], axis=0)
+        if not len(found):
+            raise InputError(
+                "No configuration satisfies the constraint. Correct it, or total_sz."
+                if listed
+                else "No configuration that was tried satisfies the constraint, so the chains "
+                "cannot start. Correct it, or replace it by a term of the Hamiltonian."
+            )
+        found, rows = (
+            np.resize(rng.permutation(found), (_EXAMPLES, self.sites)),
+            np.arange(_EXAMPLES),
+        )
+        for _ in range(0 if listed else min(4 * self.sites, 1000)):
+            (i, j), moved = rng.integers(self.sites, size=(2, _EXAMPLES)), found.copy()
+            moved[rows, i], moved[rows, j] = found[rows, j], found[rows, i]
+            if self.total is None:
+                moved[rows, i] = rng.integers(self.local_size, size=_EXAMPLES)
+            found = np.where(self.contains(moved)[:, None], moved, found)
+        return found
+
     def random_levels(self, rng: np.random.Generator) -> np.ndarray:
         """One random configuration of this space, shape (sites,)."""
+        return rng.choice(self.examples) if self.constraint else self._unconstrained(rng)
+
+    def _unconstrained(self, rng: np.random.Generator) -> np.ndarray:
         if self.total is None:
             return rng.integers(self.local_size, size=self.sites).astype(np.int8)
         quanta = rng.permutation(self.sites * (self.local_size - 1)) < self.total

@@ -37,7 +37,7 @@ class Connections(NamedTuple):
 
     bucket: Bucket
     elements: jax.Array
-    """⟨σ|O|σ'⟩, shape (n, changes); zero where σ' is outside the sector."""
+    """⟨σ|O|σ'⟩, shape (n, changes); zero where σ' is outside the space."""
     wraps: tuple[jax.Array, ...]
     """For each changed site, whether its level steps down by levels − shift; (n, changes)."""
 
@@ -111,7 +111,11 @@ class Tables:
         if self.space.total is not None:
             wrapped = sum(wrap.astype(jnp.int32) for wrap in wraps)
             present &= count * wrapped == bucket.shifts.sum(axis=1, dtype=np.int32)
-        return Connections(bucket, jnp.where(present, elements, 0), wraps)
+        found = Connections(bucket, elements, wraps)
+        if self.space.constraint:
+            moved = (levels[:, None] + found.full_shifts(self.space.sites)) % count
+            present &= self.space.constraint(moved)
+        return found._replace(elements=jnp.where(present, elements, 0))
 
 
 def _rows(array: jax.Array, index: Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """Changes of the parameters' coordinates, θ = W u, in which a step's length is measured."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
@@ -53,6 +55,13 @@ def metric_blocks(rows: jax.Array) -> jax.Array:
     return jnp.einsum("bni,bnj->bij", blocks.conj(), blocks)
 
 
+def _by_block(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """On a CPU, LAPACK waits for a batch in XLA's threads, and two devices can block them all."""
+    return jax.lax.platform_dependent(
+        *arrays, cpu=lambda *a: jax.lax.map(lambda one: function(*one), a), default=function
+    )
+
+
 class Whitening(NamedTuple):
     """W W† is the inverse of a block-diagonal metric."""
 
@@ -63,17 +72,13 @@ class Whitening(NamedTuple):
     def of(cls, blocks: jax.Array, shift: jax.Array) -> "Whitening":
         ridge = shift.astype(blocks.dtype) + _RIDGE * jnp.finfo(blocks.dtype).eps * blocks
         shifted = blocks + jnp.where(jnp.eye(blocks.shape[1], dtype=bool), ridge, 0)
-        return cls(jax.lax.linalg.cholesky(shifted, symmetrize_input=False))
+        return cls(_by_block(partial(jax.lax.linalg.cholesky, symmetrize_input=False), shifted))
 
     def _solve(self, rows: jax.Array, adjoint: bool) -> jax.Array:
         """A L⁻¹, or A L⁻†."""
-        solved = jax.lax.linalg.triangular_solve(
-            self.factors,
-            _in_blocks(rows).astype(self.factors.dtype),
-            lower=True,
-            transpose_a=adjoint,
-            conjugate_a=adjoint,
-        )
+        options = {"lower": True, "transpose_a": adjoint, "conjugate_a": adjoint}
+        solve = partial(jax.lax.linalg.triangular_solve, **options)
+        solved = _by_block(solve, self.factors, _in_blocks(rows).astype(self.factors.dtype))
         return solved.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]].astype(rows.dtype)
 
     def of_vector(self, vector: ParameterVector) -> ParameterVector:

@@ -13,7 +13,9 @@ from vmcshard.cluster import gpus, startup
 from vmcshard.config import registry
 from vmcshard.config.config import Config
 from vmcshard.config.optimizer import MARCH, SR, Whitened
+from vmcshard.config.sampler import Direct
 from vmcshard.config.settings import values_of
+from vmcshard.engine.penalty import Penalty
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Engine
@@ -27,13 +29,14 @@ from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
 from vmcshard.parallel.compiler import RUN_ONCE
 from vmcshard.parallel.mesh import Layout
-from vmcshard.planning import cores, footprint, kernels, resources, rules
+from vmcshard.planning import cores, defaults, footprint, kernels, resources, rules
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.plan import Plan, StagePlan
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.resolve import resolve
 from vmcshard.planning.resources import Resources
 from vmcshard.planning.simulation import Simulation
+from vmcshard.sampling import direct
 from vmcshard.sampling.choice import other_changes
 from vmcshard.shapes import Shapes
 
@@ -108,6 +111,8 @@ class _Stage:
                     "is empty, or the model has that symmetry in another sector already. Choose "
                     "another sector, or a model without the symmetry."
                 )
+        if isinstance(stage.sampler, Direct):
+            direct.check(self.ansatz, self.parameters)
         self.coordinates = self.working = self.ansatz.coordinates(self.parameters)
         self.mixed = plan.compute.precision == "mixed"
         if self.mixed:
@@ -178,7 +183,10 @@ class _Stage:
     def engine(self, layout: Layout, found: Resources) -> Engine:
         if compiled := kernels.on(layout, self.build):
             self.ansatz = self.ansatz.compiled(compiled)
-        scale_free = traits(self.plan.model).scale_free
+        scale_free, problem, penalty = traits(self.plan.model).scale_free, self.plan.problem, None
+        if problem.others:
+            sizes = layout, self.stage.sampling.samples, found.batches.forward
+            penalty = Penalty(problem.others, problem.sign, defaults.energy_scale(problem), *sizes)
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,
@@ -188,6 +196,7 @@ class _Stage:
             found.batches,
             store_jacobian=found.store_jacobian,
             kernels=compiled,
+            penalty=penalty,
         )
 
     def programs(self, engine: Engine) -> Programs:

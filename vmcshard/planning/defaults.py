@@ -9,10 +9,10 @@ from vmcshard import models
 from vmcshard.batching import ceil_div
 from vmcshard.config.merge import Values
 from vmcshard.config.optimizer import SPRING, SR, Optimizer, Whitened
+from vmcshard.config.sampler import Direct, Metropolis
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
 from vmcshard.models.built_in import traits
-from vmcshard.operators import exact
 from vmcshard.planning.problem import Problem
 from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.choice import default_move
@@ -36,7 +36,7 @@ _DECAY = 5e-4
 
 def _is_real(problem: Problem) -> bool:
     """A real RBM is convex in each spin, so above spin 1/2 it cannot favour a middle level."""
-    return problem.is_stoquastic and problem.space.local_size == 2
+    return problem.is_positive and problem.space.local_size == 2
 
 
 def _units(problem: Problem, effort: float, real: bool) -> float:
@@ -101,7 +101,7 @@ def model(
     else:
         # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
         most = _MOST_PARAMETERS / (1 if real or len(projector or [0]) == 1 else 2.5)
-        parameters = min(most, 16 * exact.dimension(problem.space) / order)
+        parameters = min(most, 16 * problem.space.dimension / order)
         useful = min(parameters / sites, max(2 * sites, 1000 / order))
         filters = int(max(min(units, max(useful, sites)), 8))
     return models.RBM(
@@ -131,6 +131,11 @@ def _rate(problem: Problem) -> float:
     return _RATE * problem.space.sites / (size or 1)
 
 
+def energy_scale(problem: Problem) -> float:
+    """The sum of the Hamiltonian's coefficients, a site."""
+    return _RATE / _rate(problem)
+
+
 def learning_rate(problem: Problem, model: Model) -> float:
     return _rate(problem) * traits(model).habits.rate
 
@@ -139,20 +144,22 @@ def _momentum(problem: Problem) -> float:
     """Above spin 1/2, ψ is made small near zeros of cosh, and more momentum carries it across."""
     if problem.space.local_size > 2:
         return 0.8
-    return 0.95 if problem.is_stoquastic else 0.9
+    return 0.95 if problem.is_positive else 0.9
 
 
 def _power(problem: Problem) -> float:
     """The log-weights spread as (2 − power) √N. Only signs are worth that on a large lattice."""
     sites = problem.space.sites
-    return round(2 - min(1, 16 / sites if problem.is_stoquastic else 4 / sites**0.5), 2)
+    return round(2 - min(1, 16 / sites if problem.is_positive else 4 / sites**0.5), 2)
 
 
-def estimating(problem: Problem) -> list[Distribution]:
+def estimating(problem: Problem, sampler: Metropolis) -> list[Distribution]:
     """What estimates may be drawn from, the widest first.
 
     On a large lattice, uneven weights would soon cost more than half of the error bar.
     """
+    if isinstance(sampler, Direct):
+        return [Distribution(2, 0.5)]
     sites = problem.space.sites
     width = min(1.6, 20 / sites) * float(np.clip(16 / sites, 0.4, 1))
     return [Distribution(round(2 - share * width, 2), 0.5) for share in (1, 2 / 3, 1 / 3)]
@@ -165,7 +172,12 @@ def chains(samples: int, model: Model) -> int:
 
 
 def sampler(
-    problem: Problem, model: Model, chains: int, own_model: bool, optimizer: AnyOptimizer
+    asked: Metropolis,
+    problem: Problem,
+    model: Model,
+    chains: int,
+    own_model: bool,
+    optimizer: AnyOptimizer,
 ) -> Values:
     # With a model of their own and an optimiser that NetKet has, users expect NetKet's step.
     plain = own_model and not isinstance(optimizer, SPRING)
@@ -173,7 +185,7 @@ def sampler(
     space = problem.space
     habits, exchanges = traits(model).habits, space.local_size == 2 and space.total is not None
     sweep = (habits.sweep or (1 if own_model else 0.5)) if exchanges and not plain else 1
-    return {
+    values: dict[str, Any] = {
         "samples": max(habits.samples, chains),
         "sweep": math.ceil(sweep * space.sites),
         "discard": 0,
@@ -181,7 +193,12 @@ def sampler(
         "power": 2 if plain else habits.power or _power(problem),
         "blur": 0 if plain else 0.5,
         "move": default_move(problem.space),
+        # Neighbouring replicas swap often while their powers differ by about 1/√N.
+        "replicas": int(np.clip(2 * space.sites**0.5, 8, 32)),
     }
+    if isinstance(asked, Direct):
+        values |= {"sweep": 1, "warmup": 0, "power": 2, "move": None}
+    return values
 
 
 def optimizer_kind(model: Model) -> type[SPRING]:

@@ -32,7 +32,7 @@ class StoredStage:
             symmetry["asked"] or "none",
             projector,
             bool(projector and projector.real),
-            {"blur": 0} | record["sampler"],  # format 1 has none
+            {"blur": 0} | records.without_code(record["sampler"]),  # format 1 has none
             records.without_code(record["optimizer"]) | {"solver": None},
         )
 

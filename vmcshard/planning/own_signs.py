@@ -41,8 +41,7 @@ def _neighbours(problem: Problem, probes: np.ndarray, count: int) -> np.ndarray:
     for column, index in enumerate(np.linspace(0, len(changes) - 1, count).astype(int)):
         for site, shift in changes[index]:
             moved[:, column, site] = (moved[:, column, site] + shift) % space.local_size
-    inside = (moved.sum(axis=-1, keepdims=True) == space.total) | (space.total is None)
-    return np.where(inside, moved, probes[:, None])
+    return np.where(space.contains(moved)[..., None], moved, probes[:, None])
 
 
 def _has_signs(problem: Problem, log_psi: Callable, probes: np.ndarray, count: int) -> bool:

@@ -44,7 +44,8 @@ class StagePlan:
     def sampling(self) -> Sampling:
         s = values_of(self.sampler)
         wide = Distribution(s["power"], s["blur"])
-        return Sampling(self.samples // self.chains, s["sweep"], s["discard"], wide, s["warmup"])
+        lengths = self.samples // self.chains, s["sweep"], s["discard"]
+        return Sampling(*lengths, wide, s["warmup"], not isinstance(s["move"], str))
 
     @functools.cached_property
     def follows_progress(self) -> bool:
@@ -94,6 +95,9 @@ class Plan:
         return {
             "seed": self.config.seed,
             "extent": (cells := Cells.of(problem.graph)) and list(cells.extent),
+            "periodic": cells and list(cells.periodic),
+            "tilted": bool(cells and cells.tilt),
+            "orthogonal_to": [{"name": o.name, "state": o.digest} for o in problem.others],
             "hamiltonian": {
                 "fingerprint": problem.fingerprint,
                 "sites": space.sites,

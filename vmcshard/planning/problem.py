@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import netket as nk
 
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
+from vmcshard.engine.penalty import Other
 from vmcshard.errors import InputError
 from vmcshard.operators import properties, signs
 from vmcshard.operators.algebra import Operator
@@ -31,6 +32,8 @@ class Problem:
     """Whether the rule is that of "auto", and the model may yet turn out to need none."""
     own_signs: str | None = None
     """Why the model got no rule, if the Hamiltonian has one."""
+    others: tuple[Other, ...] = ()
+    """The states that ψ is to be orthogonal to."""
 
     @classmethod
     def of(cls, hamiltonian: NetKetOperator, graph: Graph, sign: str) -> "Problem":
@@ -56,7 +59,7 @@ class Problem:
         """With that rule, unless the user named one."""
         if not self.sign_is_open:
             return self
-        return Problem(self.space, self.hamiltonian, self.graph, sign, False, own_signs)
+        return replace(self, sign=sign, sign_is_open=False, own_signs=own_signs)
 
     def without_sign(self, reason: str) -> "Problem":
         return self.with_sign(signs.SignRule(), reason)
@@ -69,6 +72,11 @@ class Problem:
     @functools.cached_property
     def is_stoquastic(self) -> bool:
         return signs.is_stoquastic(self.rotated)
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether the state that is sought is, under the sign rule."""
+        return self.is_stoquastic and not self.others
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -110,13 +118,16 @@ class Problem:
     def observable(self, operator: NetKetOperator | Operator) -> Operator:
         if isinstance(operator, Operator):
             return operator
+        self.require_on_these_spins(operator)
+        return convert(operator)
+
+    def require_on_these_spins(self, operator: NetKetOperator) -> None:
         other = space_of(operator)
         if (other.sites, other.local_size) != (self.space.sites, self.space.local_size):
             raise InputError(
                 f"The observable acts on {operator.hilbert}, but the state lives in "
                 f"{self.space.hilbert}. Build it on the Hamiltonian's Hilbert space."
             )
-        return convert(operator)
 
     def tables(self, operator: Operator) -> Tables:
         return Tables.of(self.sign.rotate(operator), self.space)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from vmcshard import trees
+from vmcshard.config.sampler import Direct
 from vmcshard.kernels import library
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FROZEN, is_freezing
@@ -95,11 +96,13 @@ def notes(simulation: Simulation, contest: Record | None = None) -> list[str]:
     plan, problem, coordinates = simulation.plan, simulation.problem, simulation.coordinates
     space, last, method = problem.space, plan.last, simulation.resources.method
     sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
+    sector += ", with a constraint" * bool(space.constraint)
     optimizer = describe(last.optimizer) | ({"solver": method.solver} if method else {})
     notes = [
         *plan.config.notes,
         f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
         f"{len(problem.hamiltonian.terms):,} terms",
+        *(f"orthogonal to {other.name}" for other in problem.others),
         *_contest_notes(contest),
         f"sign rule: {_sign_rule(problem)}",
         *plan.notes,
@@ -113,7 +116,7 @@ def notes(simulation: Simulation, contest: Record | None = None) -> list[str]:
         f"sampler: {in_words(describe(last.sampler))}",
         f"optimizer: {in_words(optimizer)}",
     ]
-    if problem.has_free_total_sz:
+    if problem.has_free_total_sz and not isinstance(last.sampler, Direct):
         notes.append(
             "the Hamiltonian conserves total Sz; if you know the ground state's, fix total_sz, "
             "which converges much faster"
@@ -161,6 +164,17 @@ def warnings(simulation: Simulation) -> list[str]:
             "Hamiltonian still has positive or complex off-diagonal elements. Use a model with a "
             f'phase, such as dtype = "complex128", {advice}.'
         )
+    elif problem.others and not _carries_signs(simulation):
+        found.append(
+            "This model is positive, so it cannot be orthogonal to a positive ground state. Use "
+            'one with a phase, such as dtype = "complex128".'
+        )
+    found += [
+        f"{other.name} is a state of another Hamiltonian, so being orthogonal to it makes no "
+        "eigenstate of this one."
+        for other in problem.others
+        if other.energy is None
+    ]
     if is_freezing(simulation.plan.model) and FROZEN not in simulation.ansatz.fixed:
         found.append(
             "All parameters are trained: the model of a frozen NetKet state does not say which are "

@@ -10,7 +10,7 @@ from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Merge
 from vmcshard.config.optimizer import OPTIMIZERS, Optimizer
-from vmcshard.config.sampler import Metropolis
+from vmcshard.config.sampler import SAMPLERS, Metropolis
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
 from vmcshard.errors import InputError
@@ -99,7 +99,7 @@ class _Stages:
     def symmetry(self, index: int, model: Model | None) -> tuple[Symmetry, Projector | None]:
         stage, stored, prefix = self._of(index)
         given = self.config.symmetry if stage.symmetry is None else stage.symmetry
-        default: Symmetry = "auto" if model is None else "none"
+        default: Symmetry = "auto" if model is None and not self.problem.others else "none"
         symmetry = self.merge.value(f"{prefix}model.symmetry", given, stored.symmetry, default)
         stored = stored if stored.has(given) else StoredStage()
         real = stored.real or (model is None and defaults.takes_real_part(self.problem, symmetry))
@@ -142,8 +142,16 @@ class _Stages:
         return type(asked)(**merged)
 
     def _asked_sampler(self, index: int) -> Metropolis:
-        run, own = self.config.sampler or Metropolis(), self.asked[index].sampler
-        return dataclasses.replace(run, **settings.given(own)) if own else run
+        stored = SAMPLERS.get(self.earlier.stages[-1].sampler.get("kind", ""), Metropolis)
+        run, own = self.config.sampler or stored(), self.asked[index].sampler
+        if not own:
+            return run
+        if not isinstance(run, type(own)) or getattr(own, "replicas", None):
+            raise InputError(
+                "The same chains pass through all stages, so these share the sampler's kind and "
+                "replicas. Set them in the run's sampler."
+            )
+        return dataclasses.replace(run, **settings.given(own))
 
     def _chains(self, model: Model) -> int:
         """They pass from stage to stage, so all have the same."""
@@ -163,8 +171,8 @@ class _Stages:
         merged = self.merge.table(
             f"{prefix}sampler",
             settings.values_of(asked),
-            stored.sampler,
-            defaults.sampler(self.problem, model, chains, self.own_model, optimizer),
+            stored.sampler if stored.sampler.get("kind", asked.kind) == asked.kind else {},
+            defaults.sampler(asked, self.problem, model, chains, self.own_model, optimizer),
         )
         samples = ceil_div(merged["samples"], chains) * chains
         return dataclasses.replace(type(asked)(**merged), chains=chains, samples=samples)

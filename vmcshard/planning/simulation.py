@@ -88,8 +88,9 @@ class Simulation:
         }
 
     def _new_chains(self, levels: np.ndarray) -> Positions:
-        sampler = self.programs.on_host[0]
-        return {"spins": self.problem.space.to_values(levels), **sampler.init(levels)}
+        sampler, penalty = self.programs.on_host[0], self.programs.engine.penalty
+        memory = sampler.init(levels) | (penalty.init(len(levels)) if penalty else {})
+        return {"spins": self.problem.space.to_values(levels), **memory}
 
     def outline(self) -> State:
         """The shapes and shardings of a state."""

@@ -27,7 +27,7 @@ def within(problem: Problem, total_sz: float) -> Problem:
 
 def _is_small(problem: Problem) -> bool:
     changes = max(len(problem.hamiltonian.by_change), problem.space.sites)
-    return exact.dimension(problem.space) * changes <= _MOST_ELEMENTS
+    return problem.space.dimension * changes <= _MOST_ELEMENTS
 
 
 def _by_lanczos(problem: Problem) -> float | None:
@@ -35,7 +35,7 @@ def _by_lanczos(problem: Problem) -> float | None:
     if not _is_small(problem):
         return None
     _, amplitudes = exact.ground_state(hamiltonian, space)
-    weights = np.bincount(exact.all_levels(space).sum(axis=1), np.abs(amplitudes) ** 2)
+    weights = np.bincount(space.all_levels().sum(axis=1), np.abs(amplitudes) ** 2)
     largest = space.sites * space.spin
     # Degenerate sectors all have some weight. A polarised state leaves chains nothing to do.
     found = min((largest - total for total in np.flatnonzero(weights > 1e-4)), key=abs)
@@ -58,7 +58,7 @@ def in_ground_sector(
     named = [model, *moves, *(part.symmetry for part in parts)]
     if any(choice is not None for choice in named) or not problem.has_free_total_sz:
         return problem, []
-    if not isinstance(space.hilbert, nk.hilbert.Spin):
+    if not isinstance(space.hilbert, nk.hilbert.Spin) or space.constraint:
         return problem, []
     least = space.spin * space.sites % 1
     if likely and not lowest and not _is_small(problem):

@@ -78,7 +78,7 @@ def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model
     if model.graph is not None and model.graph.n_nodes != problem.space.sites:
         raise InputError("The model's graph has another number of sites than the Hamiltonian.")
     if model.dtype is None:
-        model = model.clone(dtype="float64" if problem.is_stoquastic else "complex128")
+        model = model.clone(dtype="float64" if problem.is_positive else "complex128")
     cells = cells_of(model) if model.invariant else Cells.of(model.graph)
     possible = cells is not None and problem.has_translations(cells)
     if model.invariant and not possible:

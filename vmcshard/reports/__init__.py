@@ -1,1 +1,1 @@
-"""What a run directory tells: its status, the audit of its shards, and figures."""
+"""What a run directory tells: its status, the audit of its shards, and extrapolations."""

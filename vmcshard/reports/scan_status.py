@@ -7,6 +7,7 @@ from typing import Any
 
 from vmcshard.errors import InputError
 from vmcshard.reports import status
+from vmcshard.storage import observed
 from vmcshard.storage.files import write_whole
 from vmcshard.storage.scan_directory import ScanDirectory
 
@@ -46,12 +47,7 @@ def _table(scan: ScanDirectory) -> bytes:
         row = {"point": point["point"], **values, "state": point["state"]}
         if point["state"] == "finished":
             row |= {name: point[name] for name in _COLUMNS if name not in values}
-            for name, entry in point["observables"].items():
-                entry = entry.get("peak", entry)
-                if isinstance(entry.get("mean"), float):
-                    taken = name in row or f"{name}_error" in row or name == "warnings"
-                    label = f"measure.{name}" if taken else name
-                    row |= {label: entry["mean"], f"{label}_error": entry["error"]}
+            row |= observed.columns(point["observables"], [*row, "warnings"])
         rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
     names = dict.fromkeys(name for row in rows for name in row)
     first = [name for name in rows[0] if name not in (*_COLUMNS, "warnings")][: 1 + len(values)]

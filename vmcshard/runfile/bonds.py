@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vmcshard.errors import InputError
 from vmcshard.runfile.bond_columns import Columns, columns_of, named_sites
 from vmcshard.runfile.bond_rows import Row, looks_like_bond, number, rows_of
-from vmcshard.runfile.schema import MOST_SITES
+from vmcshard.runfile.lattice_table import MOST_SITES
 from vmcshard.runfile.text import read_text
 
 Bond = tuple[int, int, float]

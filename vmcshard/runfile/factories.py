@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,8 @@ def _explained(path: Path) -> Iterator[None]:
         ) from error
 
 
-def call(reference: str, **offered: Any) -> Any:
-    """Calls the function with those of `offered` that it names; other arguments go by order."""
+def call(reference: str, couplings: Mapping[str, float] | None, /, **offered: Any) -> Any:
+    """Calls the function with the couplings and the `offered` that it names; others go by order."""
     file, _, name = reference.rpartition(":")
     path = Path(file)
     if not file or not name.isidentifier():
@@ -50,15 +50,26 @@ def call(reference: str, **offered: Any) -> Any:
         if not callable(function := getattr(module, name, None)):
             raise InputError(f"{path} defines no function {name}. Correct the name in factory.")
         parameters = inspect.signature(function).parameters.values()
+        takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
+        names = {p.name for p in parameters}
+        named = {k: v for k, v in (couplings or {}).items() if takes_all or k in names}
         wanted = [
             p.name
             for index, p in enumerate(parameters)
             if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
             and (p.default is p.empty or p.name in offered or index == 0)
+            and p.name not in named
         ]
         rest = [value for key, value in offered.items() if key not in wanted]
         unnamed = sum(key not in offered for key in wanted)
         rest = rest[max(len(rest) - unnamed, 0) :]
         if unnamed > len(rest):
-            raise InputError(f"{name} in {path} must take no more than {' and '.join(offered)}.")
-        return function(*(offered[key] if key in offered else rest.pop(0) for key in wanted))
+            raise InputError(
+                f"{name} in {path} must take no more than {' and '.join(offered)}, and those of "
+                "hamiltonian.couplings. Declare the others there."
+            )
+        given = {key: offered[key] if key in offered else rest.pop(0) for key in wanted}
+        ordered = [
+            given.pop(p.name) for p in parameters if p.kind == p.POSITIONAL_ONLY and p.name in given
+        ]
+        return function(*ordered, **given, **named)

@@ -1,19 +1,29 @@
 """The [hamiltonian] table as an operator on a space."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import netket as nk
 import numpy as np
 
 from vmcshard.errors import InputError
-from vmcshard.operators.algebra import Factor, Operator, String, factor, multiply_out, spin_matrix
+from vmcshard.geometry import distances
+from vmcshard.operators import constraints, properties
+from vmcshard.operators.algebra import (
+    MOST_TERMS,
+    Factor,
+    Operator,
+    String,
+    factor,
+    multiply_out,
+    spin_matrix,
+)
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
-from vmcshard.runfile import factories, schema
+from vmcshard.runfile import factories, schema, term_table
 from vmcshard.runfile.lattices import Lattice
-from vmcshard.symmetry.cells import Cells
 
 Term = tuple[str, Sequence[int], complex]
 
@@ -50,19 +60,48 @@ def operator_of(terms: Sequence[Term], local_size: int, units: str) -> Operator:
     return Operator.collect(local_size, pairs())
 
 
-def listed_terms(terms: Sequence[schema.Term], sites: int, key: str) -> list[Term]:
-    for index, term in enumerate(terms):
-        if term.sites and max(term.sites) >= sites:
+def _places(term: term_table.Term, lattice: Lattice) -> list[tuple[Sequence[int], float]]:
+    """The sites of each copy of the term, with a factor."""
+    sites = lattice.graph.n_nodes
+    if term.on is None:
+        if max(term.sites or [0]) >= sites:
             raise InputError(
-                f"{key}[{index}] acts on site {max(term.sites)}, but the lattice has the sites "
-                f"0 to {sites - 1}."
+                f"It acts on site {max(term.sites or [0])}, but the lattice has the sites 0 to "
+                f"{sites - 1}."
             )
-    return [(term.op, term.sites, complex(*term.weight)) for term in terms]
+        return [(term.sites or (), 1)]
+    if term.on == "sites":
+        return [((site,), 1) for site in range(sites)]
+    if term.on != "pairs":
+        return [((i, j), coupling) for i, j, coupling in lattice.bonds(term.on)]
+    if sites * (sites - 1) > 2 * MOST_TERMS:
+        raise InputError(f"{sites:,} sites have over {MOST_TERMS:,} pairs. Use neighbour shells.")
+    if term.decay and lattice.cluster is None:
+        raise InputError("A bond file has no distances. Remove decay, or use a lattice.")
+    lengths = distances.between_sites(lattice.graph) if term.decay else np.ones((sites, sites))
+    pairs = itertools.combinations(range(sites), 2)
+    return [(pair, lengths[pair] ** -(term.decay or 0)) for pair in pairs]
 
 
-def _terms(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
-    if table.terms is not None:
-        return listed_terms(table.terms, lattice.graph.n_nodes, "hamiltonian.terms")
+def placed(
+    terms: Sequence[term_table.Term], table: schema.Hamiltonian, lattice: Lattice, key: str
+) -> list[list[Term]]:
+    """The copies of each term."""
+    found = []
+    for index, term in enumerate(terms):
+        try:
+            if term.on == "sites" and len(term.op) > 1 and table.spin in (None, 0.5):
+                raise InputError(f'"{term.op}" needs two sites. Put it on bonds, such as on = 1.')
+            places, weight = _places(term, lattice), term.value(table.couplings or {})
+        except InputError as error:
+            raise InputError(f"{key}.terms[{index}]: {error}") from None
+        found.append([(op, at, weight * size) for at, size in places for op in term.products])
+    return found
+
+
+def _of_kind(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
+    if table.kind in (None, "terms"):
+        return []
     parts = {"ZZ": 1.0}
     terms: list[Term] = []
     if table.kind == "heisenberg":
@@ -76,10 +115,10 @@ def _terms(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
     return terms
 
 
-def _name_unpaired(terms: list[Term], operator: Operator, units: str) -> None:
+def _name_unpaired(terms: list[list[Term]], operator: Operator, units: str) -> None:
     """Refuses a list of terms that is not Hermitian, by the term's place in the file."""
     unpaired = set(operator.differences(operator.adjoint()))
-    for index, term in enumerate(terms if unpaired else []):
+    for index, term in ((i, t) for i, copies in enumerate(terms) for t in copies if unpaired):
         own = operator_of([term], operator.local_size, units)
         if unpaired.intersection(own.differences(own.adjoint())):
             raise InputError(
@@ -94,7 +133,9 @@ def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, O
     # The function may bring its own spin, for which total_sz is checked below.
     whole_spin = table.spin is None and (sites / 2 - (table.total_sz or 0)) % 1
     offered = _space(table.spin or 0.5, sites, None if whole_spin else table.total_sz)
-    made = factories.call(table.factory, hilbert=offered.hilbert, graph=lattice.graph)
+    made = factories.call(
+        table.factory, table.couplings, hilbert=offered.hilbert, graph=lattice.graph
+    )
     space = space_of(made)
     if table.spin not in (None, space.spin):
         raise InputError(
@@ -110,37 +151,58 @@ def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, O
     return space, convert(made)
 
 
-def build(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator, list[str]]:
+def _constrained(space: Space, table: schema.Hamiltonian, lattice: Lattice) -> Space:
+    if table.constraint is None:
+        return space
+    made = factories.call(table.constraint, table.couplings, graph=lattice.graph)
+    return Space.of(constraints.added(space.hilbert, made))
+
+
+def _is_isotropic(table: schema.Hamiltonian, operator: Operator) -> bool:
+    if table.terms is None:
+        return table.kind == "heisenberg" and table.delta in (None, 1)
+    # Stored runs of kind = "terms" on listed sites have a free total Sz.
+    if table.kind == "terms" and not any(term.on for term in table.terms):
+        return False
+    return not any(properties.breaking(operator, axis) for axis in "ZX")
+
+
+def build(
+    table: schema.Hamiltonian, lattice: Lattice, choose_sz: bool
+) -> tuple[Space, Operator, list[str]]:
     if table.factory is not None:
-        notes = [
-            'the factory\'s operator is taken as given; units = "spin" only labels the results'
-        ]
-        return *_from_factory(table, lattice), notes if table.units == "spin" else []
+        space, operator = _from_factory(table, lattice)
+        note = 'the factory\'s operator is taken as given; units = "spin" only labels the results'
+        return _constrained(space, table, lattice), operator, [note] * (table.units == "spin")
     spin, sites, total_sz = table.spin or 0.5, lattice.graph.n_nodes, table.total_sz
-    notes = []
-    if table.kind == "heisenberg" and table.delta in (None, 1) and total_sz is None:
+    listed, notes = placed(table.terms or (), table, lattice, "hamiltonian"), []
+    terms = [*_of_kind(table, lattice), *itertools.chain(*listed)]
+    operator = operator_of(terms, round(2 * spin + 1), table.units)
+    _name_unpaired(listed, operator, table.units)
+    if choose_sz and total_sz is table.constraint is None and _is_isotropic(table, operator):
         total_sz = spin * sites % 1
         notes.append(
             f"taking the lowest sector, total_sz = {total_sz:g}, which holds a state of every "
             "multiplet of an isotropic Heisenberg model"
         )
-    space = _space(spin, sites, total_sz)
-    terms = _terms(table, lattice)
-    operator = operator_of(terms, space.local_size, table.units)
-    if table.terms is not None:
-        _name_unpaired(terms, operator, table.units)
-    return space, operator, notes
+    return _constrained(_space(spin, sites, total_sz), table, lattice), operator, notes
 
 
 def is_antiferromagnet(table: schema.Hamiltonian, lattice: Lattice) -> bool:
     """True of an XXZ model on a lattice, with no ferromagnetic coupling."""
     couplings = [*(table.j or ()), table.delta or 0]
-    return table.kind == "heisenberg" and min(couplings) >= 0 and bool(Cells.of(lattice.graph))
+    is_xxz = table.kind == "heisenberg" and not table.terms
+    return is_xxz and min(couplings) >= 0 and lattice.cluster is not None
 
 
 def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem) -> bool:
     """True of an XXZ model without frustration: easy-plane, or a balanced antiferromagnet."""
-    if table.kind != "heisenberg" or table.delta is None or not problem.is_stoquastic:
+    if (
+        table.kind != "heisenberg"
+        or table.delta is None
+        or table.terms
+        or not problem.is_stoquastic
+    ):
         return False
     shells = zip(table.j or [1.0], lattice.shells, strict=True)
     return abs(table.delta) < 1 or (

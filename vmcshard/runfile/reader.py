@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from vmcshard.config.settings import checks_of
 from vmcshard.errors import InputError
-from vmcshard.runfile import schema
 from vmcshard.runfile.schema import RunFile
+from vmcshard.runfile.tables import IT
 from vmcshard.runfile.text import read_text
 
 _EXPECTED = {
@@ -84,13 +84,19 @@ def validate(table: dict[str, Any], path: Path) -> RunFile:
         (run, "init_from"),
         (run.lattice, "file"),
         (run.hamiltonian, "factory"),
+        (run.hamiltonian, "constraint"),
         (run.model, "factory"),
         *((observable, "factory") for observable in run.measure.observables or []),
     ]
+
+    def absolute(value: str) -> str:
+        relative = Path.home() / value[2:] if value.startswith("~/") else value
+        return str(path.absolute().parent / relative)
+
     for owner, key in places:
         if (value := getattr(owner, key)) is not None:
-            relative = Path.home() / value[2:] if value.startswith("~/") else value
-            setattr(owner, key, str(path.absolute().parent / relative))
+            setattr(owner, key, absolute(value))
+    run.orthogonal_to = list(map(absolute, run.orthogonal_to or ())) or None
     return run
 
 
@@ -145,9 +151,9 @@ def _explain(error: Any) -> str:
         )
     if error["type"] == "value_error":
         message = str(error["ctx"]["error"])[:300]
-        if message.startswith((f"{schema.IT} ", f"{schema.IT}.")):
-            return key + message.removeprefix(schema.IT)
-        return f"{key}: {message}"
+        if message.startswith((f"{IT} ", f"{IT}.")):
+            return key + message.removeprefix(IT)
+        return f"{key}: {message}" if key else message
     if error["type"] in _EXPECTED:
         return f"{key} must be {_EXPECTED[error['type']]}, not {repr(error['input'])[:80]}."
     return f"{key}: {error['msg'].lower()}."

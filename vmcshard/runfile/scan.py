@@ -80,12 +80,25 @@ def _expand(table: dict[str, Any], scan: Any, path: Path) -> Scan:
     return Scan(list(points.values()), warm_start)
 
 
+def _require_effect(keys: list[str], runs: list[RunFile]) -> None:
+    for key in keys:
+        table, _, name = key.rpartition(".")
+        if table == "hamiltonian.couplings" and all(name in run.idle_couplings for run in runs):
+            raise InputError(
+                f"{key} would have no effect, since no term has the weight {name}. Correct the "
+                "name, or use it in a term."
+            )
+
+
 def read(path: Path, overrides: Sequence[str] = ()) -> RunFile | Scan:
     table = reader.read_table(path, overrides)
+    keys = [override.partition("=")[0].strip() for override in overrides]
     if "scan" not in table:
-        return reader.validate(table, path)
+        _require_effect(keys, [run := reader.validate(table, path)])
+        return run
     scan = _expand(table, table.pop("scan"), path)
-    for key in (override.partition("=")[0].strip() for override in overrides):
+    _require_effect([*keys, *scan.points[0].values], [point.run for point in scan.points])
+    for key in keys:
         if key in scan.points[0].values:
             raise InputError(f"{key} is scanned, so --set would have no effect. Set scan.{key}.")
     return scan

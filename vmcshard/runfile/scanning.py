@@ -14,7 +14,7 @@ from vmcshard.cluster.dealing import shard
 from vmcshard.errors import InputError, Interrupted, RunError
 from vmcshard.parallel import activity, exchange
 from vmcshard.reports import scan_status
-from vmcshard.runfile import build
+from vmcshard.runfile import build, execution
 from vmcshard.runfile.scan import Point, Scan
 from vmcshard.runfile.schema import RunFile
 from vmcshard.runs.voting import vote
@@ -68,12 +68,14 @@ def _run_point(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) 
         source := exchange.on_first_rank(lambda: _neighbour(point, scan, directory))
     ):
         try:
-            result = build.execute(run.model_copy(update={"init_from": source}), place.path, quiet)
+            result = execution.execute(
+                run.model_copy(update={"init_from": source}), place.path, quiet
+            )
         except InputError as error:
             _say(f"no warm start from {Path(source).name}: {error}")
-            result = build.execute(run, place.path, quiet)
+            result = execution.execute(run, place.path, quiet)
     else:
-        result = build.execute(run, place.path, quiet)
+        result = execution.execute(run, place.path, quiet)
     if jax.process_index() == 0 and not quiet:
         print(f"{point.name}  energy {result.energy}", flush=True)
 
@@ -116,7 +118,7 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
     own = shard(scan.points, index=part[0], count=part[1])
     startup.check_gpus()
     if own and not directory.exists and own[0].run.hamiltonian.factory is None:
-        build.first_that_passes(functools.partial(build.check_problem, p.run) for p in own)
+        execution.first_that_passes(functools.partial(build.check_problem, p.run) for p in own)
     exchange.on_first_rank(lambda: directory.declare({p.name: p.values for p in scan.points}))
     done = exchange.on_first_rank(lambda: [_is_done(p, directory.point(p.name)) for p in own])
     failed, begun, summary_due = [], False, 0.0

@@ -1,19 +1,10 @@
 """The tables and keys of a run file. Checking them needs no JAX, so mistakes show at once."""
 
-import math
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictBool,
-    StrictStr,
-    create_model,
-    model_validator,
-)
+from pydantic import BeforeValidator, ConfigDict, Field, StrictStr, create_model, model_validator
 
 from vmcshard import quantities
 from vmcshard.config import run, stage
@@ -23,56 +14,11 @@ from vmcshard.config.optimizer import OPTIMIZERS
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.sampler import SAMPLERS
 from vmcshard.config.settings import checks_of
+from vmcshard.runfile.lattice_table import Lattice
+from vmcshard.runfile.tables import IT, HalfInteger, Index, Listed, Real, Table, by
+from vmcshard.runfile.term_table import NAME, Term, parsed
 
-MOST_SITES = 20_000
-DIMENSIONS = {
-    "chain": 1,
-    "square": 2,
-    "cubic": 3,
-    "triangular": 2,
-    "honeycomb": 2,
-    "kagome": 2,
-    "pyrochlore": 3,
-}
-_SITES_PER_CELL = {"honeycomb": 2, "kagome": 3, "pyrochlore": 4}
-IT = "it"
-"""Stands for the key in a validator's message."""
-
-
-def _by(check: Callable[..., Any], *arguments: Any, **named: Any) -> BeforeValidator:
-    return BeforeValidator(lambda value: check(IT, value, *arguments, **named))
-
-
-def _real(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise ValueError(f"{IT} must be a finite number, not {value!r}.")
-    return float(value)
-
-
-def _half_integer(value: Any) -> float:
-    if isinstance(value, str) and value.endswith("/2") and value[:-2].lstrip("-").isdecimal():
-        value = int(value[:-2][:9]) / 2
-    if 2 * _real(value) % 1:
-        raise ValueError(f"{IT} must be a multiple of 0.5, not {value!r}.")
-    return float(value)
-
-
-def _weight(value: Any) -> list[float]:
-    """A number, [real, imaginary], or text such as "0.5j"; as [real, imaginary]."""
-    if isinstance(value, str):
-        try:
-            parsed = complex(value.replace(" ", "").replace("i", "j"))
-        except ValueError:
-            raise ValueError(
-                f'{IT} must be a number, such as 0.3 or "0.3j", not {value!r}.'
-            ) from None
-        value = [parsed.real, parsed.imag]
-    pair = value if isinstance(value, list) and len(value) == 2 else [value, 0]
-    return [_real(part) for part in pair]
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+Terms = Annotated[list[Term], Field(min_length=1)]
 
 
 def _declared(kind: type, key: str) -> BeforeValidator:
@@ -83,26 +29,6 @@ def _declared(kind: type, key: str) -> BeforeValidator:
         return checked if isinstance(checked, int | float) else value
 
     return BeforeValidator(validate)
-
-
-Count = Annotated[int, _by(quantities.count)]
-Index = Annotated[int, _by(quantities.count, least=0)]
-Real = Annotated[float, BeforeValidator(_real)]
-HalfInteger = Annotated[float, BeforeValidator(_half_integer)]
-Listed = BeforeValidator(_listed)
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    def given(self, *apart_from: str) -> dict[str, Any]:
-        """The keys that the file sets."""
-        return {k: v for k, v in self if v is not None and k not in apart_from}
-
-    def _refuse(self, reason: str, *names: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None:
-                raise ValueError(f"{name} does not go with {reason}. Remove one of them.")
 
 
 def _table_of(*kinds: type, without: tuple[str, ...] = ()) -> Any:
@@ -116,72 +42,34 @@ def _table_of(*kinds: type, without: tuple[str, ...] = ()) -> Any:
     return create_model(kinds[0].__name__, __base__=Table, **keys)
 
 
-class Lattice(Table):
-    kind: Annotated[str, _by(quantities.choice, [*DIMENSIONS, "edges"])]
-    extent: Annotated[list[Count], Listed] | None = None
-    periodic: Annotated[list[StrictBool], Listed] | None = None
-    file: StrictStr | None = None
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.kind == "edges":
-            self._refuse('kind = "edges"', "extent", "periodic")
-            if self.file is None:
-                raise ValueError('kind = "edges" needs file, the path of the list of bonds.')
-            return self
-        self._refuse(f'kind = "{self.kind}"', "file")
-        directions = DIMENSIONS[self.kind]
-        if self.extent is None or len(self.extent) != directions:
-            raise ValueError(
-                f"a {self.kind} lattice needs extent, with the unit cells in each of its "
-                f"{directions} directions, such as {[4] * directions}."
-            )
-        if self.periodic is None or len(self.periodic) == 1:
-            self.periodic = (self.periodic or [True]) * directions
-        if len(self.periodic) != directions:
-            raise ValueError(
-                f"periodic must be one flag, or one for each of {directions} directions."
-            )
-        sites = math.prod(self.extent) * _SITES_PER_CELL.get(self.kind, 1)
-        if sites > MOST_SITES:
-            raise ValueError(f"{sites:,} sites exceed the limit of {MOST_SITES:,}. Lower extent.")
-        return self
-
-
-class Term(Table):
-    op: StrictStr
-    sites: Annotated[list[Index], Listed]
-    weight: Annotated[list[float], BeforeValidator(_weight)] = [1.0, 0.0]
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        self.op = self.op.upper()
-        if not set(self.op) <= set("IXYZ+-") or len(self.op) != len(self.sites):
-            raise ValueError(
-                f"op must hold one of I, X, Y, Z, + and - for each of the {len(self.sites)} "
-                f"sites, not {self.op!r}."
-            )
-        return self
-
-
 class Hamiltonian(Table):
-    kind: Annotated[str, _by(quantities.choice, ["ising", "heisenberg", "terms"])] | None = None
+    kind: Annotated[str, by(quantities.choice, ["ising", "heisenberg", "terms"])] | None = None
     factory: StrictStr | None = None
     j: Annotated[list[Real], Listed, Field(min_length=1, max_length=20)] | None = None
     h: Real | None = None
     delta: Real | None = None
-    terms: Annotated[list[Term], Field(min_length=1)] | None = None
+    terms: Terms | None = None
+    couplings: dict[str, Real] | None = None
+    constraint: StrictStr | None = None
     spin: Annotated[HalfInteger, Field(gt=0, lt=32)] | None = None
     total_sz: HalfInteger | None = None
-    units: Annotated[str, _by(quantities.choice, ["pauli", "spin"])] = "pauli"
+    units: Annotated[str, by(quantities.choice, ["pauli", "spin"])] = "pauli"
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if (self.kind is None) == (self.factory is None):
-            raise ValueError("give either kind (ising, heisenberg or terms) or factory.")
-        own = {"ising": ("j", "h"), "heisenberg": ("j", "delta"), "terms": ("terms",), None: ()}
-        foreign = [name for name in ("j", "h", "delta", "terms") if name not in own[self.kind]]
-        self._refuse(f'kind = "{self.kind}"' if self.kind else "factory", *foreign)
+        if self.factory is not None:
+            self._refuse("factory", "kind", "terms", "j", "h", "delta")
+        elif self.kind is None and self.terms is None:
+            raise ValueError("give kind (ising or heisenberg), terms, or factory.")
+        own = {"ising": ("j", "h"), "heisenberg": ("j", "delta")}.get(str(self.kind), ())
+        foreign = [name for name in ("j", "h", "delta") if name not in own]
+        self._refuse(f'kind = "{self.kind}"' if self.kind else "terms and no kind", *foreign)
+        for name in self.couplings or ():
+            if not re.fullmatch(NAME, name) or name in ("graph", "hilbert"):
+                raise ValueError(
+                    f"{name!r} cannot name a coupling. Use letters, digits and _, a letter first, "
+                    "and neither graph nor hilbert."
+                )
         if self.kind == "terms" and self.terms is None:
             raise ValueError('kind = "terms" needs terms, such as [{op = "ZZ", sites = [0, 1]}].')
         return self
@@ -194,7 +82,7 @@ class Model(Table):
 
     kind: StrictStr | None = None
     factory: StrictStr | None = None
-    sign: Annotated[str, _by(quantities.choice, SIGN_RULES)] = "auto"
+    sign: Annotated[str, by(quantities.choice, SIGN_RULES)] = "auto"
     symmetry: Any = None
 
     @model_validator(mode="after")
@@ -227,8 +115,9 @@ class Stage(_Stage):
 
 class Observable(Table):
     name: StrictStr
-    terms: Annotated[list[Term], Field(min_length=1)] | None = None
+    terms: Terms | None = None
     factory: StrictStr | None = None
+    sites: Annotated[list[Index], Listed] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -238,9 +127,12 @@ class Observable(Table):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.terms is not None:
-            self._refuse("terms", "factory")
-        elif self.factory is None:
+            self._refuse("terms", "factory", "sites")
+        elif self.factory is not None:
+            self._refuse("factory", "sites")
+        else:
             self.name = run.observable_name(self.name)
+            run.region({"name": self.name, "sites": self.sites})
         return self
 
 
@@ -253,6 +145,7 @@ class RunFile(Table):
     steps: Annotated[int, _declared(run.Limits, "steps")] | None = None
     max_time: Annotated[float, _declared(run.Limits, "max_time")] | None = None
     init_from: StrictStr | None = None
+    orthogonal_to: Annotated[list[StrictStr], Listed] | None = None
     lattice: Lattice
     hamiltonian: Hamiltonian
     model: Model = Model()
@@ -267,4 +160,29 @@ class RunFile(Table):
     def factories(self) -> list[str]:
         """The user's code that the file names, each as `file.py:function`."""
         tables = [self.hamiltonian, self.model, *(self.measure.observables or ())]
-        return [name for table in tables if (name := getattr(table, "factory", None))]
+        names = [getattr(table, "factory", None) for table in tables]
+        return list(filter(None, [*names, self.hamiltonian.constraint]))
+
+    def _terms(self) -> Iterator[tuple[str, Term]]:
+        lists = {"hamiltonian": self.hamiltonian.terms}
+        lists |= {table.name: table.terms for table in self.measure.observables or ()}
+        for name, terms in lists.items():
+            yield from ((f"{name}.terms[{n}]", term) for n, term in enumerate(terms or ()))
+
+    @property
+    def idle_couplings(self) -> list[str]:
+        """Those that no term names, unless a factory might."""
+        couplings = {} if self.factories else self.hamiltonian.couplings or {}
+        texts = [t.weight for _, t in self._terms() if couplings and isinstance(t.weight, str)]
+        return sorted(couplings.keys() - {parsed(text, couplings)[1] or "" for text in texts})
+
+    @model_validator(mode="after")
+    def _read_weights(self) -> Self:
+        for key, term in self._terms():
+            if isinstance(term.weight, str):
+                try:
+                    factor, name = parsed(term.weight, self.hamiltonian.couplings or {})
+                except ValueError as error:
+                    raise ValueError(f"{key}.weight {error}") from None
+                term.weight = term.weight if name else [factor.real, factor.imag]
+        return self

@@ -52,6 +52,16 @@ def unsupported(name: str, support: Support) -> str | None:
     return f"The error bar of {name} cannot be trusted: {cause}. Measure with more samples."
 
 
+def too_entangled(name: str, entropy: Estimate) -> str | None:
+    """The error of −ln Tr ρ² is the relative error of Tr ρ²."""
+    if entropy.error < 0.2:
+        return None
+    return (
+        f"The error bar of {name} cannot be trusted: too few swaps count for an entropy this "
+        "large, so it may be far off. Measure with more samples, or a smaller region."
+    )
+
+
 def misleading(stored: Estimate, fresh: Estimate, problem: Problem) -> str | None:
     """Compares the energy on samples of |ψ|² with that on wide ones."""
     apart = abs(stored.mean - fresh.mean) > 4 * np.hypot(stored.error, fresh.error)

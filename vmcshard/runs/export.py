@@ -16,13 +16,14 @@ from vmcshard.operators.signs import SignRule
 from vmcshard.operators.space import Space
 from vmcshard.planning.plan import Plan
 from vmcshard.runs.resume import Stored
-from vmcshard.sampling.metropolis import MetropolisSampler
-from vmcshard.sampling.moves import Exchange, Flip
+from vmcshard.sampling import choice
+from vmcshard.sampling.moves import Exchange, Flip, changed
 
 
 def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
     space, sweep = plan.problem.space, plan.last.sampling.sweep
-    move = MetropolisSampler.of(plan.last.sampler, plan.problem.hamiltonian, space).move
+    move = choice.move_for(plan.last.sampler.move, plan.problem.hamiltonian, space)
+    sweep = sweep if plan.last.sampler.move else space.sites
     if isinstance(move, Exchange):
         rule = nk.sampler.rules.ExchangeRule(clusters=move.bonds.tolist())
     elif isinstance(move, Flip) and move.sites.shape[1] == 1:
@@ -33,7 +34,7 @@ def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
 
 
 class _Rule(nk.sampler.rules.MetropolisRule):
-    """A symmetric move for NetKet, whose exchanges miss states above spin 1/2, and whose single
+    """Any move for NetKet, whose exchanges miss states above spin 1/2, and whose single
     flips are all rejected in a state of fixed parity.
     """
 
@@ -45,12 +46,13 @@ class _Rule(nk.sampler.rules.MetropolisRule):
 
     def transition(
         self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any, spins: Any
-    ) -> tuple[jax.Array, None]:
+    ) -> tuple[jax.Array, jax.Array]:
         bits = jax.random.bits(key, (len(spins),), jnp.uint32)
-        proposal = self.move.propose((), self.space.to_levels(spins), bits)
-        hit = proposal.sites[:, :, None] == jnp.arange(spins.shape[1])
-        steps = (hit * proposal.steps[:, :, None]).sum(axis=1)
-        return (spins + self.space.spacing * steps).astype(spins.dtype), None
+        levels = self.space.to_levels(spins)
+        proposal = self.move.propose(self.move.start(levels), levels, bits)
+        logs = jnp.log(jnp.broadcast_to(proposal.hastings, bits.shape))
+        moved = jnp.where(logs[:, None] > -jnp.inf, changed(levels, proposal), levels)
+        return self.space.to_values(moved).astype(spins.dtype), logs
 
 
 @dataclass(frozen=True, eq=False)

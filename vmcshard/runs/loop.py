@@ -17,6 +17,7 @@ from vmcshard.planning.plan import StagePlan
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import phases, placement, resume
 from vmcshard.runs.journal import Journal
+from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.pace import Pace
 from vmcshard.runs.stability import Stability
 from vmcshard.runs.timetable import Timetable
@@ -40,6 +41,7 @@ class Loop:
     journal: Journal
     timetable: Timetable
     checkpointing: Checkpointing
+    monitor: Monitor
     callback: Callback | None
     state: State
     history: History
@@ -131,11 +133,12 @@ class Loop:
             state, info = self._update(decision.percent, *half)
             if not info.applied:
                 self._give_up(info)
+            measured = self.monitor.columns(self.step, self.timetable.index, self.state, half[0])
             self.state, self.step, before, clock = state, self.step + 1, clock, time.perf_counter()
             activity.own.last_step = self.step - 1
             peak = memory.return_stranded_memory(peak)
             self.log_shards(half[0], self.stage)
-            stop = self._record(info, clock - before)
+            stop = self._record(info, clock - before, measured)
             if fault := self._stability.fault():
                 raise RunError(
                     f"Stopped at step {self.step}: {fault}. {ADVICE} Use a new directory."
@@ -176,7 +179,7 @@ class Loop:
             placement.log_shards(self.journal.log, layout, samples, stage.samples)
             placement.log_parameters(self.journal.log, layout, self.state, self.step)
 
-    def _record(self, info: Any, seconds: float) -> bool:
+    def _record(self, info: Any, seconds: float, measured: Row) -> bool:
         """Writes the step's row, and tells whether the callback asked to stop."""
         row = strict(
             {
@@ -188,6 +191,7 @@ class Loop:
                 "iterations": info.iterations,
                 "fallback_shift": info.fallback_shift,
                 "seconds": seconds,
+                **measured,
             }
         )
         if row["fallback_shift"] is not None:

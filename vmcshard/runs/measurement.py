@@ -11,6 +11,7 @@ import numpy as np
 from vmcshard.batching import ceil_div
 from vmcshard.engine import positions
 from vmcshard.engine.notes import NoNotes, Notes
+from vmcshard.engine.programs import Programs
 from vmcshard.engine.step import State
 from vmcshard.errors import RunError
 from vmcshard.estimators import observables
@@ -63,13 +64,18 @@ def context_of(simulation: Simulation, energy: float = 0.0) -> observables.Conte
 class Measurement:
     """Averages in one state, which is left as it was."""
 
-    def __init__(self, simulation: Simulation, state: State) -> None:
+    def __init__(
+        self, simulation: Simulation, state: State, programs: Programs | None = None
+    ) -> None:
+        """`programs` are those of an earlier stage, if the state is."""
         self.simulation, self.state = simulation, state
+        self.programs = programs or simulation.measuring
         self.parameters = state.parameters
         self.rounding = 8 * float(np.finfo(simulation.coordinates.dtype).eps)
         """The relative error that the model's precision leaves in a local value."""
         self.notes: Notes = NoNotes()
-        self.born = Chains(simulation.measuring, state, BORN, lambda: self.notes)
+        self.born = Chains(self.programs, state, BORN, lambda: self.notes)
+        self._prepared: dict[str, Any] = {}
 
     @functools.cached_property
     def wide(self) -> Chains:
@@ -78,9 +84,11 @@ class Measurement:
         Narrower ones go on from the wider, so that they keep any peak of ψ that those have found.
         """
         state = self.state
-        for distribution in defaults.estimating(self.simulation.problem):
-            chains = Chains(self.simulation.measuring, state, distribution, lambda: self.notes)
-            logs = self._local(self.simulation.measuring.operators, next(chains.draws(None)))[1]
+        for distribution in defaults.estimating(
+            self.simulation.problem, self.simulation.plan.last.sampler
+        ):
+            chains = Chains(self.programs, state, distribution, lambda: self.notes)
+            logs = self._local(self.programs.operators, next(chains.draws(None)))[1]
             weights = np.exp(logs - logs.max())
             if weights.mean() ** 2 >= _EVEN * np.mean(weights**2):
                 break
@@ -88,11 +96,19 @@ class Measurement:
         return chains
 
     def _blurring(self, batch: Batch) -> tuple[Tables, ...]:
-        return self.simulation.measuring.operators if batch.distribution.blur else ()
+        return self.programs.operators if batch.distribution.blur else ()
+
+    def weighted(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The levels after the blur and their log-weights, on the host."""
+        layout, used = self.simulation.layout, batch.used
+        local = self.programs.local_values(self.parameters, self.programs.operators, *batch[:3])
+        spins, logs = (layout.collect(a)[:, :used] for a in (local.spins, local.log_weights))
+        _finite(logs.max())
+        return self.simulation.problem.space.to_levels(spins), logs
 
     def _local(self, operators: tuple[Tables, ...], batch: Batch) -> tuple[list, np.ndarray]:
         """The values of each operator and the log-weights, on the host."""
-        local = self.simulation.measuring.local_values(self.parameters, operators, *batch[:3])
+        local = self.programs.local_values(self.parameters, operators, *batch[:3])
         *values, logs = (
             self.simulation.layout.collect(array)[:, : batch.used]
             for array in (*local.values, local.log_weights)
@@ -100,7 +116,7 @@ class Measurement:
         _finite([logs.max(), *(part[logs > -np.inf].sum() for part in values)])
         return values, logs
 
-    def _pass(
+    def run_pass(
         self,
         task: str,
         source: Source,
@@ -133,19 +149,38 @@ class Measurement:
         self, operator: Operator, source: Source, samples: int | None, error: float | None = None
     ) -> tuple[Estimate, Support]:
         """Over all the samples, or only until the error bar is down to `error`."""
-        problem, programs = self.simulation.problem, self.simulation.measuring
-        parts = [] if operator is problem.hamiltonian else hermitian_parts(operator)
-        own = programs.replicate(tuple(map(problem.tables, parts)))
-        floor = self.rounding * operator.norm
-        accumulator = Accumulator(self.simulation.layout.chains, len(parts) < 2, floor)
+        problem, programs = self.simulation.problem, self.programs
+        name = "energy" if operator is problem.hamiltonian else fingerprint(operator, problem.space)
+        if name not in self._prepared:
+            parts = [] if name == "energy" else hermitian_parts(operator)
+            self._prepared[name] = programs.replicate(tuple(map(problem.tables, parts)))
+        own = self._prepared[name]
 
-        def add(batch: Batch, sums: Arrays) -> bool:
+        def local(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
             values, logs = self._local(self._blurring(batch) + own or programs.operators[:1], batch)
             real, *imaginary = values[-len(own) :] if own else values[:1]
+            return real + 1j * sum(imaginary), logs
+
+        accumulator = Accumulator(
+            self.simulation.layout.chains, len(own) < 2, self.rounding * operator.norm
+        )
+        return self.mean(name, local, accumulator, source, samples, error)
+
+    def mean(
+        self,
+        name: str,
+        local: Callable[[Batch], tuple[np.ndarray, np.ndarray]],
+        accumulator: Accumulator,
+        source: Source,
+        samples: int | None,
+        error: float | None,
+    ) -> tuple[Estimate, Support]:
+        """Of the values that `local` gives, with their log-weights."""
+
+        def add(batch: Batch, sums: Arrays) -> bool:
+            values, logs = local(batch)
             accumulator.restore(sums)
-            accumulator.add(
-                real + 1j * sum(imaginary), np.exp(logs - sums.setdefault("unit", logs.max()))
-            )
+            accumulator.add(values, np.exp(logs - sums.setdefault("unit", logs.max())))
             sums |= accumulator.sums()
             if not error or accumulator.samples < sums["due"]:
                 return False
@@ -154,24 +189,34 @@ class Measurement:
             growth = min(max(1.1 * (found.error / error) ** 2, 1.2), 4)
             sums["due"] = np.array(growth * accumulator.samples)
             mixed = accumulator.samples >= _LEAST_TIMES_TAU * (1 + 2 * (found.tau or 0))
-            return found.error <= max(error, floor) and mixed
+            return found.error <= max(error, accumulator.floor) and mixed
 
-        name = fingerprint(operator, problem.space) if parts else "energy"
         start = accumulator.sums() | {"due": np.array(_LEAST_SAMPLES)}
-        accumulator.restore(self._pass(f"{name} {samples} {error}", source, samples, start, add))
+        accumulator.restore(self.run_pass(f"{name} {samples} {error}", source, samples, start, add))
         return accumulator.estimate(), accumulator.support()
 
-    def average(
-        self, task: str, recipe: observables.Recipe, source: Source, samples: int
+    def _summing(self, name: str, energy: float) -> tuple[observables.Recipe, Callable, tuple]:
+        """A recipe, the program for its blocks, and its operators on the devices."""
+        if (key := f"{name} {energy}") not in self._prepared:
+            simulation, programs = self.simulation, self.programs
+            recipe = observables.recipe(name, context_of(simulation, energy))
+            room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
+            rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
+            projector = getattr(programs.engine.ansatz, "projector", None)
+            if recipe.quadratic and projector and not projector.is_positive:
+                programs = programs.forward  # fast updates give no ratios on a node
+            groups = min(simulation.layout.chains, BLOCKS)
+            sum_up = programs.block_sums(recipe.values, groups, max(rows, 8))
+            self._prepared[key] = recipe, sum_up, programs.replicate(recipe.operators)
+        return self._prepared[key]
+
+    def _average(
+        self, name: str, energy: float, source: Source, samples: int
     ) -> tuple[dict[str, Average], Support]:
         """Blocks are groups of chains; with few chains, each is also cut into a few stretches."""
-        simulation = self.simulation
-        programs, chains = simulation.measuring, simulation.layout.chains
+        programs, chains = self.programs, self.simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
-        room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
-        rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
-        sum_up = programs.block_sums(recipe.values, groups, max(rows, 8))
-        own = programs.replicate(recipe.operators)
+        (recipe, sum_up, own), task = self._summing(name, energy), f"{name} {energy} {samples}"
         members, length = np.bincount(np.arange(chains) % groups), ceil_div(samples, chains)
         edges = np.arange(stretches + 1) * length // stretches
 
@@ -190,7 +235,7 @@ class Measurement:
             return False
 
         start = {"position": np.array(0), "unit": np.array(0.0)}
-        blocks = self._pass(task, source, samples, start, add)["blocks"]
+        blocks = self.run_pass(task, source, samples, start, add)["blocks"]
         blocks = blocks.reshape(-1, blocks.shape[-1])
         counts = np.outer(np.diff(edges), members).ravel()
         weights, squares = blocks[:, :2].T
@@ -201,15 +246,13 @@ class Measurement:
         self, name: str, energy: float, source: Source, samples: int, limit_cost: bool
     ) -> tuple[dict[str, Average], Support]:
         """With `limit_cost`, a costly observable takes fewer samples, and the energy's time."""
-        simulation = self.simulation
-        context = context_of(simulation, energy)
-        recipe = observables.recipe(name, context)
+        simulation, recipe = self.simulation, self._summing(name, energy)[0]
         if limit_cost:
-            cost = 1 + recipe.ratios / (context.hamiltonian.changes + simulation.shapes.sweep)
+            cost = 1 + recipe.ratios / (
+                self.programs.on_host[1][0].changes + simulation.shapes.sweep
+            )
             samples = min(max(int(2 * samples / cost), simulation.plan.last.samples), samples)
-        found, support = self.average(f"{name} {energy} {samples}", recipe, source, samples)
-        for key in found:
-            if key.startswith("structure_factor"):
-                momenta = observables.momenta(simulation.problem.graph)
-                found[key] = dataclasses.replace(found[key], momenta=momenta)
+        found, support = self._average(name, energy, source, samples)
+        for key, labels in recipe.labels.items():
+            found[key] = dataclasses.replace(found[key], **labels)
         return found, support

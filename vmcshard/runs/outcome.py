@@ -7,18 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from vmcshard.config.run import Measuring
-from vmcshard.config.types import NetKetOperator
+from vmcshard.config.run import Measuring, Region
 from vmcshard.engine.step import State
 from vmcshard.errors import InputError
-from vmcshard.estimators.observables import recipe
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import diagnostics, stored_samples
+from vmcshard.runs import amplitudes, diagnostics, observing, stored_samples
 from vmcshard.runs.chains import Source
-from vmcshard.runs.measurement import Measurement, context_of, default_samples
+from vmcshard.runs.measurement import Measurement, default_samples
 from vmcshard.runs.resume import Stored
 from vmcshard.storage import observed
 from vmcshard.storage.checkpoint import Identity
@@ -38,15 +36,6 @@ Found = TypeVar("Found")
 
 class Doubt(UserWarning):
     """A warning that is also added to `Result.warnings`."""
-
-
-def check_observables(simulation: Simulation, asked: Measuring) -> None:
-    """Refuses now what could not be measured at the end of the run."""
-    for name, operator in asked.observables.items():
-        if operator is None:
-            recipe(name, context_of(simulation))
-        else:
-            simulation.problem.observable(operator)
 
 
 @dataclass(eq=False)
@@ -83,10 +72,24 @@ class Outcome:
         return self.known_energy
 
     def expect(
-        self, name: str, operator: Operator, samples: int | None, error: float | None
+        self,
+        name: str,
+        observable: Any,
+        samples: int | None,
+        error: float | None,
+        source: Source | None = None,
     ) -> Estimate:
-        source = self.measurement.wide.draws
-        return self._checked(name, *self.measurement.expect(operator, source, samples, error))
+        source = source or self.measurement.wide.draws
+        found, support = observing.estimate(self.measurement, observable, source, samples, error)
+        if isinstance(observable, Region):
+            self._doubt(diagnostics.too_entangled(name, found))
+        return self._checked(name, found, support)
+
+    def fidelity(self, other: "Outcome", samples: int) -> Estimate:
+        amplitudes.require_same_spins(self.problem.space, other.problem.space, "fidelity")
+        task = f"fidelity {other.identity.state}"
+        found, support = amplitudes.fidelity(self.measurement, other.measurement, task, samples)
+        return self._checked("the fidelity", found, support)
 
     def _checked(self, name: str, found: Found, support: Support) -> Found:
         self._doubt(diagnostics.unsupported(name, support))
@@ -124,18 +127,18 @@ class Outcome:
         found: observed.Observed = {}
         for name, operator in asked.observables.items():
             if operator is not None:
-                estimate = self.measurement.expect(self.observable(operator), source, samples)
-                found[name] = self._checked(name, *estimate)
-            elif name != "correlations" or "structure_factor" not in asked.observables:
-                if name != "lanczos" and self.problem.looks_rotated:
+                found[name] = self.expect(name, self.observable(operator), samples, None, source)
+            elif not observing.is_implied(name, asked):
+                if name not in ("lanczos", "binder") and self.problem.looks_rotated:
                     self._doubt(ROTATED)
                 origin = self.energy.mean.real if name == "lanczos" else 0.0
                 averages = self.measurement.named(name, origin, source, samples, limit_cost)
                 found |= self._checked(name, *averages)
         return found
 
-    def observable(self, operator: NetKetOperator) -> Operator:
-        observable = self.problem.observable(operator)
+    def observable(self, given: Any) -> Any:
+        if not isinstance(observable := observing.prepared(self.problem, given), Operator):
+            return observable
         transverse = any(observable.by_change) and observable.differences(self.problem.hamiltonian)
         if transverse and self.problem.looks_rotated:
             self._doubt(ROTATED)

@@ -1,18 +1,21 @@
 """What a run found, as users see it."""
 
 import functools
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import netket as nk
 import numpy as np
 
-from vmcshard.config.run import Measuring
+from vmcshard.config.run import RENYI, Measuring
 from vmcshard.config.types import NetKetOperator
+from vmcshard.errors import InputError
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel.mesh import to_host
-from vmcshard.runs import diagnostics, export
-from vmcshard.runs.outcome import Outcome, check_observables
+from vmcshard.runs import diagnostics, export, observing
+from vmcshard.runs.outcome import Outcome
 from vmcshard.storage import observed
 from vmcshard.storage.history import Row
 
@@ -62,10 +65,15 @@ class Result:
         return simulation.programs.replicate(simulation.layout.collect(spins))
 
     def expect(
-        self, operator: NetKetOperator, samples: int | None = None, *, error: float | None = None
+        self,
+        operator: NetKetOperator | Callable,
+        samples: int | None = None,
+        *,
+        error: float | None = None,
     ) -> Estimate:
         """The mean of a NetKet spin operator, by default from as many samples as the energy's.
 
+        It may also be a function from spins (batch, sites) to one number for each.
         With `error`, sampling goes on until the error bar is that small, or `samples` are drawn.
         """
         asked = Measuring.of({"samples": samples, "error": error}, {})
@@ -73,19 +81,44 @@ class Result:
         observable = self._outcome.observable(operator)
         return self._outcome.expect("this operator", observable, samples, asked.error)
 
+    def fidelity(self, other: "Result", samples: int | None = None) -> Estimate:
+        """|⟨ψ|φ⟩|² of the two normalised states, from so many samples of each."""
+        if not isinstance(other, Result):
+            raise InputError(
+                f"fidelity needs another result, not {other!r}. vmcshard.load makes one of a run "
+                "directory."
+            )
+        samples = Measuring.of(samples, {}).samples or self.energy.samples
+        return self._outcome.fidelity(other._outcome, samples)
+
+    def renyi2(self, sites: Iterable[int], samples: int | None = None) -> Estimate:
+        """The entanglement entropy −ln Tr ρ² of these sites."""
+        (found,) = self.measure({"name": RENYI, "sites": sites}, samples=samples).values()
+        assert isinstance(found, Estimate)
+        return found
+
+    @property
+    def overlaps(self) -> list[Estimate]:
+        """The fidelity with each state of `orthogonal_to`."""
+        names = (f"{observed.OVERLAP}{number}" for number in itertools.count())
+        found = (
+            self.observables[n] for n in itertools.takewhile(self.observables.__contains__, names)
+        )
+        return [estimate for estimate in found if isinstance(estimate, Estimate)]
+
     def measure(
         self, *observables: Any, samples: int | None = None, stored: bool = False
     ) -> observed.Observed:
         """Observables by name, in the basis of the Hamiltonian as written.
 
         Args:
-            observables: "magnetization", "correlations", "structure_factor", "lanczos", or dicts
-                from names to NetKet operators.
+            observables: names such as "structure_factor", ``{"name": "renyi2", "sites": [...]}``,
+                or dicts from names to NetKet operators or functions of the spins.
             samples: by default the energy's, and fewer for costly observables.
             stored: read the samples that `store_samples` wrote, in place of drawing new ones.
         """
         asked = Measuring.of({"samples": samples, "observables": observables}, {})
-        check_observables(self._outcome.simulation, asked)
+        observing.check(self._outcome.simulation, asked)
         if stored:
             return self._outcome.measure_stored(asked)
         return self._outcome.measure_fresh(asked, asked.samples or self.energy.samples)

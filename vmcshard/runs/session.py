@@ -19,10 +19,11 @@ from vmcshard.parallel import exchange
 from vmcshard.planning import report
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
-from vmcshard.runs import diagnostics, resume, stored_samples
+from vmcshard.runs import diagnostics, excited, resume, stored_samples
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.ledger import Ledger
 from vmcshard.runs.loop import Loop
+from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.outcome import Doubt, Outcome
 from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
@@ -167,7 +168,12 @@ def _begin(
         and stored is on_disk
         and len(saved.spins) == simulation.layout.chains
     )
-    options = timetable, start.checkpointing, arguments.callback
+    options = (
+        timetable,
+        start.checkpointing,
+        Monitor(simulation, start.measuring),
+        arguments.callback,
+    )
     return Loop(simulation, journal, *options, state, rows, origin, step if is_saved else None)
 
 
@@ -179,6 +185,7 @@ def _measure(outcome: Outcome, measuring: Measuring, ledger: Ledger | None) -> N
         if number := stored_samples.store(outcome.directory.samples, chains, *about):
             ledger.stop(number)
     outcome.observables = outcome.measure_fresh(measuring, samples)
+    outcome.warnings += excited.measure(outcome)
 
 
 def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
@@ -194,7 +201,9 @@ def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
             "or max_time, or shorten the earlier stages."
         )
     if not diagnostics.is_eigenstate(energy, simulation.problem):
-        found += diagnostics.examine(energy, loop.recent, accepted, proposals, constant.real)
+        # On its way to an excited state, the energy may well have been lower.
+        recent = loop.recent.since(loop.step // 2) if simulation.problem.others else loop.recent
+        found += diagnostics.examine(energy, recent, accepted, proposals, constant.real)
         if loop.out_of_time and in_last_stage < diagnostics.FEW_STEPS:
             found.append(
                 f"max_time ran out at step {loop.step}, too early for the energy to have settled. "

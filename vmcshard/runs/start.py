@@ -13,14 +13,13 @@ from vmcshard.config.run import Checkpointing, Limits, Measuring
 from vmcshard.contest.contest import Verdict
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
-from vmcshard.planning import report
+from vmcshard.planning import records, report
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import resume, warm_start
+from vmcshard.runs import observing, resume, warm_start
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.loop import Callback
-from vmcshard.runs.outcome import check_observables
 from vmcshard.runs.result import Result, outcome_of
 from vmcshard.runs.resume import Stored
 
@@ -121,13 +120,16 @@ def checked(
     earlier = [(run, fix) for run, fix in ((on_disk, _ELSEWHERE), (in_memory, _WARM)) if run]
     for run, fix in earlier:
         run.check_hamiltonian(problem, fix)
+        lower = sorted(entry["state"] for entry in run.settings.get("orthogonal_to", ()))
+        if lower != sorted(other.digest for other in problem.others):
+            raise InputError(f"{run.name} holds a run with other states in orthogonal_to. {fix}")
     source, known = None, stored.earlier(config, problem) if stored else NOTHING
     if arguments.init_from is not None and not saved:
         # Settings without a checkpoint are of a start that made nothing, and give way.
         source = warm_start.start_of(arguments.init_from, journal)
         known = dataclasses.replace(source.earlier(config, problem), pretraining_steps=0)
     simulation = build(config, problem, verdict.earlier if verdict else known)
-    check_observables(simulation, measuring)
+    observing.check(simulation, measuring)
     run_settings = {
         **dataclasses.asdict(limits),
         "checkpoint": dataclasses.asdict(checkpointing),
@@ -153,6 +155,11 @@ def checked(
     if contest := verdict.record if verdict else stored and stored.settings.get("contest"):
         settings["contest"] = contest
     warnings = report.warnings(simulation)
+    had_own_move = stored and stored.settings["sampler"]["move"] == records.CUSTOM
+    if had_own_move and not (config.sampler and config.sampler.move):
+        warnings.append(
+            "The run had a move of its own, and goes on with the default. Pass it again."
+        )
     if contest and contest["hasty"]:
         warnings.append(
             "The run was too short for its trials, so the sector that they chose may not be the "

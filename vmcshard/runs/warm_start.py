@@ -75,6 +75,8 @@ class _Run:
         large, stored = Cells.of(problem.graph), self.stored.settings["hamiltonian"]
         if large is None or stored["sites"] >= large.sites:
             return None
+        if large.tilt or self.stored.settings.get("tilted"):
+            return None
         scale = (stored["sites"] / large.sites) ** (1 / len(large.extent))
         extent = self.stored.settings.get("extent") or [round(n * scale) for n in large.extent]
         small = dataclasses.replace(large, extent=tuple(extent))

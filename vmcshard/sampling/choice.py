@@ -1,10 +1,12 @@
 """The move for a Hamiltonian and its sector, so that the three agree by construction."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse.csgraph
 
+from vmcshard.config import registry
 from vmcshard.errors import InputError
 from vmcshard.operators.algebra import (
     LONGEST_FLIP,
@@ -15,7 +17,21 @@ from vmcshard.operators.algebra import (
     spin_matrix,
 )
 from vmcshard.operators.space import Space
-from vmcshard.sampling.moves import Exchange, Flip, Ladder, Move
+from vmcshard.sampling import reach
+from vmcshard.sampling.moves import Constrained, Exchange, Flip, Ladder, Move, OwnMove
+
+
+def move_for(asked: str | Callable | None, hamiltonian: Operator, space: Space) -> Move:
+    move: Move
+    if callable(asked):
+        move = OwnMove(asked, space)
+    else:
+        move = registry.load(registry.MOVES[asked or default_move(space)])(hamiltonian, space)
+    if space.constraint:
+        move = Constrained(move, space)
+    if callable(asked) or space.constraint:
+        reach.require(move, space)
+    return move
 
 
 def flip(hamiltonian: Operator, space: Space) -> Move:

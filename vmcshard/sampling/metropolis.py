@@ -8,13 +8,13 @@ import numpy as np
 from flax import struct
 
 from vmcshard.axes import Levels
-from vmcshard.config import registry
 from vmcshard.config.sampler import Metropolis
-from vmcshard.models.ansatz import Change, Ratios
+from vmcshard.models.ansatz import Ratios
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
-from vmcshard.sampling.moves import CompiledMove, Move
+from vmcshard.sampling import choice
+from vmcshard.sampling.moves import CompiledMove, Move, changed
 from vmcshard.sampling.sampler import Draw, Memory, Sampling
 
 
@@ -26,7 +26,7 @@ class MetropolisSampler:
 
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> "MetropolisSampler":
-        return cls(registry.load(registry.MOVES[str(settings.move)])(hamiltonian, space))
+        return cls(choice.move_for(settings.move, hamiltonian, space))
 
     def init(self, levels: np.ndarray) -> Memory:
         return {}
@@ -41,11 +41,6 @@ class MetropolisSampler:
         keys: jax.Array,
     ) -> Draw:
         return Draw(*sample(ratios, self.move, sampling, power, levels, keys), memory)
-
-
-def _changed(levels: Levels, change: Change) -> Levels:
-    hit = change.sites[:, :, None] == jnp.arange(levels.shape[1])
-    return levels + jnp.sum(hit * change.steps[:, :, None], axis=1, dtype=levels.dtype)
 
 
 def _in_kernels(
@@ -73,11 +68,13 @@ def sample(
     """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|^power q'/q)."""
     if isinstance(ratios, CompiledRatios) and isinstance(move, CompiledMove):
         return _in_kernels(ratios.for_chains, move, sampling, power, levels, keys)
+    if isinstance(ratios, CompiledRatios):
+        ratios = ratios.in_jax()
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
         levels, cache, memory, accepted = chain
         proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
-        proposed = _changed(levels, proposal)
+        proposed = changed(levels, proposal)
         ratio, pending = ratios.propose(cache, proposal, proposed)
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
         accept = uniform < ratio.astype(float) ** (power / 2) * proposal.hastings

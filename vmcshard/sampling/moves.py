@@ -1,5 +1,6 @@
 """Metropolis moves. Each proposes one change of every chain from 32 random bits a chain."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -9,6 +10,8 @@ from flax import struct
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.batching import ceil_div
+from vmcshard.operators.algebra import LONGEST_FLIP
+from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Array
 
 
@@ -34,6 +37,14 @@ class Move(Protocol):
 class CompiledMove(Move, Protocol):
     def for_kernels(self) -> tuple[int, tuple]:
         """Its `Kind` in kernels/cpp/moves.h, and its tables."""
+
+
+def changed(levels: Levels, proposal: Proposal) -> Levels:
+    if proposal.sites.shape[1] > LONGEST_FLIP:
+        rows = jnp.arange(len(levels))[:, None]
+        return levels.at[rows, proposal.sites].add(proposal.steps.astype(levels.dtype), mode="drop")
+    hit = proposal.sites[:, :, None] == jnp.arange(levels.shape[1])
+    return levels + jnp.sum(hit * proposal.steps[:, :, None], axis=1, dtype=levels.dtype)
 
 
 def _below(bits: jax.Array, count: Any) -> jax.Array:
@@ -129,6 +140,49 @@ class Exchange:
         old = _levels_at(levels, sites)
         hastings = before.astype(float) / jnp.maximum(after, 1)
         return Proposal(sites, old[:, ::-1] - old, hastings, toggled)
+
+
+@struct.dataclass
+class OwnMove:
+    """A user's function of one chain. A proposal outside the space is rejected."""
+
+    function: Callable = struct.field(pytree_node=False)
+    space: Space = struct.field(pytree_node=False)
+
+    def start(self, levels: Levels) -> tuple:
+        return ()
+
+    def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
+        space, keys = self.space, jax.vmap(jax.random.key)(bits)
+        spins, logs = jax.vmap(self.function)(keys, space.to_values(levels))
+        if spins.shape != levels.shape:
+            raise ValueError(f"it returns spins of shape {spins.shape[1:]}")
+        moved = space.to_levels(spins)
+        valid = (space.to_values(moved) == spins) & (moved >= 0) & (moved < space.local_size)
+        inside = valid.all(axis=1)
+        if space.total is not None:
+            inside &= moved.sum(axis=1, dtype=int) == space.total
+        hastings = jnp.exp(jnp.reshape(logs, len(levels)).astype(float)) if logs is not None else 1
+        sites = jnp.broadcast_to(jnp.arange(space.sites), levels.shape)
+        steps = jnp.where(inside[:, None], moved - levels, 0)
+        return Proposal(sites, steps, jnp.where(inside, hastings, 0.0), ())
+
+
+@struct.dataclass
+class Constrained:
+    """Another move, whose proposals are rejected where they break the constraint."""
+
+    move: Move
+    space: Space = struct.field(pytree_node=False)
+
+    def start(self, levels: Levels) -> Any:
+        return self.move.start(levels)
+
+    def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal:
+        assert self.space.constraint
+        proposal = self.move.propose(memory, levels, bits)
+        allowed = self.space.constraint(changed(levels, proposal))
+        return proposal._replace(hastings=jnp.where(allowed, proposal.hastings, 0.0))
 
 
 def _count(words: jax.Array) -> jax.Array:

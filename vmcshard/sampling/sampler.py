@@ -26,6 +26,8 @@ class Sampling(NamedTuple):
     distribution: Distribution = BORN
     """While optimising."""
     warmup: int = 0
+    forward: bool = False
+    """Whether the sampler needs the forward pass, since it may change any number of spins."""
 
     @property
     def sweeps(self) -> int:

@@ -1,6 +1,6 @@
 """Starting points for chains, where the model is zero on most configurations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,18 +11,6 @@ from vmcshard.operators.space import Space
 PROBES = 8
 """So many configurations are evaluated at once."""
 _ROUNDS = 512
-
-
-def _candidates(space: Space, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Constraints tend to allow ordered configurations, or those with most spins alike."""
-    alternating = np.argsort(np.argsort(np.arange(space.sites) % 2, kind="stable"))
-    while True:
-        levels = space.random_levels(rng)
-        ordered = np.sort(levels)
-        yield from (levels, ordered[alternating], ordered[::-1][alternating], ordered)
-        for _ in range(4 if space.total is None else 0):
-            rare = rng.random(space.sites) < rng.random() ** 4
-            yield np.where(rare, levels, rng.integers(space.local_size)).astype(np.int8)
 
 
 def within_support(
@@ -38,12 +26,12 @@ def within_support(
     if not zero(levels[:PROBES]).any():
         return levels
     outside = zero(levels)
-    found, offered = list(levels[~outside]), _candidates(space, np.random.default_rng(seed))
+    found, offered = list(levels[~outside]), space.candidates(np.random.default_rng(seed))
     for _ in range(_ROUNDS):
         if len(found) >= outside.sum():
             break
         batch = np.stack([next(offered) for _ in range(PROBES)])
-        found += list(batch[~zero(batch)])
+        found += list(batch[~zero(batch) & space.contains(batch)])
     if not found:
         raise InputError(
             f"The model's amplitude is zero on all {_ROUNDS * PROBES:,} configurations that were "

@@ -22,14 +22,25 @@ _COUNTS = ("step", "iterations")
 
 
 class History:
-    """The rows as one table of floats, with NaN for null. As dicts they take ten times the room."""
+    """The rows as one table of floats, with NaN for null. As dicts they take ten times the room.
+
+    The observables that some rows have are kept beside it, by step.
+    """
 
     def __init__(self, data: bytes = b"") -> None:
-        self._values = array.array("d", data)
+        measured, _, table = data.partition(b"\n")
+        self._measured: dict[int, Row] = dict(json.loads(measured or b"[]"))
+        self._values = array.array("d", table)
 
-    @classmethod
-    def of(cls, table: np.ndarray) -> "History":
-        return cls(table.tobytes())
+    def _with(self, table: np.ndarray) -> "History":
+        other = History(b"\n" + table.tobytes())
+        other._measured = dict(self._measured)
+        return other
+
+    def measured(self) -> list[Row]:
+        """The rows that have observables."""
+        steps = self.column("step")
+        return [self.row(i) for i in np.flatnonzero(np.isin(steps, list(self._measured))).tolist()]
 
     def __len__(self) -> int:
         return len(self._values) // len(KEYS)
@@ -38,30 +49,34 @@ class History:
         return map(self.row, range(len(self)))
 
     def __bytes__(self) -> bytes:
-        return self._values.tobytes()
+        return json.dumps(list(self._measured.items())).encode() + b"\n" + self._values.tobytes()
 
     def append(self, row: Row) -> None:
         values = (row.get(key) for key in KEYS)
         self._values.fromlist([math.nan if value is None else value for value in values])
+        self._measured.pop(row.get("step", -1), None)
+        if measured := {key: value for key, value in row.items() if key not in KEYS}:
+            self._measured[row["step"]] = measured
 
     def row(self, index: int) -> Row:
         start = index % len(self) * len(KEYS)
         pairs = zip(KEYS, self._values[start : start + len(KEYS)], strict=True)
-        return {k: None if math.isnan(v) else int(v) if k in _COUNTS else v for k, v in pairs}
+        row: Row = {k: None if math.isnan(v) else int(v) if k in _COUNTS else v for k, v in pairs}
+        return row | self._measured.get(row["step"], {})
 
     def column(self, key: str, start: int = 0, end: int | None = None) -> np.ndarray:
         return self._table()[start:end, KEYS.index(key)].copy()
 
     def before(self, step: int) -> "History":
-        return History.of(self._table()[self.column("step") < step])
+        return self._with(self._table()[self.column("step") < step])
 
     def since(self, step: int) -> "History":
-        return History.of(self._table()[self.column("step") >= step])
+        return self._with(self._table()[self.column("step") >= step])
 
     def in_order(self) -> "History":
         """By step, with the last row of each."""
         _, last = np.unique(self.column("step")[::-1], return_index=True)
-        return History.of(self._table()[::-1][last])
+        return self._with(self._table()[::-1][last])
 
     def _table(self) -> np.ndarray:
         return np.frombuffer(self._values).reshape(-1, len(KEYS))

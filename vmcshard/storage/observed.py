@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.storage.checkpoint import Identity
-from vmcshard.storage.files import write_whole
+from vmcshard.storage.files import strict, write_whole
 
 FORMAT = 2
+OVERLAP = "overlap_"
+"""With the number of a state of `orthogonal_to`, it names the fidelity with that."""
 Observed = dict[str, Estimate | Average]
 
 
@@ -75,7 +78,7 @@ def summary(found: Observed) -> dict[str, Any]:
         if isinstance(value, Estimate):
             return dataclasses.asdict(value)
         mean, error, samples = np.asarray(value.mean), np.asarray(value.error), value.samples
-        if mean.ndim < 2 and value.momenta is None:
+        if mean.ndim < 2 and value.momenta is value.bonds is None:
             return {"mean": mean.tolist(), "error": error.tolist(), "samples": samples}
         facts: dict[str, Any] = {"shape": list(mean.shape), "samples": samples}
         if value.momenta is not None:
@@ -87,6 +90,22 @@ def summary(found: Observed) -> dict[str, Any]:
     return {name: entry(value) for name, value in found.items()}
 
 
+def columns(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """NAME and NAME_error of each number in a `summary`, for a row that has other keys too."""
+    found: dict[str, Any] = {}
+    for name, entry in strict(entries).items():
+        entry = entry.get("peak", entry)
+        mean = entry.get("mean")
+        clashes = any(key in taken or key in found for key in (name, f"{name}_error"))
+        label = f"measure.{name}" if clashes else name
+        if isinstance(mean, float):
+            found |= {label: mean, f"{label}_error": entry["error"]}
+        elif isinstance(mean, dict):
+            found |= {label: mean["real"], f"{label}_imag": mean["imag"]}
+            found[f"{label}_error"] = entry["error"]
+    return found
+
+
 def in_words(found: Observed) -> list[str]:
     def pair(entry: dict[str, Any]) -> str:
         values = zip(np.atleast_1d(entry["mean"]), np.atleast_1d(entry["error"]), strict=True)
@@ -94,7 +113,9 @@ def in_words(found: Observed) -> list[str]:
 
     lines = []
     for name, entry in summary(found).items():
-        if "peak" in entry:
+        if np.isnan(entry.get("error", 0)).all() and np.isnan(entry["mean"]).all():
+            lines.append(f"{name}  undefined")
+        elif "peak" in entry:
             place = ", ".join(f"{q / math.pi:.3g}" for q in entry["peak"]["momentum"])
             lines.append(f"{name}  peak {pair(entry['peak'])} at q = ({place})π")
         else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
+from vmcshard.geometry.distances import axes_of
 
 MOST_ENTRIES = 2**26
 """Of a group's table, which has the sites for each element."""
@@ -22,13 +23,21 @@ class Cells:
     extent: tuple[int, ...]
     periodic: tuple[bool, ...]
     basis: int
+    tilt: tuple[tuple[int, ...], ...] | None = None
+    """Of a tilted torus: the lattice vectors, in units of those along which `extent` counts."""
 
     @classmethod
     def of(cls, graph: "Graph | Cells") -> "Cells | None":
         if not isinstance(graph, nk.graph.Lattice):
             return graph if isinstance(graph, Cells) else None
         extent = tuple(map(int, graph.extent))
-        return cls(extent, tuple(map(bool, graph.pbc)), graph.n_nodes // math.prod(extent))
+        axes, basis = axes_of(graph), graph.n_nodes // math.prod(extent)
+        tilt = None if (axes == np.eye(len(axes))).all() else tuple(map(tuple, axes.tolist()))
+        return cls(extent, tuple(map(bool, graph.pbc)), basis, tilt)
+
+    @property
+    def axes(self) -> np.ndarray:
+        return np.array(self.tilt or np.eye(len(self.extent)), int)
 
     @property
     def count(self) -> int:
@@ -76,5 +85,5 @@ class Cells:
     @property
     def steps(self) -> np.ndarray:
         """The translations by one cell, which generate the others."""
-        units = np.eye(len(self.extent), dtype=int)[list(self.periodic)]
+        units = self.axes[list(self.periodic)]
         return self.shifted(units) if len(units) else self.translations

@@ -70,6 +70,11 @@ def _flipped(local_size: int, code: int) -> Factor:
 
 def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
     image = operator
+    if (
+        space.constraint
+        and not space.contains(act(element, space.examples, space.local_size)).all()
+    ):
+        return False
     if flips(element):
         if space.total_sz:
             return False

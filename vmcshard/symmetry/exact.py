@@ -17,7 +17,7 @@ def sector_energy(
 ) -> float:
     """The characters are those of an irreducible representation, so their sum is a projector."""
     exact.require_small(hamiltonian, space, len(group))
-    states = exact.all_levels(space)
+    states = space.all_levels()
     known = exact.keys(states, space.local_size)
     moved = (exact.keys(elements.act(g, states, space.local_size), space.local_size) for g in group)
     images = [np.searchsorted(known, keys).astype(np.int32) for keys in moved]

@@ -61,7 +61,7 @@ class _GroundState:
     """A ground state that is narrowed down, where degenerate, to an eigenstate of each element."""
 
     def __init__(self, operator: Operator, space: Space) -> None:
-        self.space, self.states = space, exact.all_levels(space)
+        self.space, self.states = space, space.all_levels()
         self.keys = exact.keys(self.states, space.local_size)
         self.vector = exact.ground_state(operator, space, tolerance=1e-9)[1].astype(complex)
         self.kept: list[tuple[np.ndarray, complex]] = []
@@ -69,6 +69,8 @@ class _GroundState:
     def eigenvalue(self, element: np.ndarray) -> complex | None:
         moved = elements.act(element, self.states, self.space.local_size)
         image = np.searchsorted(self.keys, exact.keys(moved, self.space.local_size))
+        if image.max() == len(image) or (self.states[image] != moved).any():
+            return None  # it breaks the constraint on a few configurations
         order = len(elements.generated([(element, 1)], self.space.sites, 10**5))
         powers = [self.vector]
         for _ in range(order - 1):
@@ -112,7 +114,7 @@ def _conserved_parities(operator: Operator, space: Space) -> np.ndarray:
 
 
 def is_small(operator: Operator, space: Space) -> bool:
-    return exact.dimension(space) * max(len(operator.by_change), space.sites) <= _MOST_ELEMENTS
+    return space.dimension * max(len(operator.by_change), space.sites) <= _MOST_ELEMENTS
 
 
 def ground_sector(

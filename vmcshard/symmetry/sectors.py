@@ -10,6 +10,7 @@ import numpy as np
 from vmcshard import quantities
 from vmcshard.config.types import Symmetry
 from vmcshard.errors import InputError
+from vmcshard.geometry.distances import vectors_of
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements, search
@@ -98,14 +99,20 @@ def _wave_vector(momentum: Any, graph: nk.graph.AbstractGraph) -> tuple[np.ndarr
             f"directions, in units of π, not {momentum!r}."
         )
     extent = np.where(cells.periodic, cells.extent, 1)
-    allowed = 2 * np.round(np.array(given) * extent / 2) / extent
-    if (np.abs(allowed - given) > np.minimum(0.01, 0.2 / extent)).any():
+    options = np.indices(tuple(extent)).reshape(len(extent), -1).T * 2 / extent @ cells.axes.T % 2
+    apart = (options - given + 1) % 2 - 1
+    miss = apart[np.abs(apart).max(axis=1).argmin()]
+    allowed = np.round(given + miss, 12) + 0.0
+    if (np.abs(miss) > np.minimum(0.01, 0.2 / (extent.max() if cells.tilt else extent))).any():
+        fitting = f"a multiple of {', '.join(f'2/{n}' for n in extent)}"
+        if cells.tilt:
+            fitting = f"one of {np.round(options[:24], 3).tolist()}{' ...' * (len(options) > 24)}"
         raise InputError(
-            f"momentum {given} does not fit this lattice. It is in units of π, and must be a "
-            f"multiple of {', '.join(f'2/{n}' for n in extent)}."
+            f"momentum {given} does not fit this lattice. It is in units of π, and must be "
+            f"{fitting}."
         )
     text = f"momentum ({', '.join(f'{k:.4g}' for k in allowed)})π"
-    return np.linalg.solve(graph.basis_vectors, np.pi * allowed), text
+    return np.linalg.solve(vectors_of(graph), np.pi * allowed), text
 
 
 def _row(table: np.ndarray, irrep: Any) -> np.ndarray:

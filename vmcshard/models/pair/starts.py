@@ -1,11 +1,11 @@
 """The weights with which a pair product starts."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from vmcshard.geometry import distances
 from vmcshard.models.pair import mean_field
 from vmcshard.models.pair.sharing import Matrices
 from vmcshard.operators import classical
@@ -16,13 +16,10 @@ from vmcshard.trees import Arrays
 
 def _distances(graph: Any) -> np.ndarray:
     """In units of the shortest, and 1 from a site to itself."""
-    if (cells := Cells.of(graph)) is None:
+    if Cells.of(graph) is None:
         steps = np.asarray(graph.distances(), float)
         return np.where(steps < 0, len(steps), np.maximum(steps, 1))
-    turns = np.indices([1 + 2 * p for p in cells.periodic]).reshape(len(cells.extent), -1).T
-    images = (turns - cells.periodic) * cells.extent @ graph.basis_vectors
-    apart = graph.positions[:, None] - graph.positions
-    lengths = functools.reduce(np.minimum, (np.linalg.norm(apart + r, axis=2) for r in images))
+    lengths = distances.between_sites(graph)
     return np.maximum(lengths / lengths[lengths > 1e-9].min(), 1)
 
 

@@ -9,6 +9,7 @@ from vmcshard import trees
 from vmcshard.cluster import startup
 from vmcshard.config.config import Config
 from vmcshard.config.optimizer import SGD
+from vmcshard.config.sampler import Metropolis
 from vmcshard.config.types import Graph, Model, NetKetOperator
 from vmcshard.driver import PathLike, as_path
 from vmcshard.errors import InputError
@@ -41,6 +42,7 @@ def _simulation(
     model: Model | None,
     hamiltonian: NetKetOperator | None,
     graph: Graph,
+    sampler: Metropolis | None,
     trust: bool,
 ) -> Simulation:
     settings, run = stored.settings, None
@@ -54,8 +56,8 @@ def _simulation(
     elif run is None:
         raise InputError("This run came from a script. Pass its operator as hamiltonian=.")
     else:
-        if run.hamiltonian.factory:
-            _may_run(run.hamiltonian.factory, "hamiltonian", trust)
+        if factory := run.hamiltonian.factory or run.hamiltonian.constraint:
+            _may_run(factory, "hamiltonian", trust)
         problem, _ = build.problem_of(run, lattice)
     if run and problem.has_free_total_sz and settings["hamiltonian"]["total_sz"] is not None:
         problem = total_sz.within(problem, settings["hamiltonian"]["total_sz"])
@@ -66,11 +68,18 @@ def _simulation(
                 "Pass it as model=."
             )
         _may_run(run.model.factory, "model", trust)
-        model = build.model_of(run.model, graph)
+        model = build.model_of(run, graph)
     stored.check_hamiltonian(problem, _AS_MADE)
     problem = dataclasses.replace(problem, sign_is_open=True)  # so that it takes the stored rule
     # A loaded state is only measured, so it needs no stages and no room for a solver.
-    config = Config(model=model, optimizer=SGD(), stages=(), seed=settings["seed"], source=source)
+    config = Config(
+        model=model,
+        sampler=sampler,
+        optimizer=SGD(),
+        stages=(),
+        seed=settings["seed"],
+        source=source,
+    )
     earlier = dataclasses.replace(stored.earlier(config, problem), compute={})
     return simulation_of(config, problem, earlier)
 
@@ -81,6 +90,7 @@ def load(
     model: Model | None = None,
     hamiltonian: NetKetOperator | None = None,
     graph: Graph = None,
+    sampler: Metropolis | None = None,
     trust: bool = False,
 ) -> Result:
     """The result of an earlier run, at its newest checkpoint. Nothing in it is changed.
@@ -89,6 +99,7 @@ def load(
         model: the Flax module, if it came from a script and is not built in.
         hamiltonian: the operator, if it came from a script.
         graph: the lattice, if the script passed one.
+        sampler: for further measurements; needed if the run had a move of its own.
         trust: allows running a `factory` file that the run names.
     """
     startup.require_joined()
@@ -96,7 +107,7 @@ def load(
     place = RunDirectory(as_path("directory", directory))
     stored = Stored.read(place, lambda text: warnings.warn(text, stacklevel=1))
     saved = stored.required_checkpoint()
-    simulation = _simulation(stored, model, hamiltonian, graph, trust)
+    simulation = _simulation(stored, model, hamiltonian, graph, sampler, trust)
     stored.check_problem(simulation, _AS_MADE)
     parameters = trees.restore(saved.parameters, simulation.parameters)
     state = simulation.state(saved.step, parameters, saved=saved.positions)

@@ -1,0 +1,46 @@
+"""`vmcshard extrapolate`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vmcshard import quantities
+from vmcshard.cli import common
+from vmcshard.errors import InputError
+
+
+def extrapolate(
+    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or scans.")],
+    by: Annotated[str, typer.Option(metavar="variance|size", help="What goes to its limit.")],
+    quantity: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An observable. [default: energy a site]")
+    ] = None,
+    power: Annotated[
+        float | None, typer.Option(metavar="P", help="By size: fit against 1/L^P.")
+    ] = None,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.")] = Path(
+        "extrapolation.png"
+    ),
+    as_json: common.Json = False,
+) -> None:
+    """A weighted straight line to zero variance or infinite size, with its error and a figure."""
+    by = quantities.choice("--by", by, ("variance", "size"))
+    common.figure_format(output, "--output")
+    if power is not None and quantities.number("--power", power, most=20) and by != "size":
+        raise InputError("--power goes with --by size. Leave it out.")
+    from vmcshard.figures.extrapolation import figure
+    from vmcshard.reports import extrapolation
+
+    fit = extrapolation.fit(directories, by, quantity, power)
+    common.save_figure(figure(fit), output)
+    if as_json:
+        points = [point._asdict() for point in fit.points]
+        common.print_json(dataclasses.asdict(fit) | {"points": points, "file": str(output)})
+        return
+    rows = [[f"{p.x:.4g}", f"{p.mean:.8g}", f"{p.error:.2g}", len(p.runs)] for p in fit.points]
+    common.print_table([fit.against, "value", "error", "seeds"], rows)
+    quality = "" if fit.chi_squared is None else f"  (χ² {fit.chi_squared:.2g} a degree of freedom)"
+    print(f"{fit.quantity} at {fit.against} = 0:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
+    print(*(f"warning: {text}" for text in fit.warnings), f"saved in {output}", sep="\n")

@@ -1,0 +1,136 @@
+"""Excited states: the optimisation sees H + λ Σ |φ⟩⟨φ| for the lower states φ, normalised.
+
+The local value of |φ⟩⟨φ| is φ(σ)/ψ(σ) · ⟨ψ/φ⟩, with the mean over fresh samples of |φ|². Their
+chains are a part of the run's `memory`, so they are sharded and checkpointed with its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcshard.axes import Levels, PerChainSample, PerSample
+from vmcshard.batching import in_batches
+from vmcshard.engine.positions import Positions
+from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.forward import ratios_for
+from vmcshard.operators.signs import SignRule
+from vmcshard.operators.space import Space
+from vmcshard.parallel.collectives import all_gather, all_sum
+from vmcshard.parallel.mesh import Layout
+from vmcshard.sampling.sampler import Memory, Sampler, Sampling
+
+# In units of the Hamiltonian's size a site. Beyond the upper one, the default rate is unstable.
+_STRENGTHS = 2.0, 12.0
+
+LogPsi = Callable[[Levels], PerSample]
+
+
+@dataclass(frozen=True, eq=False)
+class Other:
+    """A finished state, with its arrays on the host."""
+
+    name: str
+    digest: str
+    energy: float | None
+    """None if it is of another Hamiltonian."""
+    ansatz: Ansatz
+    parameters: Parameters
+    sign: SignRule
+    sampler: Sampler
+    sampling: Sampling
+    positions: Positions
+    outcome: Any
+
+
+def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: Space) -> LogPsi:
+    """log ψ with its sign rule, at configurations of `source`; −∞ outside its own space."""
+    space, stand_in = ansatz.space, ansatz.space.probes(1)
+
+    def log_psi(levels: Levels) -> PerSample:
+        inside = jnp.full(len(levels), True)
+        if space.total not in (None, source.total):
+            inside &= levels.sum(axis=1, dtype=int) == space.total
+        if space.constraint:
+            inside &= space.constraint(levels)
+        logs = ansatz.log_values(parameters, jnp.where(inside[:, None], levels, stand_in))
+        return jnp.where(inside, logs.astype(complex) + 1j * np.pi * sign.parity(levels), -jnp.inf)
+
+    return log_psi
+
+
+@dataclass(frozen=True)
+class Penalty:
+    others: tuple[Other, ...]
+    sign: SignRule
+    """Of ψ."""
+    scale: float
+    layout: Layout
+    samples: int
+    """Of each chain."""
+    batch: int
+
+    def init(self, chains: int) -> Memory:
+        return {
+            f"other {number} {name}": np.resize(rows, (chains, *rows.shape[1:]))
+            for number, other in enumerate(self.others)
+            for name, rows in other.positions.items()
+        }
+
+    def _draw(self, number: int, memory: Memory, keys: jax.Array) -> tuple[Levels, Memory]:
+        other, prefix = self.others[number], f"other {number} "
+        space, own = other.ansatz.space, {name: memory[prefix + name] for name in other.positions}
+        sampling = other.sampling._replace(samples=self.samples)
+        parameters = jax.tree.map(jnp.asarray, other.parameters)
+        on_cpu = self.layout.platform == "cpu"
+        ratios = ratios_for(other.ansatz, parameters, not sampling.forward, self.batch, on_cpu)
+        # No sweep has these indices.
+        keys = jax.vmap(lambda key: jax.random.fold_in(key, np.uint32(2**32 - 2 - number)))(keys)
+        draw = other.sampler.sample(
+            ratios, sampling, 2.0, space.to_levels(own.pop("spins")), own, keys
+        )
+        standing = {"spins": space.to_values(draw.levels[:, -1]), **draw.memory}
+        return draw.levels.reshape(-1, space.sites), {prefix + k: a for k, a in standing.items()}
+
+    def _log_ratios(self, above: LogPsi, below: LogPsi, levels: Levels) -> PerSample:
+        """−∞ also where the denominator is zero, since such a sample has no weight."""
+        upper, lower = in_batches(lambda rows: (above(rows), below(rows)), levels, self.batch)
+        return jnp.where((lower.real > -jnp.inf) & (upper.real > -jnp.inf), upper - lower, -jnp.inf)
+
+    def local_values(
+        self,
+        ansatz: Ansatz,
+        parameters: Parameters,
+        levels: Levels,
+        weights: PerChainSample,
+        energy: jax.Array,
+        memory: Memory,
+        keys: jax.Array,
+    ) -> tuple[PerChainSample, Memory]:
+        """Less their mean, and with the memory after the other states' chains have moved."""
+        real = jnp.repeat(self.layout.own_chains() < self.layout.chains, self.samples)
+        values = jnp.zeros(len(levels), complex)
+        for number, other in enumerate(self.others):
+            psi = _as_written(ansatz, parameters, self.sign, other.ansatz.space)
+            fixed = jax.tree.map(jnp.asarray, other.parameters)
+            phi = _as_written(other.ansatz, fixed, other.sign, ansatz.space)
+            theirs, moved = self._draw(number, memory, keys)
+            logs, memory = (
+                jnp.where(real, self._log_ratios(psi, phi, theirs), -jnp.inf),
+                memory | moved,
+            )
+            top = jnp.maximum(all_gather(logs.real.max()[None]).max(), -1e300)
+            mean = all_sum(jnp.exp(logs - top).sum()) / (self.layout.chains * self.samples)
+            values += mean * jnp.exp(self._log_ratios(phi, psi, levels) + top)
+        values = jnp.where(weights > 0, values.reshape(weights.shape), 0)
+        overlap = all_sum((weights * values).sum())
+        return self._strength(energy, overlap.real) * (values - overlap), memory
+
+    def _strength(self, energy: jax.Array, overlap: jax.Array) -> jax.Array:
+        """Twice the mean excitation energy of the orthogonal part of ψ, and so above the gap."""
+        lowest = min((o.energy for o in self.others if o.energy is not None), default=-np.inf)
+        strength = (self.scale + 2 * (energy - lowest)) / jnp.clip(1 - overlap, 0.01, 1)
+        return jnp.clip(strength, *(self.scale * bound for bound in _STRENGTHS))

@@ -1,0 +1,61 @@
+"""A lattice with its bonds and the numbers of its sites."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from vmcshard.figures import page
+
+_MOST_NUMBERED = 300
+
+
+class Sketch(NamedTuple):
+    title: str
+    positions: np.ndarray
+    bonds: dict[str, tuple[np.ndarray, np.ndarray]]
+    """By name: the pairs of sites, and the vector from the first of each to the second."""
+
+
+def flat(points: np.ndarray) -> Any:
+    """In the plane of the page."""
+    return points @ np.array([[1, 0], [0, 1], [0.42, 0.27]])[: points.shape[-1]]
+
+
+def _lines(starts: np.ndarray, vectors: np.ndarray, share: float, bulge: float) -> np.ndarray:
+    """Arcs, so that the bonds of a chain do not hide each other."""
+    along = np.linspace(0, share, 13)[:, None, None]
+    height = 4 * bulge * along * (1 - along) * np.linalg.norm(vectors, axis=1)[:, None] * [0, 1]
+    return (starts + along * vectors + height).swapaxes(0, 1)
+
+
+def _draw(axes: Axes, sketch: Sketch) -> None:
+    places, is_chain = flat(sketch.positions), sketch.positions.shape[1] == 1
+    for number, (name, (pairs, vectors)) in enumerate(sketch.bonds.items()):
+        ends, vectors, bulge = places[pairs], flat(vectors), 0.25 * is_chain * bool(number)
+        inside = np.isclose(ends[:, 0] + vectors, ends[:, 1], atol=1e-6).all(axis=1)
+        style: Any = {"colors": f"C{number % 10}", "linewidths": 2.2 if number < 3 else 1}
+        label = page.plain(f" {name} ({len(pairs)})")  # a leading _ would hide it
+        whole = _lines(ends[inside, 0], vectors[inside], 1, bulge)
+        axes.add_collection(LineCollection(list(whole), label=label, **style))
+        for side, sign in ((0, 1), (1, -1)):
+            stubs = _lines(ends[~inside, side], sign * vectors[~inside], 0.5, bulge)
+            axes.add_collection(LineCollection(list(stubs), linestyles=(0, (1, 1)), **style))
+    size = float(np.clip(20_000 / len(places), 4, 330))
+    axes.scatter(*places.T, s=size, c="w", edgecolors="0.3", zorder=3)
+    for site, place in enumerate(places if len(places) <= _MOST_NUMBERED else ()):
+        axes.text(*place, str(site), ha="center", va="center", size=0.5 * size**0.5, zorder=4)
+    axes.set_aspect("equal", "datalim")
+    axes.set_axis_off()
+    if sketch.bonds:
+        title = "bonds; dotted ones cross the boundary"
+        axes.figure.legend(loc="outside lower center", ncols=min(len(sketch.bonds), 4), title=title)
+
+
+def figure(sketch: Sketch) -> Figure:
+    is_chain = sketch.positions.shape[1] == 1
+    return page.figure(
+        sketch.title, [lambda axes: _draw(axes, sketch)], (8, 3 if is_chain else 6.5)
+    )

@@ -1,0 +1,76 @@
+"""Vectors, momenta and nearest neighbours of any NetKet lattice, tilted or not."""
+
+import itertools
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+from vmcshard.geometry.cluster import CellLattice
+
+
+def axes_of(graph: nk.graph.Lattice) -> np.ndarray:
+    """The vectors that the user knows, in units of the graph's own."""
+    return graph.cluster.axes if isinstance(graph, CellLattice) else np.eye(graph.ndim, dtype=int)
+
+
+def vectors_of(graph: nk.graph.Lattice) -> np.ndarray:
+    return axes_of(graph) @ graph.basis_vectors
+
+
+def periods(graph: nk.graph.Lattice) -> np.ndarray:
+    """Short vectors that span the periodic directions."""
+    rows = (np.asarray(graph.extent)[:, None] * graph.basis_vectors)[graph.pbc].astype(float)
+    shortened = True
+    while shortened:
+        shortened = False
+        for i, j in itertools.permutations(range(len(rows)), 2):
+            if abs(share := rows[i] @ rows[j] / (rows[j] @ rows[j])) > 0.5001:
+                rows[i] -= round(share) * rows[j]
+                shortened = True
+    return rows
+
+
+def shortest(graph: nk.graph.Lattice, apart: np.ndarray) -> np.ndarray:
+    """Each of the displacements (..., directions), the shortest way round the torus."""
+    if not len(rows := periods(graph)):
+        return apart
+    best = near = apart - np.floor(apart @ np.linalg.pinv(rows) + 0.5 - 1e-9) @ rows
+    for turns in itertools.product((-1, 0, 1), repeat=len(rows)):
+        other = near + turns @ rows
+        closer = (other**2).sum(axis=-1) < (best**2).sum(axis=-1) - 1e-9
+        best = np.where(closer[..., None], other, best)
+    return best
+
+
+def between_sites(graph: nk.graph.Lattice) -> np.ndarray:
+    return np.linalg.norm(shortest(graph, graph.positions[:, None] - graph.positions), axis=2)
+
+
+def compact_positions(graph: nk.graph.Lattice) -> np.ndarray:
+    """For drawing. A tilted torus is cut along its short periods."""
+    positions = np.asarray(graph.positions, float)
+    if np.array_equal(axes_of(graph), np.eye(graph.ndim)):
+        return positions
+    rows = periods(graph)
+    return positions - np.floor((positions - positions[0]) @ np.linalg.inv(rows) + 1e-6) @ rows
+
+
+def momenta(graph: nk.graph.Lattice) -> np.ndarray:
+    """Those of the cluster, in Cartesian axes; with a basis, over two zones each way."""
+    zones, extent = min(len(graph.site_offsets), 2), np.asarray(graph.extent)
+    steps = np.indices(tuple(zones * extent)).reshape(len(extent), -1).T
+    cells = extent.prod()
+    turns = steps * (cells // extent) @ axes_of(graph).T % (zones * cells) / cells
+    return np.linalg.solve(vectors_of(graph), 2 * np.pi * turns.T).T
+
+
+def nearest_bonds(graph: Any) -> list[tuple[int, int]]:
+    """Those of the first colour; of named bonds, the first names that connect all sites."""
+    bonds: list[tuple[int, int]] = []
+    for colour in sorted(set(graph.edge_colors)):
+        bonds += graph.edges(filter_color=colour)
+        named = isinstance(graph, CellLattice)
+        if not named or nk.graph.Graph(bonds, graph.n_nodes).is_connected():
+            break
+    return bonds

@@ -1,0 +1,115 @@
+"""A unit cell with its bonds, its neighbour shells and its point group."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+# People type √3/2 as 0.866.
+_TYPED = 1e-3
+_EXACT = 1e-7
+# A larger cell is not searched for symmetries.
+_MOST_SYMMETRIC_SITES = 64
+
+
+class Link(NamedTuple):
+    """From a site of a cell to a site of the cell at `offset`."""
+
+    first: int
+    second: int
+    offset: tuple[int, ...]
+
+    @property
+    def undirected(self) -> "Link":
+        return max(self, Link(self.second, self.first, tuple(-n for n in self.offset)))
+
+
+class Operation(NamedTuple):
+    """f → f · matrix + shift, in lattice coordinates. It takes site i to images[i] in cells[i]."""
+
+    matrix: np.ndarray
+    shift: np.ndarray
+    images: np.ndarray
+    cells: np.ndarray
+
+    def moved(self, link: Link) -> Link:
+        offset = link.offset @ self.matrix + self.cells[link.second] - self.cells[link.first]
+        ends = self.images[[link.first, link.second]].tolist()
+        return Link(ends[0], ends[1], tuple(offset.tolist()))
+
+
+@dataclass(frozen=True)
+class UnitCell:
+    vectors: np.ndarray
+    basis: np.ndarray
+    """The sites' positions, in Cartesian axes."""
+    bonds: Mapping[str, list[Link]] = field(default_factory=dict)
+
+    @property
+    def fractions(self) -> np.ndarray:
+        return self.basis @ np.linalg.inv(self.vectors)
+
+    def operations(self, tolerance: float = _EXACT) -> Iterator[Operation]:
+        """The symmetries of the sites, up to whole translations; the identity first."""
+        places, metric = self.fractions, self.vectors @ self.vectors.T
+        count, size = places.shape
+        unit = np.eye(size, dtype=int)
+        yield Operation(unit, np.zeros(size), np.arange(count), np.zeros((count, size), int))
+        if count > _MOST_SYMMETRIC_SITES:
+            return
+        entries = range(-2, 3) if size < 3 else range(-1, 2)
+        matrices = np.reshape(list(itertools.product(entries, repeat=size**2)), (-1, size, size))
+        strain = (matrices @ metric @ matrices.mT - metric) / np.sqrt(
+            np.outer(metric.diagonal(), metric.diagonal())
+        )
+        for matrix in matrices[np.abs(strain).max(axis=(1, 2)) < 2 * tolerance]:
+            turned = places @ matrix
+            for target in places[int((matrix == unit).all()) :]:
+                apart = (turned + target - turned[0])[:, None] - places
+                misses = np.abs(apart - np.round(apart)).max(axis=2)
+                images = misses.argmin(axis=1)
+                if misses.min(axis=1).max() < 4 * tolerance and len(set(images)) == count:
+                    cells = np.round(apart[np.arange(count), images]).astype(int)
+                    shift = (places[images] + cells - turned).mean(axis=0)
+                    whole = np.round(shift).astype(int)
+                    yield Operation(matrix, shift - whole, images, cells - whole)
+
+    def keeps_bonds(self, operation: Operation) -> bool:
+        return all(
+            {operation.moved(link).undirected for link in links}
+            == {link.undirected for link in links}
+            for links in self.bonds.values()
+        )
+
+    def symmetrised(self) -> "UnitCell":
+        """With exactly the symmetries that it has up to the rounding of typed numbers."""
+        found, metric = list(self.operations(_TYPED)), self.vectors @ self.vectors.T
+        mean = np.mean([g.matrix @ metric @ g.matrix.T for g in found], axis=0)
+        vectors = scipy.linalg.sqrtm(mean) @ np.linalg.solve(
+            scipy.linalg.sqrtm(metric), self.vectors
+        )
+        places = np.zeros_like(self.basis)
+        for g in found:
+            places[g.images] += (self.fractions @ g.matrix + g.shift - g.cells) / len(found)
+        return dataclasses.replace(self, vectors=vectors, basis=places @ vectors)
+
+    def shell(self, number: int, most: np.ndarray) -> list[Link]:
+        """Counted from 1, among the offsets of at most so many cells. Empty if there is none."""
+        reach = np.minimum(number + 1 + np.ptp(self.fractions, axis=0).astype(int), most)
+        offsets = np.indices(tuple(2 * reach + 1)).reshape(len(reach), -1).T - reach
+        ends = self.basis[:, None] + offsets @ self.vectors
+        lengths = np.linalg.norm(ends - self.basis[:, None, None], axis=3)
+        ordered = np.sort(lengths, axis=None)
+        distinct = ordered[1:][np.diff(ordered) > 1e-6 * ordered[1:]]
+        if len(distinct) < number:
+            return []
+        members = np.argwhere(np.abs(lengths / distinct[number - 1] - 1) < 1e-6).tolist()
+        links = (Link(i, j, tuple(offsets[n].tolist())) for i, j, n in members)
+        # Forwards within the cell's list of sites, and else along the first vector that counts.
+        return [
+            link for link in links if (link.second, link.offset) > (link.first, (0,) * len(reach))
+        ]

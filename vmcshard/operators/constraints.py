@@ -1,0 +1,111 @@
+"""NetKet's constraints on configurations, other than a fixed total Sz."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+
+from vmcshard.errors import InputError
+from vmcshard.parallel import mesh
+
+_kinds = nk.hilbert.constraint
+_BATCH = 1024
+
+
+class _OfFunction(nk.hilbert.constraint.DiscreteHilbertConstraint):
+    function: Callable = nk.utils.struct.field(pytree_node=False)
+
+    def __init__(self, function: Callable) -> None:
+        self.function = function
+
+    def __call__(self, spins: jax.Array) -> jax.Array:
+        return self.function(spins.reshape(-1, spins.shape[-1])).reshape(spins.shape[:-1])
+
+    def __hash__(self) -> int:
+        return hash(self.function)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _OfFunction) and other.function is self.function
+
+
+def added(hilbert: nk.hilbert.HomogeneousHilbert, given: Any) -> nk.hilbert.Spin:
+    if not callable(given):
+        raise InputError(
+            "constraint must return a NetKet constraint, or a function from spins (batch, sites) "
+            f"to whether each is allowed, not {type(given).__name__}."
+        )
+    own = given if isinstance(given, _kinds.DiscreteHilbertConstraint) else _OfFunction(given)
+    both = _kinds.ExtraConstraint(hilbert.constraint, own) if hilbert.constrained else own
+    return nk.hilbert.Spin((hilbert.local_size - 1) / 2, hilbert.size, constraint=both)
+
+
+def split(constraint: Any) -> tuple[float | None, list[Callable]]:
+    """The fixed sum of the spins' values, if it tells of one, and the other conditions."""
+    if type(constraint) is _kinds.SumConstraint:
+        return constraint.sum_value, []
+    if type(constraint) is _kinds.SumOnPartitionConstraint:
+        return sum(constraint.sum_values), [constraint]
+    if type(constraint) is _kinds.ExtraConstraint:
+        (total, some), (other, more) = map(
+            split, (constraint.base_constraint, constraint.extra_constraint)
+        )
+        return other if total is None else total, some + more
+    return None, [constraint] * (constraint is not None)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """Conditions on the values of a Hilbert space, applied to levels."""
+
+    conditions: tuple[Callable, ...]
+    values: tuple[int, ...]
+    sites: int
+
+    def __hash__(self) -> int:
+        return id(self.conditions[0])  # a user's class need have no hash
+
+    def __call__(self, levels: jax.Array) -> jax.Array:
+        """Of shape (..., sites), in a program."""
+        first, second = self.values[:2]
+        spins = (first + (second - first) * levels).astype(np.int8).reshape(-1, self.sites)
+        answers = [jnp.asarray(condition(spins)) for condition in self.conditions]
+        if any(answer.shape != (len(spins),) or answer.dtype != bool for answer in answers):
+            raise InputError(
+                "A constraint must map spins (batch, sites) to one True or False for each. Reduce "
+                "over the last axis, as with jnp.all(..., axis=-1)."
+            )
+        return functools.reduce(jnp.logical_and, answers).reshape(levels.shape[:-1])
+
+    @functools.cached_property
+    def _compiled(self) -> Callable:
+        return jax.jit(lambda levels: self(levels))
+
+    def holds(self, levels: np.ndarray) -> np.ndarray:
+        """The same on the host."""
+        rows = levels.reshape(-1, self.sites)
+        batches = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH, self.sites))
+        try:
+            with mesh.on_this_process():
+                found = np.concatenate([np.asarray(self._compiled(batch)) for batch in batches])
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                "The constraint must be written with jax.numpy, for spins of shape (batch, "
+                f"{self.sites}). It fails with {type(error).__name__}: {str(error)[:300]}"
+            ) from error
+        return found[: len(rows)].reshape(levels.shape[:-1])
+
+    def digest(self, allowed: np.ndarray) -> str:
+        """Of its answers next to these configurations. Stored runs hold it."""
+        rng, moved = np.random.default_rng(0), np.resize(allowed, (8 * _BATCH, self.sites))
+        for _ in range(2):
+            places = np.arange(len(moved)), rng.integers(self.sites, size=len(moved))
+            moved[places] = rng.integers(len(self.values), size=len(moved))
+        return hashlib.sha256(allowed.tobytes() + self.holds(moved).tobytes()).hexdigest()

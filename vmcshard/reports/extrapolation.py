@@ -1,0 +1,187 @@
+"""A straight line through finished runs, to zero variance or to infinite size."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.stats
+
+from vmcshard.errors import InputError
+from vmcshard.reports import status
+from vmcshard.storage import observed
+from vmcshard.storage.directory import RunDirectory
+from vmcshard.storage.scan_directory import ScanDirectory
+
+Record = dict[str, Any]
+
+
+class Run(NamedTuple):
+    directory: RunDirectory
+    settings: Record
+    result: Record
+
+
+class Point(NamedTuple):
+    x: float
+    mean: float
+    error: float
+    runs: list[str]
+    """They differ only in their seeds."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    quantity: str
+    against: str
+    mean: float
+    """At x = 0."""
+    error: float
+    slope: float
+    covariance: list[list[float]]
+    """Of the mean and the slope."""
+    chi_squared: float | None
+    """For each degree of freedom."""
+    points: list[Point]
+    warnings: list[str]
+
+
+def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
+    places: dict[Path, RunDirectory] = {}
+    for path in paths:
+        scan = ScanDirectory(path)
+        if not scan.exists:
+            RunDirectory(path).read_settings()
+        found = map(scan.point, scan.points()) if scan.exists else [RunDirectory(path)]
+        places |= {place.path.resolve(): place for place in found}
+    for place in places.values():
+        if (result := place.read_result()) is None or result["energy"]["error"] is None:
+            warnings.append(f"{place.path} has no result with an error bar, and is left out.")
+            continue
+        warnings += [f"{place.path}: {text}" for text in result["warnings"]]
+        yield Run(place, place.read_settings(), result)
+
+
+def lengths(runs: list[Record]) -> tuple[np.ndarray, int]:
+    """From settings: each lattice's side in unit cells, and the number of directions that grow."""
+    lattices = [(run.get("source") or {}).get("lattice", {}) for run in runs]
+    extents = [
+        run.get("extent") or own.get("extent") for run, own in zip(runs, lattices, strict=True)
+    ]
+    if not all(extents) or len(set(map(len, extents))) > 1:
+        raise InputError(
+            "Sizes can be compared only on lattices with the same number of directions. Pass "
+            "graph= in a script, and leave out other runs."
+        )
+    sides = np.array(extents, float)
+    if not any(run.get("tilted") for run in runs) and np.ptp(sides, axis=0).any():
+        sides = sides[:, np.ptp(sides, axis=0) > 0]
+    return sides.prod(axis=1) ** (1 / sides.shape[1]), sides.shape[1]
+
+
+def _has_no_edges(runs: list[Run]) -> bool:
+    """Whether every direction that grows is periodic."""
+    lattices = [
+        run.settings if run.settings.get("periodic") else run.settings["source"]["lattice"]
+        for run in runs
+    ]
+    grows = np.ptp([lattice["extent"] for lattice in lattices], axis=0) > 0
+    return bool(np.array([lattice["periodic"] for lattice in lattices])[:, grows].all())
+
+
+def _model(run: Run, by: str) -> Any:
+    """What must be the same in all runs."""
+    if by == "variance":
+        return run.settings["hamiltonian"]["fingerprint"], run.settings.get("orthogonal_to", [])
+    source = run.settings.get("source") or {}
+    lattice = {
+        k: v for k, v in source.get("lattice", {}).items() if k not in ("extent", "supercell")
+    }
+    terms = {k: v for k, v in source.get("hamiltonian", {}).items() if k != "total_sz"}
+    return lattice, terms, run.result["units"], len(run.settings.get("orthogonal_to", []))
+
+
+def _apart_from_seed(run: Run) -> str:
+    settings = run.settings
+    if source := settings.get("source"):
+        return json.dumps({k: v for k, v in source.items() if k != "seed"}, sort_keys=True)
+    model = {k: v for k, v in settings["model"].items() if k != "fixed"}
+    limits = [settings["run"][name] for name in ("steps", "max_time")]
+    return json.dumps(
+        [model, limits, *(settings[n] for n in ("hamiltonian", "sampler", "optimizer"))]
+    )
+
+
+def _value(run: Run, quantity: str | None) -> tuple[float, float]:
+    if quantity is None:
+        return tuple(run.result["energy"][key] / run.result["sites"] for key in ("mean", "error"))
+    found = observed.columns(observed.summary(status.observables(run.directory)), ())
+    if not found.get(f"{quantity}_error"):
+        known = ", ".join(name for name in found if f"{name}_error" in found) or "none"
+        raise InputError(
+            f"{run.directory.path} has no number named {quantity}; it has {known}. "
+            "Measure it first."
+        )
+    return found[quantity], found[f"{quantity}_error"]
+
+
+def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[Point]:
+    groups = defaultdict(list)
+    for run, x in zip(runs, places, strict=True):
+        groups[_apart_from_seed(run)].append((str(run.directory.path), x, *_value(run, quantity)))
+    points = []
+    for group in groups.values():
+        names, x, means, errors = zip(*group, strict=True)
+        spread = np.var(means, ddof=1) if len(group) > 1 else 0
+        error = np.sqrt(max(spread, np.mean(np.square(errors))) / len(group))
+        points.append(Point(float(np.mean(x)), float(np.mean(means)), float(error), list(names)))
+    return sorted(points)
+
+
+def _line(points: list[Point], quantity: str, against: str, warnings: list[str]) -> Fit:
+    x, y, errors = np.array([point[:3] for point in points]).T
+    errors = np.maximum(errors, 1e-6 * errors.max() or 1e-15)
+    rows = np.column_stack([np.ones_like(x), x / x.max()]) / errors[:, None]
+    inverse = np.linalg.pinv(rows)
+    solution, free = inverse @ (y / errors), len(x) - 2
+    misfit = float(np.sum((rows @ solution - y / errors) ** 2) / free) if free else None
+    if misfit is None:
+        warnings.append("Two points cannot show whether the line is straight. Add a third.")
+    elif scipy.stats.chi2.sf(misfit * free, free) < 0.01:
+        warnings.append(
+            f"The points do not lie on a line (χ² is {misfit:.3g} a degree of freedom), so the "
+            "error bar is widened to match and may still be too small. Leave out the points "
+            "farthest from zero."
+        )
+    units = np.array([1, 1 / x.max()])
+    covariance = inverse @ inverse.T * max(misfit or 1, 1) * np.outer(units, units)
+    (mean, slope), error = (solution * units).tolist(), float(np.sqrt(covariance[0, 0]))
+    return Fit(quantity, against, mean, error, slope, covariance.tolist(), misfit, points, warnings)
+
+
+def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | None) -> Fit:
+    """Without a `quantity`, of the energy a site."""
+    warnings: list[str] = []
+    runs, places, against = list(_runs(paths, warnings)), np.zeros(0), "variance a site"
+    for run in (run for run in runs if _model(run, by) != _model(runs[0], by)):
+        what = "Hamiltonian, sector or lower states" if by == "variance" else "model"
+        raise InputError(
+            f"{runs[0].directory.path} and {run.directory.path} differ in their {what}, which a "
+            f"fit by {by} cannot join. Name only the runs that belong together."
+        )
+    if by == "variance":
+        places = np.array([run.result["energy"]["variance"] / run.result["sites"] for run in runs])
+    elif runs:
+        sides, directions = lengths([run.settings for run in runs])
+        power = power or (directions + 1 if quantity is None and _has_no_edges(runs) else 1)
+        places, against = sides**-power, "1 / L" + f"^{power:g}" * (power != 1)
+    points = _points(runs, places, quantity)
+    if len({round(point.x, 14) for point in points}) < 2:
+        raise InputError(
+            f"A fit needs finished runs of two different {by}s or more, and seeds alone make one "
+            f"point. Add runs of another {'size' if by == 'size' else 'model or length'}."
+        )
+    return _line(points, quantity or "energy a site", against, warnings)

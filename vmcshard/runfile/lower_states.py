@@ -1,0 +1,69 @@
+"""The runs that `orthogonal_to` names. Of a scan, that is the point with this run's values."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from vmcshard.errors import InputError
+from vmcshard.parallel import exchange
+from vmcshard.runfile import reader
+from vmcshard.runfile.loading import load
+from vmcshard.runfile.schema import RunFile
+from vmcshard.runs.result import Result
+from vmcshard.storage.directory import RunDirectory
+from vmcshard.storage.scan_directory import ScanDirectory
+
+
+def _at(table: Any, key: str) -> Any:
+    return functools.reduce(lambda part, name: (part or {}).get(name), key.split("."), table)
+
+
+def _matching_point(scan: ScanDirectory, run: RunFile) -> RunDirectory:
+    own, fitting = json.loads(json.dumps(run.model_dump(exclude_none=True))), {}
+    for name, values in scan.points().items():
+        if scan.point(name).settings.is_file():
+            source = scan.point(name).read_settings()["source"]
+            differing = [key for key in values if _at(source, key) != _at(own, key)]
+            if not any(key.startswith(("lattice", "hamiltonian")) for key in differing):
+                fitting[name] = len(differing)
+    best = [name for name in fitting if fitting[name] == min(fitting.values())]
+    if not best:
+        raise InputError(
+            f"The scan {scan.path} has not run a point with this lattice and Hamiltonian. Give "
+            "both scans the same values, and finish that one first."
+        )
+    if len(best) > 1:
+        raise InputError(
+            f"The points {best[0]} and {best[1]} of {scan.path} fit equally well. Scan the same "
+            "keys in both, or name the points' directories."
+        )
+    return scan.point(best[0])
+
+
+def _finished(path: Path, run: RunFile) -> list[Any]:
+    """The directory, and whether it runs only factories that this run does too."""
+    scan = ScanDirectory(path)
+    place = _matching_point(scan, run) if scan.exists else RunDirectory(path)
+    source = {k: v for k, v in (place.read_settings().get("source") or {}).items() if k != "bonds"}
+    if not place.result.is_file():
+        raise InputError(f"{place.path} has not finished. Finish it first.")
+    if not source:
+        raise InputError(f"{place.path} came from a script. Pass its result to VMC in a script.")
+    theirs = reader.validate(source, place.settings).factories
+    return [str(place.path), {*map(_file, theirs)} <= {*map(_file, run.factories)}]
+
+
+def _file(factory: str) -> Path:
+    return Path(factory.rpartition(":")[0]).resolve()
+
+
+def of(run: RunFile) -> list[Result]:
+    found = []
+    for name in run.orthogonal_to or ():
+        try:
+            path, trusted = exchange.on_first_rank(functools.partial(_finished, Path(name), run))
+            found.append(load(path, trust=trusted))
+        except InputError as error:
+            raise InputError(f"orthogonal_to: {error}") from None
+    return found

@@ -1,0 +1,93 @@
+"""The keys of a term, and weights that name a coupling."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictStr, model_validator
+
+from vmcshard import quantities
+from vmcshard.runfile.tables import IT, Index, Listed, Table, by, real
+
+NAME = r"[^\W\d]\w*"
+
+
+def _weight(value: Any) -> list[float] | str:
+    """As [real, imaginary]. What text means depends on the couplings."""
+    if isinstance(value, str):
+        return value
+    pair = value if isinstance(value, list) and len(value) == 2 else [value, 0]
+    return [real(part) for part in pair]
+
+
+def _place(value: Any) -> int | str:
+    if isinstance(value, str) and not (value.isdecimal() and len(value) < 9):
+        return value
+    return quantities.count(IT, int(value) if isinstance(value, str) else value, most=20)
+
+
+def _number(text: str) -> complex | None:
+    try:
+        value = complex(text.replace("i", "j"))
+    except ValueError:
+        return None
+    return value if abs(value.real) < 1e100 and abs(value.imag) < 1e100 else None
+
+
+def parsed(text: str, couplings: Mapping[str, float]) -> tuple[complex, str | None]:
+    """A factor, and the coupling that it multiplies."""
+    plain = "".join(text.split()).replace("−", "-")
+    match = re.fullmatch(rf"(?:([+-]?)|(.+)\*)({NAME})", plain)
+    factor = match and _number(match[2] or f"{match[1]}1")
+    if match and match[3] in couplings and factor is not None:
+        return factor, match[3]
+    for name in couplings:
+        if re.fullmatch(rf"[-+\d.eE]*[\d.]{re.escape(name)}", plain):
+            raise ValueError(
+                f"{text!r} is ambiguous, since {name} is a coupling. Write "
+                f'"{plain.removesuffix(name)}*{name}", or [0, 2] for an imaginary 2.'
+            )
+    if (value := _number(plain)) is not None:
+        return value, None
+    known = f"The couplings are {', '.join(couplings)}." if couplings else "None is declared."
+    raise ValueError(
+        f'must be a number, such as 0.3 or "0.3j", or one of hamiltonian.couplings, as in "h" or '
+        f'"-0.5*h"; not {text!r}. {known}'
+    )
+
+
+class Term(Table):
+    op: StrictStr
+    sites: Annotated[list[Index], Listed] | None = None
+    on: Annotated[int | str, BeforeValidator(_place)] | None = None
+    decay: Annotated[float, by(quantities.number, zero=True, most=100)] | None = None
+    weight: Annotated[list[float] | str, BeforeValidator(_weight)] = Field([1.0, 0.0])
+
+    @property
+    def products(self) -> list[str]:
+        return ["XX", "YY", "ZZ"] if self.op == "DOT" else [self.op]
+
+    def value(self, couplings: Mapping[str, float]) -> complex:
+        if isinstance(self.weight, list):
+            return complex(*self.weight)
+        factor, name = parsed(self.weight, couplings)
+        return factor * couplings[name] if name else factor
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.op = self.op.upper()
+        if self.sites is not None:
+            self._refuse("sites", "on")
+        elif self.on is None:
+            raise ValueError('a term needs sites, such as [0, 1], or on, such as "sites" or 1.')
+        if self.on != "pairs" and self.decay is not None:
+            raise ValueError('decay goes only with on = "pairs". Remove it.')
+        size = len(self.sites) if self.sites is not None else 2
+        if self.on == "sites" and self.op != "DOT":
+            size = len(self.op) or 1  # a product on one site
+        if not set(self.products[0]) <= set("IXYZN+-") or len(self.products[0]) != size:
+            raise ValueError(
+                f"op must hold one of I, X, Y, Z, N, + and - for each of the {size} sites, or be "
+                f'"dot" on two; not {self.op!r}.'
+            )
+        return self

@@ -1,0 +1,216 @@
+"""Estimates from ψ at configurations that the host chooses: functions of the spins, NetKet
+operators without a table, entropies and fidelities. Every rank holds each batch of samples."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+from vmcshard.batching import ceil_div
+from vmcshard.config.run import Region
+from vmcshard.errors import InputError
+from vmcshard.estimators.jackknife import BLOCKS, jackknife
+from vmcshard.estimators.statistics import Accumulator, Estimate, Support
+from vmcshard.operators.space import Space
+from vmcshard.parallel import mesh
+from vmcshard.runs.chains import Batch, Source
+from vmcshard.runs.measurement import Measurement
+from vmcshard.trees import Arrays
+
+Local = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From levels (chains, samples, sites) and their log-weights to log-values and theirs."""
+
+
+def require_same_spins(one: Space, other: Space, what: str) -> None:
+    if (one.sites, one.local_size) != (other.sites, other.local_size):
+        raise InputError(
+            f"{what}: one state has {one.sites} sites of spin {one.spin:g}, and the other "
+            f"{other.sites} of spin {other.spin:g}. Take states of the same lattice."
+        )
+
+
+def log_psi(state: Measurement, levels: np.ndarray) -> np.ndarray:
+    """With the sign rule, and −∞ outside the space. All ranks share the work."""
+    problem, layout = state.simulation.problem, state.simulation.layout
+    space, rows = problem.space, levels.reshape(-1, levels.shape[-1])
+    logs, inside = np.full(len(rows), -np.inf, complex), space.contains(rows)
+    # One shape, so that one program serves.
+    shape, found = (layout.chains, state.programs.engine.sampling.samples, space.sites), [logs[:0]]
+    for part in np.resize(rows[inside], (ceil_div(inside.sum(), math.prod(shape[:2])), *shape)):
+        spins = layout.scatter(space.to_values(part))
+        found.append(layout.collect(state.programs.log_psi(state.parameters, spins)).ravel())
+    logs[inside] = np.concatenate(found)[: inside.sum()]
+    return (logs + 1j * np.pi * problem.sign.parity(rows)).reshape(levels.shape[:-1])
+
+
+def _log_ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """A sample on a zero of ψ has no weight."""
+    defined = (above.real > -np.inf) & (below.real > -np.inf)
+    return np.where(defined, above - np.where(defined, below, 0), -np.inf)
+
+
+def function_values(function: Callable, spins: np.ndarray) -> np.ndarray:
+    try:
+        with mesh.on_this_process():
+            values = np.asarray(function(spins.astype(float)))
+    except Exception as error:
+        raise InputError(
+            f"The observable fails on spins of shape (batch, {spins.shape[1]}): "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    if values.shape != (len(spins),) or values.dtype.kind not in "biufc":
+        raise InputError(
+            f"An observable must map spins of shape {spins.shape} to one number for each, not to "
+            f"shape {values.shape}. Sum over the last axis only."
+        )
+    if not np.isfinite(values).all():
+        raise InputError("The observable is NaN or infinite on some configurations. Correct it.")
+    return values
+
+
+def _connected(state: Measurement, operator: Any, levels: np.ndarray) -> np.ndarray:
+    own, sites = Space.of(operator.hilbert), levels.shape[-1]
+    rows = levels.reshape(-1, sites)
+    with mesh.on_this_process():
+        others, elements = map(np.asarray, operator.get_conn_padded(own.to_values(rows)))
+    logs = _log_ratio(log_psi(state, own.to_levels(others)), log_psi(state, rows)[:, None])
+    return (elements * np.exp(logs)).sum(axis=1).reshape(levels.shape[:-1])
+
+
+def expect(
+    state: Measurement, given: Any, source: Source, samples: int | None, error: float | None
+) -> tuple[Estimate, Support]:
+    """Of a function of the spins, or of any NetKet operator that lists its matrix elements."""
+    space, is_operator = (
+        state.simulation.problem.space,
+        isinstance(given, nk.operator.AbstractOperator),
+    )
+
+    def values(levels: np.ndarray) -> np.ndarray:
+        if is_operator:
+            return _connected(state, given, levels)
+        spins = space.to_values(levels).reshape(-1, space.sites)
+        return function_values(given, spins).reshape(levels.shape[:-1])
+
+    def local(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        levels, logs = state.weighted(batch)
+        return values(levels), logs
+
+    probed = values(space.probes(64))
+    is_real = _is_hermitian(given, space) if is_operator else not np.iscomplexobj(probed)
+    floor = state.rounding * (1 if is_operator else np.abs(probed).max())
+    accumulator = Accumulator(state.simulation.layout.chains, is_real, floor)
+    name = hashlib.sha256(probed.tobytes()).hexdigest()[:16]
+    return state.mean(name, local, accumulator, source, samples, error)
+
+
+def _is_hermitian(operator: Any, space: Space) -> bool:
+    """On a few configurations, since NetKet's permutation operators do not say."""
+    spins = Space.of(operator.hilbert).to_values(space.probes(16))
+    with mesh.on_this_process():
+        others, forth = map(np.asarray, operator.get_conn_padded(spins))
+        returns, back = map(np.asarray, operator.get_conn_padded(others))
+    same = (others[:, :, None] == others[:, None]).all(axis=3)
+    home = (returns == spins[:, None, None]).all(axis=3)
+    return np.allclose((same * forth[:, None]).sum(axis=2), (home * back).sum(axis=2).conj())
+
+
+def _blocks(state: Measurement, task: str, local: Local, source: Source, samples: int) -> Arrays:
+    """For each of `BLOCKS` stretches of the chains: the samples, Σw, Σw² and Σwx / e^shift."""
+    length = ceil_div(samples, state.simulation.layout.chains)
+
+    def add(batch: Batch, sums: Arrays) -> bool:
+        logs, log_weights = local(*state.weighted(batch))
+        weights = np.exp(log_weights - sums.setdefault("unit", log_weights.max()))
+        logs = np.where(weights > 0, logs, -np.inf)
+        shift = np.maximum(sums["shift"], logs.real.max())
+        sums["values"] *= np.exp(sums["shift"] - shift)
+        chains, used = weights.shape
+        places = np.arange(chains)[:, None] * length + sums["position"] + np.arange(used)
+        blocks = places * BLOCKS // (chains * length)
+        parts = {"counts": 1, "weights": weights, "squares": weights**2}
+        for name, part in (parts | {"values": weights * np.exp(logs - shift)}).items():
+            np.add.at(sums[name], blocks, part)
+        sums |= {"shift": shift, "position": sums["position"] + used}
+        return False
+
+    start: Arrays = {name: np.zeros(BLOCKS) for name in ("counts", "weights", "squares")}
+    start |= {
+        "values": np.zeros(BLOCKS, complex),
+        "shift": np.array(-1e300),
+        "position": np.array(0),
+    }
+    return state.run_pass(f"{task} {samples}", source, samples, start, add)
+
+
+def _estimate(
+    function: Callable[[np.ndarray], Any], parts: list[Arrays], rounding: float
+) -> tuple[Estimate, Support]:
+    """Of a function of each part's mean. `variance` is that which a sample has in effect."""
+    sums = np.column_stack([part[name] for part in parts for name in ("values", "weights")])
+    counts, samples = np.sum([p["counts"] for p in parts], 0), int(parts[0]["counts"].sum())
+    with np.errstate(all="ignore"):
+        found = jackknife(
+            lambda means: {"": function(means[::2] / means[1::2])}, sums, counts, counts, rounding
+        )[""]
+    mean, error = float(found.mean), float(found.error)
+    by_weight = min(part["weights"].sum() ** 2 / part["squares"].sum() for part in parts)
+    return Estimate(mean, error, samples * error**2, None, None, samples), Support(
+        samples, by_weight
+    )
+
+
+def fidelity(
+    one: Measurement, other: Measurement, task: str, samples: int
+) -> tuple[Estimate, Support]:
+    """⟨φ/ψ⟩ over |ψ|², times ⟨ψ/φ⟩ over |φ|²."""
+
+    def blocks(own: Measurement, foreign: Measurement, side: int) -> Arrays:
+        def local(levels: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return _log_ratio(log_psi(foreign, levels), log_psi(own, levels)), logs
+
+        return _blocks(own, f"{task} {side}", local, own.wide.draws, samples)
+
+    parts = [blocks(one, other, 0), blocks(other, one, 1)]
+    scale = np.exp(parts[0]["shift"] + parts[1]["shift"])
+    return _estimate(lambda means: scale * means.prod().real, parts, one.rounding)
+
+
+def check_region(region: Region, space: Space, chains: int) -> None:
+    if max(region.sites) >= space.sites:
+        raise InputError(
+            f"renyi2 has the site {max(region.sites)}, but there are the sites 0 to "
+            f"{space.sites - 1}."
+        )
+    if chains < 2:
+        raise InputError("renyi2 swaps spins between two chains. Use at least two.")
+
+
+def renyi2(
+    state: Measurement, region: Region, source: Source, samples: int
+) -> tuple[Estimate, Support]:
+    """Tr ρ² is the mean of ψ(a', b) ψ(a, b') / ψ(a, b) ψ(a', b') over pairs of chains.
+
+    A swap that leaves the space, as one that changes the total Sz does, counts as zero.
+    """
+    inside = np.isin(np.arange(state.simulation.problem.space.sites), region.sites)
+
+    def local(levels: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Two chains stay a pair, so that different pairs are independent.
+        pairs, logs = (np.stack([a[:-1:2], a[1::2]]) for a in (levels, logs))
+        swapped = np.where(inside, pairs[::-1], pairs)
+        return _log_ratio(log_psi(state, swapped), log_psi(state, pairs)).sum(axis=0), logs.sum(
+            axis=0
+        )
+
+    part = _blocks(
+        state, f"renyi2 {hashlib.sha256(inside.tobytes()).hexdigest()[:16]}", local, source, samples
+    )
+    found, support = _estimate(
+        lambda means: -np.log(means[0].real) - part["shift"], [part], state.rounding
+    )
+    return dataclasses.replace(found, samples=2 * found.samples), support

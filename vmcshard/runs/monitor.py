@@ -1,0 +1,59 @@
+"""`measure.every`: observables on a step's own samples, for its row of the history."""
+
+import dataclasses
+
+from vmcshard.config.run import Measuring
+from vmcshard.engine.stage import EarlierStage
+from vmcshard.engine.step import Samples, State
+from vmcshard.planning.simulation import Simulation
+from vmcshard.runs import observing
+from vmcshard.runs.chains import Batch, Cursor
+from vmcshard.runs.measurement import Measurement
+from vmcshard.storage import history, observed
+
+
+@dataclasses.dataclass
+class Monitor:
+    simulation: Simulation
+    asked: Measuring
+
+    def __post_init__(self) -> None:
+        given = self.asked.observables.items() if self.asked.every else ()
+        problem = self.simulation.problem
+        self._observables = {
+            name: None if item is None else observing.prepared(problem, item)
+            for name, item in given
+            if not observing.is_implied(name, self.asked)
+        }
+        self._by_stage: dict[int, Measurement] = {}
+
+    def _measurement(self, index: int, state: State) -> Measurement:
+        """One for each stage, since it keeps its compiled programs."""
+        stage = self.simulation.stages[index]
+        if isinstance(stage, EarlierStage):
+            state, stage = stage.own(state), stage.programs
+        if index not in self._by_stage:
+            self._by_stage[index] = Measurement(self.simulation, state, stage.exact or stage)
+        self._by_stage[index].parameters = state.parameters
+        return self._by_stage[index]
+
+    def columns(self, step: int, stage: int, state: State, samples: Samples) -> history.Row:
+        """At the parameters from before the step's update, as its energy is."""
+        if not self.asked.every or step % self.asked.every:
+            return {}
+        measurement, plan = self._measurement(stage, state), self.simulation.plan.stages[stage]
+        sampling = plan.sampling
+        batch = Batch(
+            samples.spins, samples.stats.stream, sampling.distribution, sampling.samples, {}
+        )
+
+        def source(samples: int | None, after: Cursor | None = None) -> list[Batch]:
+            return [batch]
+
+        found: observed.Observed = {}
+        for name, observable in self._observables.items():
+            if observable is None:
+                found |= measurement.named(name, 0.0, source, plan.samples, False)[0]
+            else:
+                found[name] = observing.estimate(measurement, observable, source, plan.samples)[0]
+        return observed.columns(observed.summary(found), history.KEYS)

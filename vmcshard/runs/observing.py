@@ -1,0 +1,63 @@
+"""Each kind of observable that a user may ask for: checking it, and measuring it."""
+
+from typing import Any
+
+import netket as nk
+
+from vmcshard.config.run import Measuring, Region
+from vmcshard.errors import InputError
+from vmcshard.estimators.observables import recipe
+from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.convert import Unsupported
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.simulation import Simulation
+from vmcshard.runs import amplitudes
+from vmcshard.runs.chains import Source
+from vmcshard.runs.measurement import Measurement, context_of
+
+
+def prepared(problem: Problem, given: Any) -> Any:
+    """As an `Operator`, where it can be one."""
+    if isinstance(given, Region):
+        return given
+    if callable(given) and not isinstance(given, nk.operator.AbstractOperator):
+        amplitudes.function_values(given, problem.space.to_values(problem.space.probes(3)))
+        return given
+    try:
+        return problem.observable(given)
+    except Unsupported:
+        if not hasattr(given, "get_conn_padded"):
+            raise
+        return given
+
+
+def check(simulation: Simulation, asked: Measuring) -> None:
+    """Refuses now what could not be measured at the end of the run."""
+    if asked.every and not asked.observables:
+        raise InputError("measure.every needs observables. Name some, or set every to 0.")
+    for name, given in asked.observables.items():
+        if given is None:
+            recipe(name, context_of(simulation))
+        elif isinstance(prepared(simulation.problem, given), Region):
+            amplitudes.check_region(given, simulation.problem.space, simulation.layout.chains)
+
+
+def estimate(
+    state: Measurement,
+    observable: Any,
+    source: Source,
+    samples: int | None,
+    error: float | None = None,
+) -> tuple[Estimate, Support]:
+    """Of one that is `prepared`."""
+    if isinstance(observable, Operator):
+        return state.expect(observable, source, samples, error)
+    if isinstance(observable, Region):
+        assert samples
+        return amplitudes.renyi2(state, observable, source, samples)
+    return amplitudes.expect(state, observable, source, samples, error)
+
+
+def is_implied(name: str, asked: Measuring) -> bool:
+    return name == "correlations" and "structure_factor" in asked.observables
