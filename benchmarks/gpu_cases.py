@@ -40,7 +40,7 @@ EQUAL = {
     "CNN, SPRING": ["model={kind='cnn', features=4, depth=1}", "optimizer.kind=spring", _SAMPLE],
     "projected pair product, whitened": [
         *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
-        *("model.symmetry={momentum=[0, 0]}", "compute.precision=double"),
+        *("model.symmetry={momentum=[0, 0]}", "compute.precision=full"),
     ],
     "own network, small memory": [_MIXER, _SAMPLE, "compute.memory=96MiB"],
 }

@@ -41,6 +41,9 @@ def test_python_in_the_manual(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
     assert " ± " in capsys.readouterr().out
+    if "SummaryWriter" in page.read_text():
+        (events,) = tmp_path.glob("board/events*")
+        assert [events.read_bytes().count(tag) for tag in (b"variance", b"binder_error")] == [20, 8]
 
 
 def test_run_files_describe_a_problem(tmp_path):

@@ -65,11 +65,15 @@ def test_shastry_sutherland(study):
         "lattice={kind='shastry-sutherland', supercell=[[1,1],[-1,1]]}",
         "'hamiltonian.couplings.j'=[0.4]",
     )
-    (ground,) = study("shastry-sutherland", size, "steps=100", f"scan={{{scan}}}")
+    (ground,) = study(
+        "shastry-sutherland", size, "steps=60", "model.symmetry=none", f"scan={{{scan}}}"
+    )
     singlet, triplet = study(
         "shastry-sutherland-gaps",
         size,
-        "steps=300",
+        "steps=250",
+        "model.alpha=3",
+        "sampler.samples=256",
         f"scan={{{scan}, 'model.symmetry.spin_flip'=[1,-1]}}",
     )
     places = [(x, y) for x in range(4) for y in range(2)]

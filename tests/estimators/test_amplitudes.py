@@ -115,6 +115,13 @@ def test_measuring_during_the_run_reaches_the_callback_and_survives_a_resume(tmp
     assert "staggered binder" in (tmp_path / "a.svg").read_text()
 
 
+def test_functions_that_are_mostly_zero_keep_their_own_values(tmp_path):
+    vmc = vmcshard.VMC(oracles.ising(12, h=0.1), vmcshard.models.RBM())
+    rare = {"all": lambda s: abs(s.sum(axis=1)) == 12, "none": lambda s: s.sum(axis=1) > 12}
+    found = vmc.run(60, output=tmp_path, measure={"observables": rare}).observables
+    assert found["all"].mean > 0.1 > found["none"].mean == 0
+
+
 @pytest.mark.parametrize(
     ("asked", "message"),
     [

@@ -36,8 +36,8 @@ def test_pairs_keep_their_displacement_and_sign(twists):
 def test_every_richer_pair_product_holds_the_same_f():
     first = PairProduct(2, True, True, graph=nk.graph.Chain(8))
     old, models = trees.named(weights_of(first)), first.richer()
-    assert [model.cell for model in models[::2]] == [(2,), (4,), None]
-    for model in models[1::2]:
+    assert [model.cell for model in models] == [(2,), (2,), (2,), (4,), None]
+    for model in models:
         new = model.taken_over(first, old, trees.named(weights_of(model)))
         np.testing.assert_array_equal(model.matrices(new, 8).pairs, first.matrices(old, 8).pairs)
 

@@ -29,6 +29,30 @@ for name in ("generic", "off"):
     os.write(1, f"{name} {result.energy.mean!r}\\n".encode())
 """
 
+EXCITED = """
+import netket as nk
+import vmcshard
+
+hamiltonian = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 6, total_sz=0), nk.graph.Chain(6))
+model = vmcshard.models.RBM(1, complex)
+sampler = vmcshard.Tempering(chains=15, samples=60, replicas=2)
+options = {"sampler": sampler, "optimizer": vmcshard.SR(0.02, 0.01, solver="parameter")}
+ground = vmcshard.VMC(hamiltonian, model, **options).run(2, measure=300)
+vmc = vmcshard.VMC(hamiltonian, model, orthogonal_to=[ground], seed=1, **options)
+excited = vmc.run(2, measure=300)
+found = excited.overlaps[0], excited.renyi2([0, 1]), excited.expect(lambda s: s[:, 0] * s[:, 1])
+numbers = [estimate.mean for estimate in (excited.energy, *found)]
+if vmcshard.rank_info().rank == 0:
+    print(*numbers)
+"""
+
+
+def test_two_ranks_give_the_excited_state_and_entropy_of_one(tmp_path):
+    (tmp_path / "job.py").write_text(EXCITED)
+    out = vmcshard("launch", "--processes", 2, tmp_path / "job.py").stdout
+    exec(EXCITED, alone := {})
+    np.testing.assert_allclose(np.array(out.split()[-4:], float), alone["numbers"], rtol=1e-8)
+
 
 def test_signals_callbacks_and_disagreements_on_one_rank_reach_all(tmp_path, capsys):
     out = vmcshard("launch", "--processes", 2, JOB, "harmless", tmp_path / "run").stdout

@@ -71,6 +71,15 @@ def test_terms_add_to_a_kind_on_shells_and_pairs(tmp_path):
     assert ring.hamiltonian.terms == pytest.approx(expected)
 
 
+def test_a_product_on_each_site_of_spin_1(tmp_path):
+    chain, terms = 'kind = "chain"\nextent = [2]', 'spin = 1\nterms = [{op = "ZZ", %s}]'
+    listed = terms % 'sites = [0, 0]}, {op = "ZZ", sites = [1, 1]'
+    placed = terms % 'on = "sites"'
+    assert (
+        problem(tmp_path, chain, placed).fingerprint == problem(tmp_path, chain, listed).fingerprint
+    )
+
+
 def test_rounded_positions_give_the_shells_and_the_group_of_exact_ones(tmp_path):
     unnamed = HONEYCOMB.split("bonds")[0] + "extent = [3, 3]"
     found, exact = (

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import vmcshard
-from tests.commands import call
+from tests.commands import ROOT, call
 from vmcshard.operators import exact
-from vmcshard.runfile import build, reader
+from vmcshard.runfile import build, execution, reader
 
 XXZ = 'kind = "heisenberg"\n'
 FIELD = ", ".join(
@@ -62,8 +62,13 @@ def test_a_chosen_sector_holds_the_ground_state(lattice, hamiltonian, how, tmp_p
 
 def test_a_large_frustrated_antiferromagnet_says_that_its_sector_is_assumed(tmp_path):
     lattice = 'kind = "triangular"\nextent = [6, 6]'
-    config, problem = build.config_of(reader.read(run_file(tmp_path, lattice, XXZ + "delta = 0.5")))
+    run = reader.read(run_file(tmp_path, lattice, XXZ + "delta = 0.5"))
+    config, problem = execution.prepared(run, tmp_path)
     assert (problem.space.total_sz, config.notes[-1][:8]) == (0, "assuming")
+    stored = json.loads((ROOT / "tests/data/format-1/seed=0/settings.json").read_text())
+    stored["hamiltonian"]["total_sz"] = None
+    (tmp_path / "settings.json").write_text(json.dumps(stored))
+    assert execution.prepared(run, tmp_path)[1].space.total_sz is None
 
 
 def test_a_run_in_a_chosen_sector_loads(tmp_path, capsys):

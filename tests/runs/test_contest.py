@@ -115,7 +115,7 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
     assert [(model.cell, model.alpha, samples) for model, samples in found] == [
         ((2,), 1, 256),
         ((2,), 2, 256),
-        (None, 1, 2048),
+        (None, 1, 512),
     ]
 
 

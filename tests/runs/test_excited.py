@@ -7,6 +7,7 @@ from tests import oracles
 
 GRAPH = nk.graph.Chain(6, pbc=False)
 HAMILTONIAN = nk.operator.Ising(nk.hilbert.Spin(0.5, 6), GRAPH, h=1.3, J=-1.0)
+FEW = vmcshard.Metropolis(samples=256, chains=64)
 LEVELS = np.linalg.eigvalsh(oracles.dense(HAMILTONIAN))
 
 
@@ -18,7 +19,7 @@ def ground():
 def test_each_level_in_turn(ground, optimised):
     found = [ground]
     for level in LEVELS[1:3]:
-        result = vmcshard.VMC(HAMILTONIAN, graph=GRAPH, orthogonal_to=found).run(300)
+        result = vmcshard.VMC(HAMILTONIAN, sampler=FEW, orthogonal_to=found).run(300)
         psi = oracles.state_of(result)
         energy = oracles.full_sum(HAMILTONIAN, psi)[0]
         assert energy == pytest.approx(level, rel=2e-3)

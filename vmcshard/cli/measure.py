@@ -39,8 +39,8 @@ def _measure_run(
     stored: bool,
     trust: bool,
 ) -> tuple["Outcome", "Observed"]:
-    from vmcshard.loading import load
     from vmcshard.runfile import build, schema
+    from vmcshard.runfile.loading import load
     from vmcshard.runs.result import outcome_of
 
     result = load(directory.path, trust=trust)

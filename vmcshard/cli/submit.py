@@ -148,7 +148,7 @@ def _rehearse(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
 
     runs = scan.runs_of(content)
     ScanDirectory(output).check_place(None not in runs)
-    later = {"init_from": None, "orthogonal_to": None}
+    later = {"init_from": None} | ({} if output.exists() else {"orthogonal_to": None})
     if waits:  # the job that it waits for may be the one to write these
         runs = {name: run.model_copy(update=later) for name, run in runs.items()}
     checks = (

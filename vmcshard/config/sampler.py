@@ -72,8 +72,8 @@ class Direct(Metropolis):
     def __post_init__(self) -> None:
         super().__post_init__()
         usual = {"sweep": 1, "discard": 0, "warmup": 0, "move": None, "power": 2}
-        for name in (name for name in usual if getattr(self, name) not in (None, usual[name])):
-            raise InputError(f"Direct sampling draws from |ψ|² with no chain. Leave {name} out.")
+        if odd := [name for name in usual if getattr(self, name) not in (None, usual[name])]:
+            raise InputError(f"Direct sampling draws from |ψ|² with no chain. Leave {odd[0]} out.")
 
 
 SAMPLERS = {Metropolis.kind: Metropolis} | {kind.kind: kind for kind in Metropolis.__subclasses__()}

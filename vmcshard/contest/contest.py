@@ -52,10 +52,10 @@ class Verdict(NamedTuple):
 
 
 def _is_unguided(plan: Plan) -> bool:
-    """Whether a model was named with nothing about how to train it, and has habits for that."""
+    """Whether a model was named with nothing about how to train it, and has defaults for that."""
     config = plan.config
     asked = config.symmetry, config.optimizer, config.stages, plan.problem.others or None
-    return bool(traits(config.model).habits.first_stage) and all(given is None for given in asked)
+    return bool(traits(config.model).training.first_stage) and all(given is None for given in asked)
 
 
 def _lacks_sector(plan: Plan) -> bool:
@@ -155,9 +155,9 @@ class Contest:
             _is_unguided(self.plan) and defaults.takes_real_part(problem, symmetry)
         )
         # With shared weights, a large group leaves few terms.
-        ample = traits(model).has_signs or (is_default and bool(traits(model).cells()))
-        ample &= not problem.is_stoquastic
-        return wavefunction.projector_for(problem, symmetry, ample or not is_default, real, ample)
+        whole = traits(model).has_signs or (is_default and bool(traits(model).cells()))
+        whole &= not problem.is_stoquastic
+        return wavefunction.projector_for(problem, symmetry, whole or not is_default, real, whole)
 
     @property
     def _symmetry(self) -> Symmetry:
@@ -188,7 +188,7 @@ class Contest:
             model, first, problem
         ):
             return {"stages": (last,)}
-        share = traits(model).habits.first_stage or _SHARE
+        share = traits(model).training.first_stage or _SHARE
         if self.length.is_timed:
             spent = max(exchange.share(self.length.limits.time_fraction(self.clock())))
             share = math.ceil(100 * min(spent + share * (1 - spent), 0.9)) / 100
@@ -221,7 +221,7 @@ class Contest:
         return {
             "trials": list(map(entry, self._trials)),
             "projected_energy": found.energy,
-            "hasty": _lacks_sector(self.plan) and len(winner.energies) < _ROUNDS[1],
+            "too_short": _lacks_sector(self.plan) and len(winner.energies) < _ROUNDS[1],
         }
 
     def _for_positive_state(self) -> Verdict:

@@ -30,7 +30,7 @@ LogPsi = Callable[[Levels], PerSample]
 
 
 @dataclass(frozen=True, eq=False)
-class Other:
+class LowerState:
     """A finished state, with its arrays on the host."""
 
     name: str
@@ -64,7 +64,7 @@ def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: 
 
 @dataclass(frozen=True)
 class Penalty:
-    others: tuple[Other, ...]
+    others: tuple[LowerState, ...]
     sign: SignRule
     """Of ψ."""
     scale: float
@@ -75,13 +75,13 @@ class Penalty:
 
     def init(self, chains: int) -> Memory:
         return {
-            f"other {number} {name}": np.resize(rows, (chains, *rows.shape[1:]))
+            f"lower {number} {name}": np.resize(rows, (chains, *rows.shape[1:]))
             for number, other in enumerate(self.others)
             for name, rows in other.positions.items()
         }
 
     def _draw(self, number: int, memory: Memory, keys: jax.Array) -> tuple[Levels, Memory]:
-        other, prefix = self.others[number], f"other {number} "
+        other, prefix = self.others[number], f"lower {number} "
         space, own = other.ansatz.space, {name: memory[prefix + name] for name in other.positions}
         sampling = other.sampling._replace(samples=self.samples)
         parameters = jax.tree.map(jnp.asarray, other.parameters)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from vmcshard.errors import InputError
 from vmcshard.figures import page, spins
 from vmcshard.figures.page import Panel, plain
-from vmcshard.reports import status
+from vmcshard.reports.measured import observables
 from vmcshard.storage import checkpoint, history, ranklog
 from vmcshard.storage.checkpoint import Checkpoint
 from vmcshard.storage.directory import RunDirectory
@@ -131,5 +131,5 @@ def figure(directory: RunDirectory, reference: float | None) -> Figure:
     measured = rows.measured()[::stride]
     names = dict.fromkeys(key for row in measured for key in row if f"{key}_error" in row)
     panels += [functools.partial(_measured, rows=measured, name=name) for name in names]
-    panels += spins.panels(status.observables(directory))
+    panels += spins.panels(observables(directory))
     return page.figure(directory.path.resolve().name, panels)

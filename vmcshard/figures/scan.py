@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from vmcshard.errors import InputError
 from vmcshard.figures import page
 from vmcshard.figures.page import Panel, plain
-from vmcshard.reports import scan_status, status
+from vmcshard.reports import scan_status
 from vmcshard.reports.extrapolation import lengths
+from vmcshard.reports.measured import observables
 from vmcshard.storage import observed
 from vmcshard.storage.scan_directory import ScanDirectory
 
@@ -81,7 +82,7 @@ def figure(directory: ScanDirectory) -> Figure:
         if point["v_score"] is not None:
             point["measured"]["V-score"] = [point["v_score"], 0]
         point["settings"] = directory.point(point["point"]).read_settings()
-        found = status.observables(directory.point(point["point"]))
+        found = observables(directory.point(point["point"]))
         for name, entry in observed.summary(found).items():
             name, entry = (f"peak of {name}", entry["peak"]) if "peak" in entry else (name, entry)
             if (

@@ -27,7 +27,7 @@ def dtype_setting(default: str | None) -> Any:
     return settings.setting(check, default)
 
 
-class Habits(NamedTuple):
+class Training(NamedTuple):
     """How a kind of model trains best. None leaves a value to the general rules."""
 
     rate: float = 1
@@ -55,7 +55,7 @@ class BuiltIn(nn.Module):
     scale_free: ClassVar[tuple[str, ...]] = ()
     """Parameters whose common factor is only a factor of ψ. Weight decay leaves them alone."""
 
-    habits: ClassVar[Habits] = Habits()
+    training: ClassVar[Training] = Training()
 
     def __post_init__(self) -> None:
         settings.check(self)

@@ -15,7 +15,7 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import Habits, OnLattice, dtype_setting, named
+from vmcshard.models.built_in import OnLattice, Training, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
@@ -68,7 +68,7 @@ class CNN(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    habits = Habits(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
+    training = Training(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
 
     @nn.nowrap
     def _surroundings(self) -> tuple[int, Callable[[jax.Array], jax.Array]]:

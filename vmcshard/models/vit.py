@@ -15,7 +15,7 @@ from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.models import enlarging
-from vmcshard.models.built_in import Habits, OnLattice, dtype_setting, named
+from vmcshard.models.built_in import OnLattice, Training, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
@@ -56,7 +56,7 @@ class ViT(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    habits = Habits(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
+    training = Training(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
 
     def __post_init__(self) -> None:
         super().__post_init__()

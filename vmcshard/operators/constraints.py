@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import netket as nk
 import numpy as np
 
+from vmcshard.batching import ceil_div
 from vmcshard.errors import InputError
 from vmcshard.parallel import mesh
 
@@ -89,7 +90,7 @@ class Constraint:
     def holds(self, levels: np.ndarray) -> np.ndarray:
         """The same on the host."""
         rows = levels.reshape(-1, self.sites)
-        batches = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH, self.sites))
+        batches = np.resize(rows, (ceil_div(len(rows), _BATCH), _BATCH, self.sites))
         try:
             with mesh.on_this_process():
                 found = np.concatenate([np.asarray(self._compiled(batch)) for batch in batches])

@@ -17,7 +17,7 @@ from vmcshard.operators.constraints import Constraint
 MOST_LEVELS = 64
 _EXAMPLES = 1024
 # Up to so many configurations, a constraint is tried on all.
-_MOST_LISTED = 2**20
+MOST_LISTED = 2**20
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Space:
     @functools.cached_property
     def examples(self) -> np.ndarray:
         """Configurations from all over a constrained space, as far as they can be found."""
-        rng, listed = np.random.default_rng(0), self.dimension <= _MOST_LISTED
+        rng, listed = np.random.default_rng(0), self.dimension <= MOST_LISTED
         if listed:
             found = self.all_levels()
         else:

@@ -42,6 +42,7 @@ def _is_real(problem: Problem) -> bool:
 def _units(problem: Problem, effort: float, real: bool) -> float:
     """Hidden units of all symmetric copies together."""
     ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
+    effort /= 4 if problem.space.constraint else 1  # its chains cannot run in the kernels
     return effort * _WORK / ratios / (1 if real else 3)
 
 
@@ -50,15 +51,15 @@ def _translations(problem: Problem) -> np.ndarray | None:
     return cells.translations if cells and problem.has_translations(cells) else None
 
 
-def most_symmetries(problem: Problem, own_model: bool, ample: bool = False) -> int:
+def most_symmetries(problem: Problem, own_model: bool, whole: bool = False) -> int:
     """The largest group that "auto" may use. Shared weights make translations cost little.
 
-    An `ample` one holds any plane lattice's space group and the spin flip.
+    A `whole` one holds any plane lattice's space group and the spin flip.
     """
     sites, translations = problem.space.sites, _translations(problem)
     if sites > _MOST_SYMMETRIC_SITES:
         return 2
-    most = (24 if ample else 16) * sites
+    most = (24 if whole else 16) * sites
     if not own_model:
         shared = 16 * len(translations) if problem.is_stoquastic and translations is not None else 0
         most = int(max(4 * _units(problem, 1, _is_real(problem)) / sites, 2 * sites, shared))
@@ -137,7 +138,7 @@ def energy_scale(problem: Problem) -> float:
 
 
 def learning_rate(problem: Problem, model: Model) -> float:
-    return _rate(problem) * traits(model).habits.rate
+    return _rate(problem) * traits(model).training.rate
 
 
 def _momentum(problem: Problem) -> float:
@@ -166,8 +167,8 @@ def estimating(problem: Problem, sampler: Metropolis) -> list[Distribution]:
 
 
 def chains(samples: int, model: Model) -> int:
-    """The most, up to the model's habit, that waste little when the samples are rounded up."""
-    most = min(max(traits(model).habits.chains, samples // 8), 256)
+    """The most, up to the model's own, that waste little when the samples are rounded up."""
+    most = min(max(traits(model).training.chains, samples // 8), 256)
     return ceil_div(samples, ceil_div(samples, most))
 
 
@@ -183,14 +184,14 @@ def sampler(
     plain = own_model and not isinstance(optimizer, SPRING)
     # Exchanges of spins 1/2 are never idle. With a model of their own, users expect NetKet's sweep.
     space = problem.space
-    habits, exchanges = traits(model).habits, space.local_size == 2 and space.total is not None
-    sweep = (habits.sweep or (1 if own_model else 0.5)) if exchanges and not plain else 1
+    training, exchanges = traits(model).training, space.local_size == 2 and space.total is not None
+    sweep = (training.sweep or (1 if own_model else 0.5)) if exchanges and not plain else 1
     values: dict[str, Any] = {
-        "samples": max(habits.samples, chains),
+        "samples": max(training.samples, chains),
         "sweep": math.ceil(sweep * space.sites),
         "discard": 0,
         "warmup": 10,
-        "power": 2 if plain else habits.power or _power(problem),
+        "power": 2 if plain else training.power or _power(problem),
         "blur": 0 if plain else 0.5,
         "move": default_move(problem.space),
         # Neighbouring replicas swap often while their powers differ by about 1/√N.
@@ -202,11 +203,11 @@ def sampler(
 
 
 def optimizer_kind(model: Model) -> type[SPRING]:
-    return Whitened if traits(model).habits.whitened else SPRING
+    return Whitened if traits(model).training.whitened else SPRING
 
 
 def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
-    habits = traits(model).habits
+    training = traits(model).training
     rate = 0.01 if asked.kind == "adam" else learning_rate(problem, model)
     # X†X grows with the copies that share a weight, and the shift must keep up.
     copies = traits(model).copies()
@@ -214,12 +215,12 @@ def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
     if isinstance(asked, SPRING):
         values |= {
             "learning_rate": Schedule("cosine", rate, rate / 20),
-            "norm_limit": habits.norm_limit or (0.2 if problem.is_stoquastic else 0.3),
+            "norm_limit": training.norm_limit or (0.2 if problem.is_stoquastic else 0.3),
             "momentum": _momentum(problem),
             "weight_decay": _DECAY / rate if copies > 1 else 0,
             "beta": 0.995,
         }
     if isinstance(asked, Whitened):
         values |= {"diag_shift": copies**0.5 / 5000, "momentum": 0.8, "beta": 0.95}
-        values["weight_decay"] = habits.decay / rate or values["weight_decay"] / 3
+        values["weight_decay"] = training.decay / rate or values["weight_decay"] / 3
     return values | {"tolerance": 1e-5}

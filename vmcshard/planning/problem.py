@@ -9,7 +9,7 @@ import netket as nk
 
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
-from vmcshard.engine.penalty import Other
+from vmcshard.engine.penalty import LowerState
 from vmcshard.errors import InputError
 from vmcshard.operators import properties, signs
 from vmcshard.operators.algebra import Operator
@@ -32,7 +32,7 @@ class Problem:
     """Whether the rule is that of "auto", and the model may yet turn out to need none."""
     own_signs: str | None = None
     """Why the model got no rule, if the Hamiltonian has one."""
-    others: tuple[Other, ...] = ()
+    others: tuple[LowerState, ...] = ()
     """The states that ψ is to be orthogonal to."""
 
     @classmethod
@@ -118,16 +118,13 @@ class Problem:
     def observable(self, operator: NetKetOperator | Operator) -> Operator:
         if isinstance(operator, Operator):
             return operator
-        self.require_on_these_spins(operator)
-        return convert(operator)
-
-    def require_on_these_spins(self, operator: NetKetOperator) -> None:
         other = space_of(operator)
         if (other.sites, other.local_size) != (self.space.sites, self.space.local_size):
             raise InputError(
                 f"The observable acts on {operator.hilbert}, but the state lives in "
                 f"{self.space.hilbert}. Build it on the Hamiltonian's Hilbert space."
             )
+        return convert(operator)
 
     def tables(self, operator: Operator) -> Tables:
         return Tables.of(self.sign.rotate(operator), self.space)

@@ -161,7 +161,7 @@ class _Stages:
                 f"The stages ask for {' and '.join(map(str, sorted(named)))} chains, but the same "
                 "chains pass through all. Set chains once, and let samples differ."
             )
-        fewest = min(sampler.samples or traits(model).habits.samples for sampler in samplers)
+        fewest = min(sampler.samples or traits(model).training.samples for sampler in samplers)
         stored = self.earlier.stages[-1].sampler.get("chains")
         return max(named, default=0) or stored or defaults.chains(fewest, model)
 

@@ -54,12 +54,12 @@ def _projector(problem: Problem, symmetry: Symmetry, most: int, parity: bool) ->
 
 
 def projector_for(
-    problem: Problem, symmetry: Symmetry, own_model: bool, real: bool, ample: bool = False
+    problem: Problem, symmetry: Symmetry, own_model: bool, real: bool, whole: bool = False
 ) -> Projector | None:
     """With `real`, the real part is taken where it can be."""
     # Parity's minus signs would hide that a user's model is positive where it must not be.
     parity = not own_model or real or problem.is_stoquastic
-    most = defaults.most_symmetries(problem, own_model, ample)
+    most = defaults.most_symmetries(problem, own_model, whole)
     found = _projector(problem, symmetry, most, parity)
     if real and found and not found.real and _can_be_real(problem, found):
         return found.real_part()

@@ -1,5 +1,6 @@
 """A straight line through finished runs, to zero variance or to infinite size."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,8 @@ import numpy as np
 import scipy.stats
 
 from vmcshard.errors import InputError
-from vmcshard.reports import status
-from vmcshard.storage import observed
+from vmcshard.reports.measured import observables
+from vmcshard.storage import columns, observed
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
 
@@ -94,14 +95,24 @@ def _has_no_edges(runs: list[Run]) -> bool:
 
 def _model(run: Run, by: str) -> Any:
     """What must be the same in all runs."""
+    asked = run.settings["symmetry"]["asked"]
+    sector = {k: v for k, v in asked.items() if k != "real"} if isinstance(asked, dict) else {}
+    state = sector, len(run.settings.get("orthogonal_to", []))
     if by == "variance":
-        return run.settings["hamiltonian"]["fingerprint"], run.settings.get("orthogonal_to", [])
+        return run.settings["hamiltonian"]["fingerprint"], state
     source = run.settings.get("source") or {}
     lattice = {
         k: v for k, v in source.get("lattice", {}).items() if k not in ("extent", "supercell")
     }
     terms = {k: v for k, v in source.get("hamiltonian", {}).items() if k != "total_sz"}
-    return lattice, terms, run.result["units"], len(run.settings.get("orthogonal_to", []))
+    return lattice, terms, run.result["units"], state
+
+
+def _belong_together(one: Run, other: Run, by: str) -> bool:
+    """A total Sz may grow with the size."""
+    first, second = (run.settings["hamiltonian"] for run in (one, other))
+    same_sz = first["sites"] != second["sites"] or first["total_sz"] == second["total_sz"]
+    return same_sz and _model(one, by) == _model(other, by)
 
 
 def _apart_from_seed(run: Run) -> str:
@@ -110,6 +121,10 @@ def _apart_from_seed(run: Run) -> str:
         return json.dumps({k: v for k, v in source.items() if k != "seed"}, sort_keys=True)
     model = {k: v for k, v in settings["model"].items() if k != "fixed"}
     limits = [settings["run"][name] for name in ("steps", "max_time")]
+    limits += [
+        settings["symmetry"]["asked"],
+        [stage["asked"] for stage in settings.get("stages", ())],
+    ]
     return json.dumps(
         [model, limits, *(settings[n] for n in ("hamiltonian", "sampler", "optimizer"))]
     )
@@ -118,7 +133,7 @@ def _apart_from_seed(run: Run) -> str:
 def _value(run: Run, quantity: str | None) -> tuple[float, float]:
     if quantity is None:
         return tuple(run.result["energy"][key] / run.result["sites"] for key in ("mean", "error"))
-    found = observed.columns(observed.summary(status.observables(run.directory)), ())
+    found = columns.of(observed.summary(observables(run.directory)), ())
     if not found.get(f"{quantity}_error"):
         known = ", ".join(name for name in found if f"{name}_error" in found) or "none"
         raise InputError(
@@ -166,11 +181,12 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
     """Without a `quantity`, of the energy a site."""
     warnings: list[str] = []
     runs, places, against = list(_runs(paths, warnings)), np.zeros(0), "variance a site"
-    for run in (run for run in runs if _model(run, by) != _model(runs[0], by)):
-        what = "Hamiltonian, sector or lower states" if by == "variance" else "model"
+    for one, other in itertools.combinations(runs, 2):
+        if _belong_together(one, other, by):
+            continue
         raise InputError(
-            f"{runs[0].directory.path} and {run.directory.path} differ in their {what}, which a "
-            f"fit by {by} cannot join. Name only the runs that belong together."
+            f"{one.directory.path} and {other.directory.path} differ in their model or sector, "
+            f"which a fit by {by} cannot join. Name only the runs that belong together."
         )
     if by == "variance":
         places = np.array([run.result["energy"]["variance"] / run.result["sites"] for run in runs])

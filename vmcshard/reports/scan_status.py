@@ -7,7 +7,7 @@ from typing import Any
 
 from vmcshard.errors import InputError
 from vmcshard.reports import status
-from vmcshard.storage import observed
+from vmcshard.storage import columns
 from vmcshard.storage.files import write_whole
 from vmcshard.storage.scan_directory import ScanDirectory
 
@@ -47,13 +47,13 @@ def _table(scan: ScanDirectory) -> bytes:
         row = {"point": point["point"], **values, "state": point["state"]}
         if point["state"] == "finished":
             row |= {name: point[name] for name in _COLUMNS if name not in values}
-            row |= observed.columns(point["observables"], [*row, "warnings"])
+            row |= columns.of(point["observables"], [*row, "warnings"])
         rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
     names = dict.fromkeys(name for row in rows for name in row)
     first = [name for name in rows[0] if name not in (*_COLUMNS, "warnings")][: 1 + len(values)]
-    columns = dict.fromkeys([*first, *_COLUMNS, *(n for n in names if n != "warnings"), "warnings"])
+    header = dict.fromkeys([*first, *_COLUMNS, *(n for n in names if n != "warnings"), "warnings"])
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+    writer = csv.DictWriter(text, list(header), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()

@@ -3,8 +3,7 @@
 import statistics
 from typing import Any
 
-from vmcshard.storage import checkpoint, lock, observed, ranklog
-from vmcshard.storage.checkpoint import Checkpoint, Identity
+from vmcshard.storage import lock, ranklog
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.files import json_lines
 
@@ -35,16 +34,6 @@ def _state(directory: RunDirectory, events: list[ranklog.Event], done: bool) -> 
     if failure := _failure(directory, events):
         return "failed", failure
     return "stopped", "without a word, so it was killed or its node failed; rerun to go on"
-
-
-def observables(directory: RunDirectory) -> observed.Observed:
-    """What has been measured on the run's present state."""
-    if not directory.observables.is_file():
-        return {}
-    if "state" in (result := directory.read_result() or {}):
-        return observed.read(directory.observables, Identity(result["steps"], result["state"]))
-    data = checkpoint.newest(directory, lambda _: None)
-    return observed.read(directory.observables, Checkpoint.decode(data).identity) if data else {}
 
 
 def report(directory: RunDirectory) -> dict[str, Any]:

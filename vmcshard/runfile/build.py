@@ -65,12 +65,12 @@ def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
     ]
 
 
-def config_of(run: schema.RunFile) -> tuple[Config, Problem]:
+def config_of(run: schema.RunFile, assume_sz: bool = True) -> tuple[Config, Problem]:
     config, lattice = _settings(run), lattice_of(run)
     problem, notes = problem_of(run, lattice)
     config = dataclasses.replace(config, model=model_of(run, lattice.graph))
     lowest = hamiltonians.has_lowest_sz(run.hamiltonian, lattice, problem)
-    likely = hamiltonians.is_antiferromagnet(run.hamiltonian, lattice)
+    likely = assume_sz and hamiltonians.is_antiferromagnet(run, problem)
     problem, sector = total_sz.in_ground_sector(config, problem, lowest, likely)
     notes += sector + unit_notes(run.measure.observables or [], run.hamiltonian.units)
     source = run.model_dump(exclude_none=True)

@@ -9,6 +9,7 @@ from typing import Any
 from vmcshard.config.config import Config
 from vmcshard.config.run import Limits
 from vmcshard.errors import InputError
+from vmcshard.parallel import exchange
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.runfile import build, lower_states, schema
@@ -21,9 +22,15 @@ from vmcshard.storage.directory import RunDirectory
 _ANY_MEMORY = 2**46
 
 
-def prepared(run: schema.RunFile) -> tuple[Config, Problem]:
-    """With the states of `orthogonal_to`."""
-    config, problem = build.config_of(run)
+def _has_free_sz(output: Path) -> bool:
+    place = RunDirectory(output)
+    return place.settings.is_file() and place.read_settings()["hamiltonian"]["total_sz"] is None
+
+
+def prepared(run: schema.RunFile, output: Path | None = None) -> tuple[Config, Problem]:
+    """With the states of `orthogonal_to`. A stored run that has assumed no total Sz stays so."""
+    is_free = output and exchange.on_first_rank(lambda: _has_free_sz(output))
+    config, problem = build.config_of(run, assume_sz=not is_free)
     return config, excited.orthogonal_to(problem, lower_states.of(run))
 
 
@@ -42,13 +49,13 @@ def _arguments(
 
 
 def execute(run: schema.RunFile, output: Path, quiet: bool) -> Result:
-    config, problem = prepared(run)
+    config, problem = prepared(run, output)
     return session.run(config, problem, _arguments(run, problem, output, quiet))
 
 
 def rehearse(run: schema.RunFile, output: Path) -> None:
     """Refuses what `execute` would, but for the memory, which is that of other nodes."""
-    (config, problem), journal = prepared(run), Journal(None)
+    (config, problem), journal = prepared(run, output), Journal(None)
     directory = RunDirectory(output.absolute())
     on_disk = Stored.read(directory, journal.warn) if directory.holds_run() else None
     compute = dataclasses.replace(config.compute, memory=_ANY_MEMORY)

@@ -71,7 +71,7 @@ def _places(term: term_table.Term, lattice: Lattice) -> list[tuple[Sequence[int]
             )
         return [(term.sites or (), 1)]
     if term.on == "sites":
-        return [((site,), 1) for site in range(sites)]
+        return [((site,) * len(term.products[0]), 1) for site in range(sites)]
     if term.on != "pairs":
         return [((i, j), coupling) for i, j, coupling in lattice.bonds(term.on)]
     if sites * (sites - 1) > 2 * MOST_TERMS:
@@ -188,11 +188,12 @@ def build(
     return _constrained(_space(spin, sites, total_sz), table, lattice), operator, notes
 
 
-def is_antiferromagnet(table: schema.Hamiltonian, lattice: Lattice) -> bool:
-    """True of an XXZ model on a lattice, with no ferromagnetic coupling."""
+def is_antiferromagnet(run: schema.RunFile, problem: Problem) -> bool:
+    """True of a frustrated XXZ model with no ferromagnetic coupling, on equivalent sites."""
+    table, is_uniform = run.hamiltonian, run.lattice.kind not in ("custom", "edges")
     couplings = [*(table.j or ()), table.delta or 0]
     is_xxz = table.kind == "heisenberg" and not table.terms
-    return is_xxz and min(couplings) >= 0 and lattice.cluster is not None
+    return is_xxz and min(couplings) >= 0 and is_uniform and not problem.is_stoquastic
 
 
 def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem) -> bool:

@@ -27,7 +27,7 @@ Points = Annotated[list[Annotated[list[Real], Listed]], Field(min_length=1, max_
 class Bond(Table):
     sites: Annotated[list[Index], Field(min_length=2, max_length=2)]
     offset: Annotated[list[Whole], Listed] | None = None
-    name: StrictStr = "bonds"
+    name: StrictStr = "unnamed"
 
 
 class Lattice(Table):
@@ -104,7 +104,8 @@ class Lattice(Table):
         if np.abs(places).max() > 10:
             raise ValueError("basis has a site over ten cells away. It is in the axes of vectors.")
         apart = places[:, None] - places
-        for i, j in np.argwhere(np.triu(np.abs(apart - np.round(apart)).max(axis=2) < 5e-3, 1)):
+        if len(same := np.argwhere(np.triu(np.abs(apart - np.round(apart)).max(axis=2) < 5e-3, 1))):
+            i, j = same[0]
             raise ValueError(
                 f"basis[{i}] and basis[{j}] are the same site, up to a lattice vector. Remove one."
             )
@@ -125,7 +126,7 @@ class Lattice(Table):
                 raise ValueError(f"{name}.offset must have {size} numbers, one for each vector.")
             if i == j and not any(offset):
                 raise ValueError(f"{name} joins site {i} to itself. Give it an offset.")
-            if bond.name.lower() in ("sites", "pairs", "") or bond.name.isdecimal():
+            if bond.name.lower() in ("sites", "bonds", "pairs", "") or bond.name.isdecimal():
                 raise ValueError(
                     f"{name} cannot be named {bond.name!r}, which means something else in a term. "
                     "Choose another name."

@@ -171,7 +171,7 @@ def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None =
         coloured = _coloured(cluster, shells)
         graph = CellLattice(cluster, ([b[:2] for b in some] for some in coloured.values()))
         counts = [
-            f"{len(some)}" + f" {on}" * (on in named and on != "bonds")
+            f"{len(some)}" + f" {on}" * (on in named and on != "unnamed")
             for on, some in coloured.items()
         ]
         links = (named[on] if isinstance(on, str) else cluster.shell(on) for on in coloured)

@@ -45,10 +45,8 @@ def _simulation(
     sampler: Metropolis | None,
     trust: bool,
 ) -> Simulation:
-    settings, run = stored.settings, None
-    if source := settings.get("source"):
-        table = {key: value for key, value in source.items() if key != "bonds"}
-        run = reader.validate(table, RunDirectory(Path(stored.name)).settings)
+    settings, source = stored.settings, stored.settings.get("source") or {}
+    if run := reader.stored(settings, RunDirectory(Path(stored.name)).settings):
         lattice = build.lattice_of(run, source.get("bonds"))
         graph = lattice.graph
     if hamiltonian is not None:
@@ -78,7 +76,7 @@ def _simulation(
         optimizer=SGD(),
         stages=(),
         seed=settings["seed"],
-        source=source,
+        source=source or None,
     )
     earlier = dataclasses.replace(stored.earlier(config, problem), compute={})
     return simulation_of(config, problem, earlier)
@@ -121,4 +119,8 @@ def load(
         outcome.warnings = summary["warnings"]
     else:
         outcome.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
+    if sampler is None and stored.settings["sampler"]["move"] == records.CUSTOM:
+        outcome.warnings.append(
+            "The run had a move of its own, and new samples will use the default. Pass sampler=."
+        )
     return Result(outcome)

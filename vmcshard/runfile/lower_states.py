@@ -16,7 +16,9 @@ from vmcshard.storage.scan_directory import ScanDirectory
 
 
 def _at(table: Any, key: str) -> Any:
-    return functools.reduce(lambda part, name: (part or {}).get(name), key.split("."), table)
+    for name in key.split("."):
+        table = table.get(name) if isinstance(table, dict) else None
+    return table
 
 
 def _matching_point(scan: ScanDirectory, run: RunFile) -> RunDirectory:
@@ -45,13 +47,12 @@ def _finished(path: Path, run: RunFile) -> list[Any]:
     """The directory, and whether it runs only factories that this run does too."""
     scan = ScanDirectory(path)
     place = _matching_point(scan, run) if scan.exists else RunDirectory(path)
-    source = {k: v for k, v in (place.read_settings().get("source") or {}).items() if k != "bonds"}
+    theirs = reader.stored(place.read_settings(), place.settings)
     if not place.result.is_file():
         raise InputError(f"{place.path} has not finished. Finish it first.")
-    if not source:
+    if not theirs:
         raise InputError(f"{place.path} came from a script. Pass its result to VMC in a script.")
-    theirs = reader.validate(source, place.settings).factories
-    return [str(place.path), {*map(_file, theirs)} <= {*map(_file, run.factories)}]
+    return [str(place.path), {*map(_file, theirs.state_factories)} <= {*map(_file, run.factories)}]
 
 
 def _file(factory: str) -> Path:

@@ -100,6 +100,12 @@ def validate(table: dict[str, Any], path: Path) -> RunFile:
     return run
 
 
+def stored(settings: dict[str, Any], path: Path) -> RunFile | None:
+    """The run file that settings.json holds, if the run had one."""
+    source = settings.get("source") or {}
+    return validate({k: v for k, v in source.items() if k != "bonds"}, path) if source else None
+
+
 def read(path: Path, overrides: Sequence[str] = ()) -> RunFile:
     return validate(read_table(path, overrides), path)
 

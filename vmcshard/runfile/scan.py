@@ -85,8 +85,8 @@ def _require_effect(keys: list[str], runs: list[RunFile]) -> None:
         table, _, name = key.rpartition(".")
         if table == "hamiltonian.couplings" and all(name in run.idle_couplings for run in runs):
             raise InputError(
-                f"{key} would have no effect, since no term has the weight {name}. Correct the "
-                "name, or use it in a term."
+                f"{key} would have no effect, since no term or factory names {name}. Correct "
+                "the name, or use it in a term."
             )
 
 

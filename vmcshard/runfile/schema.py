@@ -1,7 +1,9 @@
 """The tables and keys of a run file. Checking them needs no JAX, so mistakes show at once."""
 
+import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictStr, create_model, model_validator
@@ -159,9 +161,14 @@ class RunFile(Table):
     @property
     def factories(self) -> list[str]:
         """The user's code that the file names, each as `file.py:function`."""
-        tables = [self.hamiltonian, self.model, *(self.measure.observables or ())]
-        names = [getattr(table, "factory", None) for table in tables]
-        return list(filter(None, [*names, self.hamiltonian.constraint]))
+        measuring = [table.factory for table in self.measure.observables or () if table.factory]
+        return self.state_factories + measuring
+
+    @property
+    def state_factories(self) -> list[str]:
+        """Those that loading the run calls."""
+        names = self.hamiltonian.factory, self.hamiltonian.constraint, self.model.factory
+        return list(filter(None, names))
 
     def _terms(self) -> Iterator[tuple[str, Term]]:
         lists = {"hamiltonian": self.hamiltonian.terms}
@@ -171,10 +178,17 @@ class RunFile(Table):
 
     @property
     def idle_couplings(self) -> list[str]:
-        """Those that no term names, unless a factory might."""
-        couplings = {} if self.factories else self.hamiltonian.couplings or {}
+        """Those that no term names, and no factory's file."""
+        couplings, code = self.hamiltonian.couplings or {}, b""
+        for factory in self.factories if couplings else ():
+            with contextlib.suppress(OSError):  # calling it will say so
+                code += Path(factory.rpartition(":")[0]).read_bytes()
+        if re.search(rb"[(,]\s*\*\*\w+", code):
+            return []
         texts = [t.weight for _, t in self._terms() if couplings and isinstance(t.weight, str)]
-        return sorted(couplings.keys() - {parsed(text, couplings)[1] or "" for text in texts})
+        used = {parsed(text, couplings)[1] for text in texts}
+        used.update(re.findall(NAME, code.decode(errors="replace")))
+        return [name for name in couplings if name not in used]
 
     @model_validator(mode="after")
     def _read_weights(self) -> Self:

@@ -82,7 +82,12 @@ def _connected(state: Measurement, operator: Any, levels: np.ndarray) -> np.ndar
 
 
 def expect(
-    state: Measurement, given: Any, source: Source, samples: int | None, error: float | None
+    state: Measurement,
+    name: str,
+    given: Any,
+    source: Source,
+    samples: int | None,
+    error: float | None,
 ) -> tuple[Estimate, Support]:
     """Of a function of the spins, or of any NetKet operator that lists its matrix elements."""
     space, is_operator = (
@@ -104,8 +109,8 @@ def expect(
     is_real = _is_hermitian(given, space) if is_operator else not np.iscomplexobj(probed)
     floor = state.rounding * (1 if is_operator else np.abs(probed).max())
     accumulator = Accumulator(state.simulation.layout.chains, is_real, floor)
-    name = hashlib.sha256(probed.tobytes()).hexdigest()[:16]
-    return state.mean(name, local, accumulator, source, samples, error)
+    task = hashlib.sha256(name.encode() + probed.tobytes()).hexdigest()[:16]
+    return state.mean(task, local, accumulator, source, samples, error)
 
 
 def _is_hermitian(operator: Any, space: Space) -> bool:
@@ -213,4 +218,6 @@ def renyi2(
     found, support = _estimate(
         lambda means: -np.log(means[0].real) - part["shift"], [part], state.rounding
     )
-    return dataclasses.replace(found, samples=2 * found.samples), support
+    return dataclasses.replace(
+        found, samples=2 * found.samples, variance=2 * found.variance
+    ), support

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 
 from vmcshard.engine import positions
-from vmcshard.engine.penalty import Other
+from vmcshard.engine.penalty import LowerState
 from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
 from vmcshard.parallel.mesh import to_host
@@ -19,12 +19,12 @@ from vmcshard.storage.observed import OVERLAP
 _ORTHOGONAL = 0.01
 
 
-def _other(outcome: Outcome, problem: Problem, number: int) -> Other:
+def _other(outcome: Outcome, problem: Problem, number: int) -> LowerState:
     amplitudes.require_same_spins(outcome.problem.space, problem.space, "orthogonal_to")
     simulation, state = outcome.simulation, outcome.state
     standing = positions.collect(simulation.layout, state.spins, state.memory)
     same = not outcome.problem.hamiltonian.differences(problem.hamiltonian)
-    return Other(
+    return LowerState(
         str(outcome.directory.path) if outcome.directory else f"orthogonal_to[{number}]",
         outcome.identity.state,
         float(outcome.energy.mean.real) if same else None,
@@ -33,7 +33,7 @@ def _other(outcome: Outcome, problem: Problem, number: int) -> Other:
         outcome.problem.sign,
         simulation.programs.on_host[0],
         simulation.plan.last.sampling,
-        {name: rows for name, rows in standing.items() if not name.startswith("other ")},
+        {name: rows for name, rows in standing.items() if not name.startswith("lower ")},
         outcome,
     )
 
@@ -66,4 +66,9 @@ def measure(outcome: Outcome) -> list[str]:
         error = (energy.error**2 + lowest.error**2) ** 0.5
         gap = Average((energy.mean - lowest.mean).real, error, energy.samples)
         outcome.observables.setdefault("gap", gap)
+        if gap.mean < -4 * error - 1e-6 * abs(energy.mean):
+            doubts.append(
+                f"This state lies {-gap.mean:.3g} below those that it is orthogonal to, so none of "
+                "them is the ground state. Repeat them with other seeds or another sector."
+            )
     return doubts

@@ -44,6 +44,14 @@ class _Rule(nk.sampler.rules.MetropolisRule):
     def __init__(self, move: Any, space: Space) -> None:
         self.move, self.space = move, space
 
+    def random_state(
+        self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any
+    ) -> jax.Array:
+        """NetKet's own would try random configurations until one satisfies the constraint."""
+        return jnp.asarray(
+            self.space.to_values(self.space.probes(sampler.n_batches)), sampler.dtype
+        )
+
     def transition(
         self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any, spins: Any
     ) -> tuple[jax.Array, jax.Array]:

@@ -133,7 +133,7 @@ class Loop:
             state, info = self._update(decision.percent, *half)
             if not info.applied:
                 self._give_up(info)
-            measured = self.monitor.columns(self.step, self.timetable.index, self.state, half[0])
+            measured = self.monitor.row(self.step, self.timetable.index, self.state, half[0])
             self.state, self.step, before, clock = state, self.step + 1, clock, time.perf_counter()
             activity.own.last_step = self.step - 1
             peak = memory.return_stranded_memory(peak)

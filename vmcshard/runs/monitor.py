@@ -9,7 +9,7 @@ from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import observing
 from vmcshard.runs.chains import Batch, Cursor
 from vmcshard.runs.measurement import Measurement
-from vmcshard.storage import history, observed
+from vmcshard.storage import columns, history, observed
 
 
 @dataclasses.dataclass
@@ -37,7 +37,7 @@ class Monitor:
         self._by_stage[index].parameters = state.parameters
         return self._by_stage[index]
 
-    def columns(self, step: int, stage: int, state: State, samples: Samples) -> history.Row:
+    def row(self, step: int, stage: int, state: State, samples: Samples) -> history.Row:
         """At the parameters from before the step's update, as its energy is."""
         if not self.asked.every or step % self.asked.every:
             return {}
@@ -55,5 +55,7 @@ class Monitor:
             if observable is None:
                 found |= measurement.named(name, 0.0, source, plan.samples, False)[0]
             else:
-                found[name] = observing.estimate(measurement, observable, source, plan.samples)[0]
-        return observed.columns(observed.summary(found), history.KEYS)
+                found[name] = observing.estimate(
+                    measurement, name, observable, source, plan.samples
+                )[0]
+        return columns.of(observed.summary(found), history.KEYS)

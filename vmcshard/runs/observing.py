@@ -5,7 +5,6 @@ from typing import Any
 import netket as nk
 
 from vmcshard.config.run import Measuring, Region
-from vmcshard.errors import InputError
 from vmcshard.estimators.observables import recipe
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
@@ -34,8 +33,6 @@ def prepared(problem: Problem, given: Any) -> Any:
 
 def check(simulation: Simulation, asked: Measuring) -> None:
     """Refuses now what could not be measured at the end of the run."""
-    if asked.every and not asked.observables:
-        raise InputError("measure.every needs observables. Name some, or set every to 0.")
     for name, given in asked.observables.items():
         if given is None:
             recipe(name, context_of(simulation))
@@ -45,6 +42,7 @@ def check(simulation: Simulation, asked: Measuring) -> None:
 
 def estimate(
     state: Measurement,
+    name: str,
     observable: Any,
     source: Source,
     samples: int | None,
@@ -56,7 +54,7 @@ def estimate(
     if isinstance(observable, Region):
         assert samples
         return amplitudes.renyi2(state, observable, source, samples)
-    return amplitudes.expect(state, observable, source, samples, error)
+    return amplitudes.expect(state, name, observable, source, samples, error)
 
 
 def is_implied(name: str, asked: Measuring) -> bool:

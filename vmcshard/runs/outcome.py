@@ -80,7 +80,9 @@ class Outcome:
         source: Source | None = None,
     ) -> Estimate:
         source = source or self.measurement.wide.draws
-        found, support = observing.estimate(self.measurement, observable, source, samples, error)
+        found, support = observing.estimate(
+            self.measurement, name, observable, source, samples, error
+        )
         if isinstance(observable, Region):
             self._doubt(diagnostics.too_entangled(name, found))
         return self._checked(name, found, support)

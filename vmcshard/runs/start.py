@@ -114,6 +114,8 @@ def checked(
     limits = arguments.limits.merged(before, merge)
     checkpointing = Checkpointing.of(arguments.checkpoint, before.get("checkpoint", {}), merge)
     measuring = Measuring.of(arguments.measure, before.get("measure", {}), merge)
+    if measuring.every and not measuring.observables and merge.origins["measure.every"] == "given":
+        raise InputError("measure.every needs observables. Name some, or leave every out.")
     if measuring.store_samples and not arguments.output:
         raise InputError("store_samples needs a directory to write to. Pass output=.")
 
@@ -160,7 +162,7 @@ def checked(
         warnings.append(
             "The run had a move of its own, and goes on with the default. Pass it again."
         )
-    if contest and contest["hasty"]:
+    if contest and contest["too_short"]:
         warnings.append(
             "The run was too short for its trials, so the sector that they chose may not be the "
             "ground state's. Start a longer run in a new directory, or name the sector."

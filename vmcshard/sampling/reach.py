@@ -7,7 +7,7 @@ import scipy.sparse.csgraph
 
 from vmcshard.errors import InputError
 from vmcshard.operators import exact
-from vmcshard.operators.space import Space
+from vmcshard.operators.space import MOST_LISTED, Space
 from vmcshard.parallel import mesh
 from vmcshard.sampling.moves import Move, changed
 
@@ -66,7 +66,7 @@ def _conserving(move: Move, space: Space) -> str | None:
 
 
 def require(move: Move, space: Space) -> None:
-    listable = space.dimension <= (2**20 if space.constraint else _MOST_STATES)
+    listable = space.dimension <= (MOST_LISTED if space.constraint else _MOST_STATES)
     states = space.all_levels() if listable else None
     if states is not None and len(states) <= _MOST_STATES:
         why = _unconnected(move, space, states)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import io
 import math
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.storage.checkpoint import Identity
-from vmcshard.storage.files import strict, write_whole
+from vmcshard.storage.files import write_whole
 
 FORMAT = 2
 OVERLAP = "overlap_"
@@ -88,22 +87,6 @@ def summary(found: Observed) -> dict[str, Any]:
         return facts
 
     return {name: entry(value) for name, value in found.items()}
-
-
-def columns(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """NAME and NAME_error of each number in a `summary`, for a row that has other keys too."""
-    found: dict[str, Any] = {}
-    for name, entry in strict(entries).items():
-        entry = entry.get("peak", entry)
-        mean = entry.get("mean")
-        clashes = any(key in taken or key in found for key in (name, f"{name}_error"))
-        label = f"measure.{name}" if clashes else name
-        if isinstance(mean, float):
-            found |= {label: mean, f"{label}_error": entry["error"]}
-        elif isinstance(mean, dict):
-            found |= {label: mean["real"], f"{label}_imag": mean["imag"]}
-            found[f"{label}_error"] = entry["error"]
-    return found
 
 
 def in_words(found: Observed) -> list[str]:

@@ -38,7 +38,7 @@ def _point_group(graph: nk.graph.AbstractGraph) -> np.ndarray:
     _cells(graph, "point_group")
     if (found := search.point_group(graph)) is None:
         raise InputError(
-            "NetKet gives this lattice no point group, since its shape breaks it. Use "
+            "This lattice has no point group, since its shape or its open edges break it. Use "
             'translations alone, or symmetry = "auto", which finds what is left of it.'
         )
     return found

@@ -14,7 +14,7 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import BuiltIn, Habits, dtype_setting, named
+from vmcshard.models.built_in import BuiltIn, Training, dtype_setting, named
 from vmcshard.models.layers import log_cosh, parse_dtype, real_dot
 from vmcshard.models.pair import growing, starts
 from vmcshard.models.pair.determinant import log_det
@@ -68,7 +68,7 @@ class PairProduct(BuiltIn):
 
     has_signs = True
     scale_free = ("pairs",)
-    habits = Habits(
+    training = Training(
         rate=2,
         norm_limit=0.1,
         whitened=True,
