@@ -55,7 +55,7 @@ def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
     expected, method, baseline = reference(file, run)
     results = []
     for seed in range(seeds if seconds("max_time", run["max_time"]) <= 300 else 1):
-        output = folder / f"{file.stem}-{seed}"
+        output = folder / f"{file.parent.name}-{file.stem}-{seed}"
         if not (output / "result.json").exists():
             harness.check(
                 [*harness.VMCSHARD, "run", file, f"--output={output}", f"--set=seed={seed}"]
@@ -68,14 +68,16 @@ def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
     if method == "exact" and lowest < -4:
         raise SystemExit(f"{file.stem} lies {-lowest:.1f} error bars below the exact energy")
     return [
-        file.stem,
+        file.stem + ", tuned" * ("alpha" in run.get("model", ())),
         run["max_time"],
         f"{middle['mean']:.5f} ± {middle['error']:.5f}",
         f"{statistics.median_high(errors):.1e}",
         ", ".join(f"{error:.1e}" for error in errors),
         f"{(baseline - expected) / abs(expected):.1e}" if baseline else "",
         *(
-            after_lanczos(folder / f"{file.stem}-{seed}", results[seed], expected)
+            after_lanczos(
+                folder / f"{file.parent.name}-{file.stem}-{seed}", results[seed], expected
+            )
             if lanczos
             else ()
         ),

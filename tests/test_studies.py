@@ -65,9 +65,7 @@ def test_shastry_sutherland(study):
         "lattice={kind='shastry-sutherland', supercell=[[1,1],[-1,1]]}",
         "'hamiltonian.couplings.j'=[0.4]",
     )
-    (ground,) = study(
-        "shastry-sutherland", size, "steps=60", "model.symmetry=none", f"scan={{{scan}}}"
-    )
+    (ground,) = study("shastry-sutherland", size, "steps=100", "model={}", f"scan={{{scan}}}")
     singlet, triplet = study(
         "shastry-sutherland-gaps",
         size,

@@ -17,6 +17,7 @@ from vmcshard.errors import RunError
 from vmcshard.estimators import observables
 from vmcshard.estimators.jackknife import BLOCKS, Average, jackknife
 from vmcshard.estimators.statistics import Accumulator, Estimate, Support
+from vmcshard.models.projected import Projected
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.properties import fingerprint, hermitian_parts
 from vmcshard.operators.tables import Tables
@@ -32,6 +33,8 @@ _LEAST_SAMPLES = 4096
 _LEAST_TIMES_TAU = 50
 # Weights that leave a smaller share of the samples call for a narrower distribution.
 _EVEN = 0.1
+# Roughly, in units of a fast update.
+_FORWARD_COST = 30
 
 
 def default_samples(simulation: Simulation, steps: int) -> int:
@@ -195,6 +198,12 @@ class Measurement:
         accumulator.restore(self.run_pass(f"{name} {samples} {error}", source, samples, start, add))
         return accumulator.estimate(), accumulator.support()
 
+    def _needs_forward(self, recipe: observables.Recipe) -> bool:
+        """Fast updates give no ratios on a node of a projection."""
+        ansatz = self.programs.engine.ansatz
+        has_nodes = isinstance(ansatz, Projected) and not ansatz.projector.is_positive
+        return recipe.quadratic and has_nodes and bool(ansatz.cache_size)
+
     def _summing(self, name: str, energy: float) -> tuple[observables.Recipe, Callable, tuple]:
         """A recipe, the program for its blocks, and its operators on the devices."""
         if (key := f"{name} {energy}") not in self._prepared:
@@ -202,9 +211,7 @@ class Measurement:
             recipe = observables.recipe(name, context_of(simulation, energy))
             room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
             rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
-            projector = getattr(programs.engine.ansatz, "projector", None)
-            if recipe.quadratic and projector and not projector.is_positive:
-                programs = programs.forward  # fast updates give no ratios on a node
+            programs = programs.forward if self._needs_forward(recipe) else programs
             groups = min(simulation.layout.chains, BLOCKS)
             sum_up = programs.block_sums(recipe.values, groups, max(rows, 8))
             self._prepared[key] = recipe, sum_up, programs.replicate(recipe.operators)
@@ -251,6 +258,7 @@ class Measurement:
             cost = 1 + recipe.ratios / (
                 self.programs.on_host[1][0].changes + simulation.shapes.sweep
             )
+            cost *= _FORWARD_COST if self._needs_forward(recipe) else 1
             samples = min(max(int(2 * samples / cost), simulation.plan.last.samples), samples)
         found, support = self._average(name, energy, source, samples)
         for key, labels in recipe.labels.items():
