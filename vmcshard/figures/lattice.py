@@ -44,9 +44,9 @@ def _draw(axes: Axes, sketch: Sketch) -> None:
             stubs = _lines(ends[~inside, side], sign * vectors[~inside], 0.5, bulge)
             axes.add_collection(LineCollection(list(stubs), linestyles=(0, (1, 1)), **style))
     size = float(np.clip(20_000 / len(places), 4, 330))
-    axes.scatter(*places.T, s=size, c="w", edgecolors="0.3", zorder=3)
-    for site, place in enumerate(places if len(places) <= _MOST_NUMBERED else ()):
-        axes.text(*place, str(site), ha="center", va="center", size=0.5 * size**0.5, zorder=4)
+    axes.scatter(places[:, 0], places[:, 1], s=size, c="w", edgecolors="0.3", zorder=3)
+    for site, (x, y) in enumerate(places if len(places) <= _MOST_NUMBERED else ()):
+        axes.text(x, y, str(site), ha="center", va="center", size=0.5 * size**0.5, zorder=4)
     axes.set_aspect("equal", "datalim")
     axes.set_axis_off()
     if sketch.bonds:

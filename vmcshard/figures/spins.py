@@ -56,8 +56,10 @@ def _correlations(axes: Axes, found: Any) -> None:
     axes.add_collection(LineCollection(list(ends[_short(ends)]), colors="0.75", zorder=0))
     areas = size * (0.15 + 0.85 * np.abs(values) / (np.abs(values).max() or 1))
     style: Any = {"cmap": "RdBu_r", "norm": CenteredNorm(), "edgecolors": "0.3", "linewidths": 0.5}
-    axes.figure.colorbar(axes.scatter(*places[others].T, s=areas, c=values, **style))
-    axes.scatter(*places[site], s=size, c="k", marker="*")
+    axes.figure.colorbar(
+        axes.scatter(places[others, 0], places[others, 1], s=areas, c=values, **style)
+    )
+    axes.plot(*places[site], "k*", markersize=size**0.5)
     return _as_map(axes, "spin correlation with ★")
 
 
@@ -83,7 +85,7 @@ def _dimers(axes: Axes, found: Any) -> None:
         linewidths=widths,
     )
     axes.figure.colorbar(axes.add_collection(lines))
-    axes.scatter(*flat(found.positions).T, s=12, c="k", zorder=3)
+    axes.plot(*flat(found.positions).T, "k.", zorder=3)
     _as_map(axes, title)
 
 

@@ -59,7 +59,9 @@ class TemperingSampler:
             drawn, accepted = metropolis.sample(ratios, self.move, once, *replica)
             return drawn[:, 0], accepted, ratios.connected(drawn[:, 0], []).log_modulus
 
-        def sweep(before: jax.Array, index: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        def sweep(
+            before: jax.Array, index: jax.Array
+        ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
             def numbers(key: jax.Array) -> tuple:
                 own = jax.random.split(jax.random.fold_in(key, index), count + 1)
                 return own[1:], jax.random.uniform(own[0], (count, 2), float)
