@@ -76,6 +76,7 @@ class TemperingSampler:
             return after, (after[0], moves + 0 * accepted.sum(axis=0))
 
         start = jnp.concatenate([levels[None], memory["replicas"].swapaxes(0, 1)])
-        end, (drawn, accepted) = jax.lax.scan(sweep, start, jnp.arange(sampling.sweeps))
+        end, by_sweep = jax.lax.scan(sweep, start, jnp.arange(sampling.sweeps))
+        drawn, accepted = by_sweep
         kept = memory | {"replicas": end[1:].swapaxes(0, 1)}
         return Draw(drawn[sampling.discard :].swapaxes(0, 1), accepted.sum(axis=0), kept)
