@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 from netket.utils.group import Identity, PGSymmetry, PointGroup
 
-from vmcshard.geometry.unit_cell import Link, UnitCell
+from vmcshard.geometry.unit_cell import CellBond, UnitCell
 
 Pair = tuple[int, int]
 
@@ -51,19 +51,19 @@ class Cluster:
         extent, axes = _diagonal_form(np.array(supercell))
         return cls(cell, extent, np.ones(len(extent), bool), axes)
 
-    def shell(self, number: int) -> list[Link]:
+    def shell(self, number: int) -> list[CellBond]:
         return self.cell.shell(number, np.where(self.periodic, 2**30, self.extent - 1))
 
-    def pairs(self, links: Iterable[Link]) -> list[Pair]:
+    def pairs(self, bonds: Iterable[CellBond]) -> list[Pair]:
         """The sites of every copy. On a small torus, two copies may join the same sites."""
         cells = np.indices(tuple(self.extent)).reshape(len(self.extent), -1).T
         found: list[Pair] = []
-        for link in links:
-            ends = cells + link.offset @ self.axes
+        for bond in bonds:
+            ends = cells + bond.offset @ self.axes
             inside = (self.periodic | ((ends >= 0) & (ends < self.extent))).all(axis=1)
             others = np.ravel_multi_index(tuple(ends[inside].T), tuple(self.extent), mode="wrap")
             numbers = np.column_stack([np.flatnonzero(inside), others]) * len(self.cell.basis)
-            found += map(tuple, (numbers + link[:2]).tolist())
+            found += map(tuple, (numbers + bond[:2]).tolist())
         return found
 
     def point_group(self) -> PointGroup | None:

@@ -16,7 +16,7 @@ _EXACT = 1e-7
 _MOST_SYMMETRIC_SITES = 64
 
 
-class Link(NamedTuple):
+class CellBond(NamedTuple):
     """From a site of a cell to a site of the cell at `offset`."""
 
     first: int
@@ -24,8 +24,8 @@ class Link(NamedTuple):
     offset: tuple[int, ...]
 
     @property
-    def undirected(self) -> "Link":
-        return max(self, Link(self.second, self.first, tuple(-n for n in self.offset)))
+    def undirected(self) -> "CellBond":
+        return max(self, CellBond(self.second, self.first, tuple(-n for n in self.offset)))
 
 
 class Operation(NamedTuple):
@@ -36,10 +36,10 @@ class Operation(NamedTuple):
     images: np.ndarray
     cells: np.ndarray
 
-    def moved(self, link: Link) -> Link:
-        offset = link.offset @ self.matrix + self.cells[link.second] - self.cells[link.first]
-        ends = self.images[[link.first, link.second]].tolist()
-        return Link(ends[0], ends[1], tuple(offset.tolist()))
+    def moved(self, bond: CellBond) -> CellBond:
+        offset = bond.offset @ self.matrix + self.cells[bond.second] - self.cells[bond.first]
+        ends = self.images[[bond.first, bond.second]].tolist()
+        return CellBond(ends[0], ends[1], tuple(offset.tolist()))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class UnitCell:
     vectors: np.ndarray
     basis: np.ndarray
     """The sites' positions, in Cartesian axes."""
-    bonds: Mapping[str, list[Link]] = field(default_factory=dict)
+    bonds: Mapping[str, list[CellBond]] = field(default_factory=dict)
 
     @property
     def fractions(self) -> np.ndarray:
@@ -80,9 +80,9 @@ class UnitCell:
 
     def keeps_bonds(self, operation: Operation) -> bool:
         return all(
-            {operation.moved(link).undirected for link in links}
-            == {link.undirected for link in links}
-            for links in self.bonds.values()
+            {operation.moved(bond).undirected for bond in bonds}
+            == {bond.undirected for bond in bonds}
+            for bonds in self.bonds.values()
         )
 
     def symmetrised(self) -> "UnitCell":
@@ -97,7 +97,7 @@ class UnitCell:
             places[g.images] += (self.fractions @ g.matrix + g.shift - g.cells) / len(found)
         return dataclasses.replace(self, vectors=vectors, basis=places @ vectors)
 
-    def shell(self, number: int, most: np.ndarray) -> list[Link]:
+    def shell(self, number: int, most: np.ndarray) -> list[CellBond]:
         """Counted from 1, among the offsets of at most so many cells. Empty if there is none."""
         reach = np.minimum(number + 1 + np.ptp(self.fractions, axis=0).astype(int), most)
         offsets = np.indices(tuple(2 * reach + 1)).reshape(len(reach), -1).T - reach
@@ -108,8 +108,8 @@ class UnitCell:
         if len(distinct) < number:
             return []
         members = np.argwhere(np.abs(lengths / distinct[number - 1] - 1) < 1e-6).tolist()
-        links = (Link(i, j, tuple(offsets[n].tolist())) for i, j, n in members)
+        bonds = (CellBond(i, j, tuple(offsets[n].tolist())) for i, j, n in members)
         # Forwards within the cell's list of sites, and else along the first vector that counts.
         return [
-            link for link in links if (link.second, link.offset) > (link.first, (0,) * len(reach))
+            bond for bond in bonds if (bond.second, bond.offset) > (bond.first, (0,) * len(reach))
         ]

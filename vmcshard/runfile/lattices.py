@@ -10,7 +10,7 @@ import numpy as np
 
 from vmcshard.errors import InputError
 from vmcshard.geometry.cluster import CellLattice, Cluster
-from vmcshard.geometry.unit_cell import Link, UnitCell
+from vmcshard.geometry.unit_cell import CellBond, UnitCell
 from vmcshard.runfile import lattice_table
 from vmcshard.runfile.bonds import Bond, read_bonds
 
@@ -24,9 +24,13 @@ _BUILDERS = {
     "pyrochlore": nk.graph.Pyrochlore,
 }
 # Those of NetKet's KitaevHoneycomb.
-_HONEYCOMB = {"x": [Link(0, 1, (0, 0))], "y": [Link(0, 1, (-1, 0))], "z": [Link(0, 1, (0, -1))]}
+_HONEYCOMB = {
+    "x": [CellBond(0, 1, (0, 0))],
+    "y": [CellBond(0, 1, (-1, 0))],
+    "z": [CellBond(0, 1, (0, -1))],
+}
 _SQUARES = UnitCell(2 * np.eye(2), np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]]))
-_DIMERS = [Link(0, 3, (0, 0)), Link(1, 2, (1, -1))]
+_DIMERS = [CellBond(0, 3, (0, 0)), CellBond(1, 2, (1, -1))]
 _ONCE = (
     "a pair of sites that are neighbours both ways round a short periodic direction "
     "counts once, as in NetKet, and a direction of one cell is open"
@@ -40,7 +44,7 @@ class Lattice:
     """The bonds that each value of j is for."""
     notes: list[str]
     cluster: Cluster | None = None
-    named: dict[str, list[Link]] = dataclasses.field(default_factory=dict)
+    named: dict[str, list[CellBond]] = dataclasses.field(default_factory=dict)
 
     def bonds(self, on: int | str) -> list[Bond]:
         """Of a neighbour shell, or of a name."""
@@ -59,7 +63,7 @@ class Lattice:
         return _bonds(self.cluster, on, self.named)
 
 
-def _bonds(cluster: Cluster, on: int | str, named: dict[str, list[Link]]) -> list[Bond]:
+def _bonds(cluster: Cluster, on: int | str, named: dict[str, list[CellBond]]) -> list[Bond]:
     what = f"neighbour shell {on}" if isinstance(on, int) else f"bonds named {on!r}"
     pairs = cluster.pairs(cluster.shell(on) if isinstance(on, int) else named[on])
     if any(i == j for i, j in pairs):
@@ -93,10 +97,10 @@ def _cell(table: lattice_table.Lattice) -> UnitCell:
     if table.kind != "custom":
         small = _BUILDERS[table.kind]([3] * len(table.periodic or ()))
         return UnitCell(small.basis_vectors, small.site_offsets)
-    named: dict[str, list[Link]] = {}
+    named: dict[str, list[CellBond]] = {}
     for bond in table.bonds or ():
-        link = Link(bond.sites[0], bond.sites[1], tuple(bond.offset or ()))
-        named.setdefault(bond.name, []).append(link)
+        offset = tuple(bond.offset or ())
+        named.setdefault(bond.name, []).append(CellBond(bond.sites[0], bond.sites[1], offset))
     return UnitCell(np.array(table.vectors), np.array(table.basis), named).symmetrised()
 
 
@@ -126,8 +130,8 @@ def _coloured(cluster: Cluster, shells: int) -> dict[int | str, list[Bond]]:
     """The graph's bonds: the cell's own if it has any, and else the shells."""
     named = dict(cluster.cell.bonds)
     if named and shells > 1:
-        first, *others = ({link.undirected for link in links} for links in named.values())
-        if others or first != {link.undirected for link in cluster.shell(1)}:
+        first, *others = ({bond.undirected for bond in bonds} for bonds in named.values())
+        if others or first != {bond.undirected for bond in cluster.shell(1)}:
             raise InputError(
                 f"On a lattice with the bonds {', '.join(named)}, a list in j could mean these or "
                 'the neighbour shells. Use terms, such as {op = "dot", on = '
@@ -174,8 +178,8 @@ def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None =
             f"{len(some)}" + f" {on}" * (on in named and on != "unnamed")
             for on, some in coloured.items()
         ]
-        links = (named[on] if isinstance(on, str) else cluster.shell(on) for on in coloured)
-        short = sum(len(cluster.pairs(some)) for some in links) > graph.n_edges
+        of_cell = (named[on] if isinstance(on, str) else cluster.shell(on) for on in coloured)
+        short = sum(len(cluster.pairs(some)) for some in of_cell) > graph.n_edges
         short |= cluster.periodic.tolist() != table.periodic
         bonds = list(coloured.values())
         bonds = bonds if shells > 1 else [[bond for some in bonds for bond in some]]

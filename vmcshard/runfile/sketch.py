@@ -23,8 +23,8 @@ def of(run: RunFile, lattice: Lattice) -> Sketch:
         own = [*range(1, len(lattice.shells) + 1)]
     cell, bonds = cluster.cell, {}
     for on in dict.fromkeys([*own, *used]):
-        links = cluster.shell(on) if isinstance(on, int) else lattice.named[str(on)]
-        copies = [(pair, link) for link in links for pair in cluster.pairs([link])]
+        of_cell = cluster.shell(on) if isinstance(on, int) else lattice.named[str(on)]
+        copies = [(pair, bond) for bond in of_cell for pair in cluster.pairs([bond])]
         vectors = [
             cell.basis[k.second] - cell.basis[k.first] + k.offset @ cell.vectors for _, k in copies
         ]
