@@ -29,6 +29,7 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
         f"h={terms['h']:g}" if "h" in terms else f"j2={j[1]:g}" if isinstance(j, list) else ""
     )
     extent = "x".join(map(str, lattice.get("extent", [])))
+    extent = extent or " ".join(str(n) for row in lattice.get("supercell", []) for n in row)
     key = [terms.get("kind"), lattice["kind"], extent, str(lattice.get("periodic", True)).lower()]
     lines = (harness.HERE / "references.csv").read_text().splitlines()
     for row in csv.reader(line for line in lines if not line.startswith("#")):
