@@ -25,7 +25,7 @@ def test_a_failure_does_not_stop_the_rest(tmp_path):
 
 
 def test_every_case_and_workload_is_a_valid_run(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
     cases = importlib.import_module("gpu_cases")
     (tmp_path / "run.toml").write_text(cases.BASE)
     runs = [scan.read(tmp_path / "run.toml", settings) for settings in cases.CASES.values()]

@@ -69,8 +69,7 @@ def test_shastry_sutherland(study):
     singlet, triplet = study(
         "shastry-sutherland-gaps",
         size,
-        "steps=250",
-        "model.alpha=3",
+        "steps=150",
         "sampler.samples=256",
         f"scan={{{scan}, 'model.symmetry.spin_flip'=[1,-1]}}",
     )

@@ -9,6 +9,7 @@ import pytest
 import vmcshard
 from tests import commands, oracles
 from vmcshard.runs.result import outcome_of
+from vmcshard.storage import observed
 
 GRAPH, HAMILTONIAN = nk.graph.Chain(6), oracles.heisenberg(6)
 STATES = oracles.states(HAMILTONIAN.hilbert)
@@ -47,7 +48,7 @@ def dimers(psi):
     return (images.conj() @ images.T).real - np.outer(means, means)
 
 
-def test_error_bars_cover_the_full_sums(devices):
+def test_error_bars_cover_the_full_sums(tmp_path, devices):
     devices(3)
     one, other = state(1), state(2, sign="none")
     psi, phi = oracles.state_of(one), oracles.state_of(other)
@@ -77,6 +78,9 @@ def test_error_bars_cover_the_full_sums(devices):
         assert np.mean(np.abs(values) < 2) > 0.86, name
         assert 0.75 < np.sqrt(np.mean(np.abs(values) ** 2)) < 1.3, name
         assert np.abs(np.mean(values, axis=0)).max() < 0.5, name
+    observed.update(tmp_path / "file", found, outcome_of(one).identity, "pauli")
+    assert observed.read(tmp_path / "file", outcome_of(one).identity)["renyi2"] == found["renyi2"]
+    assert found["renyi2"].sites == (0, 1, 3)
     assert one.fidelity(one).mean == pytest.approx(1)
     assert one.renyi2(range(6)).mean == pytest.approx(0, abs=1e-9)
 

@@ -79,6 +79,18 @@ def test_dimers_have_their_exact_energy_though_most_matrices_are_singular(kernel
     assert (spins[:, ::2] != spins[:, 1::2]).all(), "chains that start on a node have left it"
 
 
+def test_weight_decay_spares_the_pairs_whose_scale_means_nothing():
+    moved = []
+    for decay in (0, 5):
+        optimizer, sampler = vmcshard.SPRING(weight_decay=decay), vmcshard.Metropolis(chains=16)
+        settings = {"optimizer": optimizer, "sampler": sampler}
+        simulation = building.simulation(oracles.heisenberg(6), PairProduct(), **settings)
+        start = simulation.parameters | {"jastrow": 0 * simulation.parameters["jastrow"]}
+        moved.append(simulation.step(simulation.state(0, start))[0].parameters["pairs"])
+    assert not np.allclose(moved[0], start["pairs"])
+    np.testing.assert_allclose(*moved, atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("hamiltonian", "model", "words"),
     [

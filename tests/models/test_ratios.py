@@ -96,6 +96,19 @@ def test_weights_beyond_the_range_of_fast_updates_take_the_forward_pass(kernels,
     assert np.isfinite(samples.stats.accepted).all()
 
 
+def test_weights_beyond_single_precision_take_the_fast_updates_in_double():
+    hamiltonian = oracles.ising(6)
+    module = nk.models.RBM(kernel_init=jax.nn.initializers.normal(5.0))
+    sampler, compute = vmcshard.Metropolis(chains=16), vmcshard.Compute(precision="mixed")
+    simulation = building.simulation(hamiltonian, module, sampler=sampler, compute=compute)
+    state, programs = building.warmed_up(simulation), simulation.programs
+    local = programs.local_half(state)[1]
+    spins = np.asarray(local.spins).reshape(-1, 6)
+    expected = by_netket(hamiltonian, module, oracles.host(state.parameters), spins)
+    np.testing.assert_allclose(np.ravel(local.values[0]), expected, rtol=1e-9)
+    assert "forward" not in vars(programs) | vars(programs.exact), "it is never compiled"
+
+
 @pytest.mark.parametrize("batch", with_core([7, 4096], 7))
 @pytest.mark.parametrize(
     "hamiltonian", [oracles.heisenberg(4, spin=1), STRINGS], ids=["spin 1", "strings"]

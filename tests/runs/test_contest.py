@@ -10,7 +10,7 @@ import pytest
 import vmcshard
 from tests import commands, oracles
 from vmcshard.config.run import Limits
-from vmcshard.contest import recipe, trials
+from vmcshard.contest import entrants, recipe, trials
 from vmcshard.models import CNN, PairProduct
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import characters, elements
@@ -92,7 +92,7 @@ def test_the_sectors_of_a_square_are_its_momenta_with_their_little_groups():
     group = elements.of(np.asarray(nk.graph.Square(4).space_group().to_array()))
     steps = elements.of(np.asarray(nk.graph.Square(4).translation_group().to_array()))
     group = np.vstack([steps, [g for g in group if not (g == steps).all(axis=1).any()]])
-    sectors = characters.best(group, lambda _: 0.0, 1000)
+    sectors = characters.best(group, steps[:, :-2], lambda _: 0.0, 1000)
     assert len({tuple(np.round(sector[:16], 6)) for sector in sectors}) == 16
     places = {g.tobytes(): k for k, g in enumerate(group)}
     for sector in sectors[::5]:
@@ -100,6 +100,16 @@ def test_the_sectors_of_a_square_are_its_momenta_with_their_little_groups():
         products = [[places[group[a][group[b]].tobytes()] for b in inside] for a in inside]
         np.testing.assert_allclose(sector[products], np.outer(sector[inside], sector[inside]))
     assert max(map(np.count_nonzero, sectors)) == 128
+
+
+@pytest.mark.parametrize("graph", [nk.graph.Kagome([3, 3]), nk.graph.Cube(3)], ids=["C6v", "Oh"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_symmetric_sector_has_the_whole_group_in_any_order(graph, seed):
+    group = elements.of(np.asarray(graph.space_group().to_array()))
+    np.random.default_rng(seed).shuffle(group[1:])
+    shifts = np.asarray(graph.translation_group().to_array())
+    sector = characters.best(group, shifts, lambda sector: -sector.real.sum(), 1)[0]
+    np.testing.assert_allclose(sector, 1)
 
 
 def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
@@ -117,6 +127,20 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
         ((2,), 2, 256),
         (None, 1, 512),
     ]
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_large_open_antiferromagnet_gets_pairs_in_its_sector(rotated, too_large, monkeypatch):
+    """Its ground state is odd under the spin flip, unless it is written rotated."""
+    monkeypatch.setattr(entrants, "of", lambda *asked, usual=entrants.of: [next(usual(*asked))])
+    monkeypatch.setattr("vmcshard.contest.contest._THIN_FROM", 0)
+    monkeypatch.setattr(recipe.Length, "effort", 2)
+    graph, hilbert = nk.graph.Chain(10, pbc=False), nk.hilbert.Spin(0.5, 10, total_sz=0)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=rotated)
+    result = vmcshard.VMC(hamiltonian, graph=graph).run(60, measure=256)
+    assert "pairs" in str(result.parameters)
+    energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
+    assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-3)
 
 
 def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, tmp_path):

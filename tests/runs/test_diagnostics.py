@@ -8,6 +8,8 @@ import pytest
 import vmcshard
 from tests import building, oracles
 from vmcshard.engine.step import Engine
+from vmcshard.estimators.jackknife import Average
+from vmcshard.planning.problem import Problem
 from vmcshard.runs import diagnostics
 from vmcshard.runs.stability import Stability
 from vmcshard.storage.history import History
@@ -39,6 +41,13 @@ def test_a_trend_is_told_from_noise(seed):
     assert "not mixed" in examine(flat, r_hat=1.2)
     assert "outliers" in examine(flat, mean=-6e7, error=6e7, variance=3e20)
     assert "outliers" in examine(flat, mean=-10.1, error=0.1, variance=160.0)
+
+
+def test_a_gap_between_states_of_unequal_quality_is_doubted():
+    problem, gap = Problem.of(oracles.ising(10), None, "none"), Average(0.1, 1e-3, 1000)
+    good, poor = (vmcshard.Estimate(-12.0, 1e-3, v, 1.0, 0.0, 1000) for v in (0.01, 0.6))
+    assert "off by 0.05" in diagnostics.uneven_gap(gap, poor, good, problem)
+    assert diagnostics.uneven_gap(gap, poor, poor, problem) is None
 
 
 def test_frozen_chains_are_a_warning_in_the_result(tmp_path):

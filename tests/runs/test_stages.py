@@ -60,6 +60,11 @@ def test_stages_resume_anywhere_on_any_layout(tmp_path, devices, capsys):
     assert abs(result.energy.mean - oracles.full_sum(HAMILTONIAN, psi)[0]) < 4 * result.energy.error
 
 
+def test_cheap_early_steps_do_not_lengthen_the_final_estimate():
+    result = engine([Stage(steps=56), Stage()]).run(60)
+    assert result.energy.samples == 2 * 32
+
+
 def test_a_run_file_keeps_its_stages_and_their_boundary(tmp_path, capsys):
     file, output = commands.small_file(tmp_path), tmp_path / "run"
     stages = "[[stage]]\nshare = 0.5\n[[stage]]\nsymmetry = 'translations'\n"

@@ -8,25 +8,21 @@ from vmcshard.cli import common
 
 
 def _solve(run: Any) -> dict[str, Any]:
-    from vmcshard.operators.exact import ground_state
     from vmcshard.runfile import build
     from vmcshard.symmetry import sectors
-    from vmcshard.symmetry.exact import sector_energy
+    from vmcshard.symmetry.exact import lowest_state
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         problem, notes = build.problem_of(run, build.lattice_of(run))
         notes += ["this is the lowest state; orthogonal_to is not used"] * bool(run.orthogonal_to)
         print(*notes, sep="\n")
-    space, hamiltonian, name = problem.space, problem.hamiltonian, None
+    space, hamiltonian, named = problem.space, problem.hamiltonian, None
     last = run.stage[-1].symmetry if run.stage else None
     if isinstance(sector := run.model.symmetry if last is None else last, dict):
-        group, characters, name = sectors.explicit(sector, hamiltonian, space, problem.graph)
-        energy = sector_energy(hamiltonian, space, group, characters, name)
-    else:
-        energy = ground_state(hamiltonian, space)[0]
+        named = sectors.explicit(sector, hamiltonian, space, problem.graph)
     return {
-        "energy": energy,
-        "sector": name or None,
+        "energy": lowest_state(hamiltonian, space, named)[0],
+        "sector": named[2] or None if named else None,
         "units": run.hamiltonian.units,
         "sites": space.sites,
         "total_sz": space.total_sz,

@@ -25,13 +25,13 @@ from vmcshard.models.built_in import kind_of, traits
 from vmcshard.models.projected import LEARNED
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import defaults, records, wavefunction
+from vmcshard.planning import defaults, own_signs, records, wavefunction
 from vmcshard.planning.earlier import Earlier, StoredStage
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
-from vmcshard.symmetry import search
 from vmcshard.symmetry.projector import Projector
+from vmcshard.symmetry.sectors import is_word
 from vmcshard.trees import Arrays
 
 # The steps after which all starts are compared, then the best of each kind; and the winner's.
@@ -42,6 +42,8 @@ _SHARE = 0.12
 _NUDGE = 0.1
 # Of parameters that have no scale. It drifts in a trial, and gives the norm limit its meaning.
 _NORM = 10
+# On so many sites, an RBM without shared weights can afford only one hidden unit a site.
+_THIN_FROM = 48
 
 
 class Verdict(NamedTuple):
@@ -73,7 +75,7 @@ def is_due(plan: Plan, weights: Arrays | None, length: Length) -> bool:
         is_open = plan.config.model is None and length.effort > 1 and problem.is_positive
     else:
         is_open = plan.config.model is None or traits(plan.model).has_signs
-    if is_open and not search.is_small(problem.rotated, problem.space):
+    if is_open and not problem.is_small:
         return True
     return _is_unguided(plan) or _lacks_sector(plan)
 
@@ -149,6 +151,15 @@ class Contest:
             self._advance([trial], _ROUNDS[2]) for trial in found[: 1 + (found[0] is not found[1])]
         ]
 
+    def _positive_sector(self, problem: Problem, whole: bool) -> Projector | None:
+        """That of Perron and Frobenius, for a model that goes without the sign rule."""
+        known = wavefunction.projector_for(self.problem, "auto", True, True, whole)
+        if known is None:
+            return None
+        signs = math.prod(own_signs.rule_on(p, known.elements) for p in (self.problem, problem))
+        known = dataclasses.replace(known, coefficients=known.coefficients * signs)
+        return known.within(known.elements[signs != 0], known.description)
+
     def _group(self, problem: Problem, model: Model, symmetry: Symmetry) -> Projector | None:
         last, is_default = self.plan.last.projector, self.plan.config.model is None
         real = bool(last and last.real) or (
@@ -157,6 +168,8 @@ class Contest:
         # With shared weights, a large group leaves few terms.
         whole = traits(model).has_signs or (is_default and bool(traits(model).cells()))
         whole &= not problem.is_stoquastic
+        if traits(model).has_signs and self.problem.is_positive and is_word(symmetry, "auto"):
+            return self._positive_sector(problem, whole)
         return wavefunction.projector_for(problem, symmetry, whole or not is_default, real, whole)
 
     @property
@@ -218,19 +231,26 @@ class Contest:
                 "won": trial is winner,
             }
 
+        is_guessed = _lacks_sector(self.plan) and not self.problem.is_positive
         return {
             "trials": list(map(entry, self._trials)),
             "projected_energy": found.energy,
-            "too_short": _lacks_sector(self.plan) and len(winner.energies) < _ROUNDS[1],
+            "too_short": is_guessed and len(winner.energies) < _ROUNDS[1],
         }
 
-    def _for_positive_state(self) -> Verdict:
-        """The RBM that the run's length affords. Single precision and half the samples buy 4."""
+    def _for_positive_state(self) -> Verdict | None:
+        """The RBM that the run's length affords. Single precision and half the samples buy 4.
+
+        None if it is too thin to beat a pair product.
+        """
         problem, symmetry = self.plan.problem, self.plan.last.symmetry
-        group = self._group(problem, self.plan.model, symmetry)
+        group, effort = self._group(problem, self.plan.model, symmetry), 4 * self.length.effort
         # Units with imaginary weights hold down the fluctuations of a continuous symmetry.
         phase = problem.space.total is not None
-        model = defaults.model(problem, group, 4 * self.length.effort, phase)
+        model: Any = defaults.model(problem, group, effort, phase)
+        is_thin = not model.invariant and problem.space.sites >= _THIN_FROM
+        if is_thin and entrants.has_valence_bonds(self.problem):
+            return None
         model = wavefunction.fitted(model, problem, group)
         sampler, optimizer = {"samples": trials.SAMPLES}, {}
         if phase:
@@ -241,8 +261,9 @@ class Contest:
 
     def held(self) -> Verdict:
         config = self.plan.config
-        if config.model is None and self.plan.problem.is_stoquastic:
-            return self._for_positive_state()
+        is_positive = config.model is None and self.plan.problem.is_stoquastic
+        if is_positive and (verdict := self._for_positive_state()):
+            return verdict
         if (
             _is_unguided(self.plan)
             and self._named.problem.is_stoquastic

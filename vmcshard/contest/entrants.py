@@ -14,7 +14,7 @@ from vmcshard.errors import InputError
 from vmcshard.models import PairProduct
 from vmcshard.models.built_in import traits
 from vmcshard.models.pair.module import unsuited
-from vmcshard.operators import signs
+from vmcshard.operators import properties, signs
 from vmcshard.planning import defaults, wavefunction
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry.cells import Cells
@@ -65,9 +65,22 @@ def _rbm(problem: Problem, effort: float) -> Entrant:
     return Entrant(traits(defaults.model(problem, group, effort / 2)).with_odd_part(), problem)
 
 
+def _can_pair(problem: Problem) -> bool:
+    return not unsuited(problem.space) and problem.space.sites <= _MOST_PAIRED_SITES
+
+
+def has_valence_bonds(problem: Problem) -> bool:
+    """Of an unfrustrated problem: whether it is an isotropic antiferromagnet that pairs serve."""
+    if not (_can_pair(problem) and problem.sign_is_open):
+        return False
+    written = problem.hamiltonian
+    if problem.looks_rotated:
+        return not properties.breaking(signs.unrotating(written).rotate(written), "X")
+    return bool(problem.sign.sites) and not properties.breaking(written, "X")
+
+
 def of(problem: Problem, effort: float) -> Iterator[Entrant]:
-    space = problem.space
-    if paired := not unsuited(space) and space.sites <= _MOST_PAIRED_SITES:
+    if paired := _can_pair(problem):
         yield from (Entrant(model, problem) for model in _pair_products(problem))
     ordered = classical(problem)
     # With the phases of a spiral an RBM starts well and then stalls, where a pair product goes on.

@@ -4,8 +4,6 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from vmcshard.config.run import Limits
 from vmcshard.config.types import Model
 from vmcshard.contest.trials import SAMPLES
@@ -13,7 +11,6 @@ from vmcshard.models.built_in import traits
 from vmcshard.planning import wavefunction
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements
-from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 
 _MOST_SAMPLES = 8192
@@ -65,9 +62,7 @@ def terms(model: Model, projector: Projector, problem: Problem) -> int:
 
 def translations(projector: Projector, problem: Problem) -> Projector:
     """Its part that moves all sites alike and flips no spin."""
-    cells = Cells.of(problem.graph)
-    moves = cells.translations if cells else np.arange(problem.space.sites)[None]
-    part = projector.within(elements.of(moves), "")
+    part = projector.within(elements.of(problem.translations), "")
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     return dataclasses.replace(part, description=words + ", real part" * projector.real)
 

@@ -106,7 +106,7 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
     def bound(coefficients: np.ndarray) -> float:
         return images.bound(*images.projected(coefficients))
 
-    sectors = characters.best(images.group, bound, _KEPT)
+    sectors = characters.best(images.group, problem.translations, bound, _KEPT)
     found = [(bound(sector), 1, sector) for sector in sectors]
     if real and problem.rotated.is_real:
         # The model's phase is arbitrary, and decides which part is the real one.

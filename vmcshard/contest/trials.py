@@ -48,7 +48,9 @@ def simulation_for(entrant: Entrant, config: Config, fixed: Arrays | None = None
         seed=config.seed,
         compute=dataclasses.replace(config.compute, profile=False),
     )
-    return simulation_of(own, entrant.problem, Earlier(fixed=fixed, compute={"precision": "mixed"}))
+    # An excited state starts as a projection of the best unprojected one.
+    problem = dataclasses.replace(entrant.problem, others=())
+    return simulation_of(own, problem, Earlier(fixed=fixed, compute={"precision": "mixed"}))
 
 
 def part(arrays: Arrays, name: str) -> Arrays:

@@ -39,6 +39,12 @@ class Estimate:
         return f"{self.mean:.{digits}f} ± {self.error:.{digits}f} ({', '.join(notes)})"
 
 
+@dataclass(frozen=True)
+class Entropy(Estimate):
+    sites: tuple[int, ...]
+    """Its region."""
+
+
 class Support(NamedTuple):
     """How many samples an estimate really rests on."""
 

@@ -24,7 +24,7 @@ from vmcshard.symmetry.sectors import is_word
 COMPUTE = {"precision": "full", "shortcuts": True, "kernels": True}
 # Hidden units times amplitude ratios that one sample may cost, in real numbers.
 _WORK = 6e5
-_MOST_PARAMETERS = 6000
+_MOST_PARAMETERS, _MOST_COMPLEX = 6000, 2400
 # A table of the translations grows as the square of the sites.
 _MOST_SYMMETRIC_SITES = 2560
 # The rate times the Hamiltonian's size a site. SR turns unstable at about three times this.
@@ -96,12 +96,13 @@ def model(
     projector = even or projector
     units = _units(problem, effort, real) / len(projector or [0])
     # A sum over translations beats shared weights only while each term can have enough units.
-    copies = _copies(problem, projector) if projector and units < 0.6 * sites else 1
+    is_thin = min(units, _MOST_COMPLEX / sites) < 2 * sites if phase else units < 0.6 * sites
+    copies = _copies(problem, projector) if projector and is_thin else 1
     if copies > 1:
         filters = int(max(min(units, _MOST_PARAMETERS / sites), 2))
     else:
         # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
-        most = _MOST_PARAMETERS / (1 if real or len(projector or [0]) == 1 else 2.5)
+        most = _MOST_PARAMETERS if real or len(projector or [0]) == 1 else _MOST_COMPLEX
         parameters = min(most, 16 * problem.space.dimension / order)
         useful = min(parameters / sites, max(2 * sites, 1000 / order))
         filters = int(max(min(units, max(useful, sites)), 8))
@@ -114,9 +115,14 @@ def model(
     )
 
 
+def symmetry(problem: Problem) -> Symmetry:
+    """Of the default model. Only Lanczos can tell an excited state's sector."""
+    return "auto" if problem.is_small or not problem.others else "none"
+
+
 def takes_real_part(problem: Problem, symmetry: Symmetry) -> bool:
-    """Of the default model."""
-    return is_word(symmetry, "auto") and not problem.is_stoquastic
+    """Of the default model, which is then pre-trained. That would leave an excited sector."""
+    return is_word(symmetry, "auto") and not problem.is_stoquastic and not problem.others
 
 
 def pretraining_steps(projector: Projector | None) -> int:

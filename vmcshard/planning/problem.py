@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import netket as nk
+import numpy as np
 
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
@@ -17,7 +18,7 @@ from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
 from vmcshard.quantities import choice
-from vmcshard.symmetry import elements
+from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
 
 
@@ -78,6 +79,12 @@ class Problem:
         """Whether the state that is sought is, under the sign rule."""
         return self.is_stoquastic and not self.others
 
+    @property
+    def is_small(self) -> bool:
+        """Whether Lanczos takes only seconds."""
+        spaces = self.space, *(other.ansatz.space for other in self.others)
+        return all(search.is_small(self.rotated, space) for space in spaces)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         return properties.fingerprint(self.hamiltonian, self.space)
@@ -103,6 +110,12 @@ class Problem:
             return self.graph
         pairs = (itertools.pairwise(site for site, _ in s) for s in self.hamiltonian.terms)
         return nk.graph.Graph(sorted(set(itertools.chain(*pairs))), n_nodes=self.space.sites)
+
+    @property
+    def translations(self) -> np.ndarray:
+        """Those of the lattice; without one, the identity."""
+        cells = Cells.of(self.graph)
+        return cells.translations if cells else np.arange(self.space.sites)[None]
 
     def has_translations(self, cells: Cells) -> bool:
         """Whether the Hamiltonian that the model sees has them."""

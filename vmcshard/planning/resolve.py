@@ -21,7 +21,6 @@ from vmcshard.planning.earlier import NOTHING, Earlier, StoredStage
 from vmcshard.planning.plan import Plan, StagePlan
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry.projector import Projector
-from vmcshard.symmetry.sectors import is_word
 
 
 def resolve(config: Config, problem: Problem, earlier: Earlier = NOTHING) -> Plan:
@@ -53,8 +52,8 @@ def resolve(config: Config, problem: Problem, earlier: Earlier = NOTHING) -> Pla
             problem, *traits(chosen).invariance(problem.space, generators=True)
         )
 
-    unguided = model is None and config.optimizer is None and not problem.is_stoquastic
-    unguided &= is_word(symmetry, "auto")
+    unguided = model is None and config.optimizer is None
+    unguided &= defaults.takes_real_part(problem, symmetry)
     # The real part of a random state has nodes everywhere, whoever chose the model.
     needed = variables is None and (unguided or (last.projector and last.projector.real))
     steps = merge.value(
@@ -99,7 +98,7 @@ class _Stages:
     def symmetry(self, index: int, model: Model | None) -> tuple[Symmetry, Projector | None]:
         stage, stored, prefix = self._of(index)
         given = self.config.symmetry if stage.symmetry is None else stage.symmetry
-        default: Symmetry = "auto" if model is None and not self.problem.others else "none"
+        default = defaults.symmetry(self.problem) if model is None else "none"
         symmetry = self.merge.value(f"{prefix}model.symmetry", given, stored.symmetry, default)
         stored = stored if stored.has(given) else StoredStage()
         real = stored.real or (model is None and defaults.takes_real_part(self.problem, symmetry))

@@ -25,14 +25,15 @@ def within(problem: Problem, total_sz: float) -> Problem:
     return dataclasses.replace(problem, space=Space.of(hilbert))
 
 
-def _is_small(problem: Problem) -> bool:
+def _lanczos_can_tell(problem: Problem) -> bool:
+    """Over all values of Sz, there are five times the states of a problem that `is_small`."""
     changes = max(len(problem.hamiltonian.by_change), problem.space.sites)
     return problem.space.dimension * changes <= _MOST_ELEMENTS
 
 
 def _by_lanczos(problem: Problem) -> float | None:
     space, hamiltonian = problem.space, problem.hamiltonian
-    if not _is_small(problem):
+    if not _lanczos_can_tell(problem):
         return None
     _, amplitudes = exact.ground_state(hamiltonian, space)
     weights = np.bincount(space.all_levels().sum(axis=1), np.abs(amplitudes) ** 2)
@@ -61,7 +62,7 @@ def in_ground_sector(
     if not isinstance(space.hilbert, nk.hilbert.Spin) or space.constraint:
         return problem, []
     least = space.spin * space.sites % 1
-    if likely and not lowest and not _is_small(problem):
+    if likely and not lowest and not _lanczos_can_tell(problem):
         return within(problem, least), [
             f"assuming the lowest sector, total_sz = {least:g}, as is usual for an antiferromagnet "
             "without a field; scan total_sz to make sure"

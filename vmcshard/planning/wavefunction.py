@@ -1,7 +1,8 @@
 """A model fitted to its lattice, and the projector of a symmetry."""
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from vmcshard.config.types import Model, Symmetry
 from vmcshard.errors import InputError
 from vmcshard.models.built_in import OnLattice, kind_of, traits
 from vmcshard.models.layers import cells_of
-from vmcshard.planning import defaults
+from vmcshard.planning import defaults, spectrum
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements, search, sectors
 from vmcshard.symmetry.cells import Cells
@@ -26,13 +27,36 @@ def _can_be_real(problem: Problem, projector: Projector) -> bool:
     return problem.rotated.is_real and not np.iscomplexobj(projector.coefficients)
 
 
-def _projector(problem: Problem, symmetry: Symmetry, most: int, parity: bool) -> Projector | None:
+def _found(
+    problem: Problem, symmetry: Symmetry, offered: Iterable[np.ndarray], most: int, parity: bool
+) -> Projector:
+    excited = spectrum.sought(problem, symmetry) if problem.others else None
+    about = problem.rotated, problem.space, problem.is_stoquastic
+    return search.ground_sector(*about, offered, most, parity, excited and excited.vectors)
+
+
+def _completed(problem: Problem, symmetry: Symmetry, named: Projector, most: int) -> Projector:
+    """With the other symmetries of the lowest excited state in that sector."""
+    if not search.is_small(problem.rotated, problem.space, len(named)):
+        return named
+    others = search.candidates(problem.rotated, problem.space, problem.graph)
+    found = _found(problem, symmetry, itertools.chain(named.elements, others), most, False)
+    if len(found) == len(named) or len(found.within(named.elements, "")) < len(named):
+        return named
+    return dataclasses.replace(found, description=f"{named.description}, in {found.description}")
+
+
+def _projector(
+    problem: Problem, symmetry: Symmetry, most: int, parity: bool, own_model: bool
+) -> Projector | None:
     if symmetry is False or is_word(symmetry, "none"):
         return None
     space, written = problem.space, problem.hamiltonian
     if isinstance(symmetry, Mapping):
         sector = sectors.explicit(symmetry, written, space, problem.graph)
         projector = Projector.as_written(*sector, problem.sign, space)
+        if problem.others and problem.is_small and not own_model:
+            projector = _completed(problem, symmetry, projector, most)
         if symmetry.get("real") is None or not quantities.flag("real", symmetry["real"]):
             return projector
         if not _can_be_real(problem, projector):
@@ -41,12 +65,12 @@ def _projector(problem: Problem, symmetry: Symmetry, most: int, parity: bool) ->
                 "characters, such as momentum 0 or π. Leave it out."
             )
         return projector.real_part()
-    rotated, stoquastic = problem.rotated, problem.is_stoquastic
+    rotated = problem.rotated
     if is_word(symmetry, "auto"):
         offered = search.candidates(rotated, space, problem.graph)
-        return search.ground_sector(rotated, space, stoquastic, offered, most, parity)
+        return _found(problem, symmetry, offered, most, parity)
     named = sectors.named(symmetry, written, space, problem.graph)
-    found = search.ground_sector(rotated, space, stoquastic, named, sectors.MOST_ELEMENTS)
+    found = _found(problem, symmetry, named, sectors.MOST_ELEMENTS, False)
     if elements.are_symmetries(named, rotated, space):
         return found
     words = f"{found.description}, without those that the sign rule breaks"
@@ -60,7 +84,7 @@ def projector_for(
     # Parity's minus signs would hide that a user's model is positive where it must not be.
     parity = not own_model or real or problem.is_stoquastic
     most = defaults.most_symmetries(problem, own_model, whole)
-    found = _projector(problem, symmetry, most, parity)
+    found = _projector(problem, symmetry, most, parity, own_model)
     if real and found and not found.real and _can_be_real(problem, found):
         return found.real_part()
     return found

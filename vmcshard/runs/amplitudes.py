@@ -14,7 +14,7 @@ from vmcshard.batching import ceil_div
 from vmcshard.config.run import Region
 from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import BLOCKS, jackknife
-from vmcshard.estimators.statistics import Accumulator, Estimate, Support
+from vmcshard.estimators.statistics import Accumulator, Entropy, Estimate, Support
 from vmcshard.operators.space import Space
 from vmcshard.parallel import mesh
 from vmcshard.runs.chains import Batch, Source
@@ -218,6 +218,5 @@ def renyi2(
     found, support = _estimate(
         lambda means: -np.log(means[0].real) - part["shift"], [part], state.rounding
     )
-    return dataclasses.replace(
-        found, samples=2 * found.samples, variance=2 * found.variance
-    ), support
+    single = dataclasses.replace(found, samples=2 * found.samples, variance=2 * found.variance)
+    return Entropy(**vars(single), sites=region.sites), support

@@ -56,7 +56,9 @@ class Chains:
         state: State,
         distribution: Distribution,
         notes: Callable[[], Notes],
+        steps: int,
     ) -> None:
+        """The run has cost about so many `steps` of these programs."""
         self.programs, self.state, self.distribution = programs, state, distribution
         self.layout, self._notes = programs.engine.layout, notes
         self._step = int(to_host(state.step))
@@ -65,7 +67,7 @@ class Chains:
         sampling = programs.engine.sampling
         sweeps = sampling.warmup
         if distribution.power != sampling.distribution.power:
-            sweeps = max(sweeps, int(np.clip(self._step * sampling.sweeps // 10, *_SETTLING)))
+            sweeps = max(sweeps, int(np.clip(steps * sampling.sweeps // 10, *_SETTLING)))
         self._settling = ceil_div(sweeps, sampling.sweeps)
 
     def _after(self, draws: int, standing: Positions) -> State:

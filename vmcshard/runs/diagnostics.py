@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.planning.problem import Problem
 from vmcshard.runs.stability import BLOCK, FROZEN, best_steps
@@ -33,6 +34,31 @@ def poor_state(energy: Estimate, problem: Problem) -> str | None:
         f"The V-score is {score:.2g}, so this is a poor state: its energy may be a percent or more "
         "above the ground state's, whatever the error bar. Try more steps, a larger model, other "
         "seeds, and naming the sector with total_sz and symmetry."
+    )
+
+
+def trapped(energy: Estimate, exact: float, problem: Problem) -> str | None:
+    """A gap is a small difference, so an excited state is held to more."""
+    excess, scale = energy.mean.real - exact, abs(exact - problem.hamiltonian.constant)
+    if excess <= max((0.002 if problem.others else 0.01) * scale, 4 * energy.error):
+        return None
+    return (
+        f"Lanczos gives the energy {exact:.6g} for this small system, and the run ends "
+        f"{excess:.2g} above it, perhaps in a local minimum. Try more steps, other seeds, or "
+        "another model."
+    )
+
+
+def uneven_gap(gap: Average, upper: Estimate, lower: Estimate, problem: Problem) -> str | None:
+    """The errors of two energies cancel in their gap only if the states are equally good."""
+    scores = [v_score(energy, problem) or 0 for energy in (upper, lower)]
+    bias = abs((scores[0] - scores[1]) * (lower.mean - problem.hamiltonian.constant)) / 10
+    if bias <= max(0.2 * abs(gap.mean), 3 * gap.error):
+        return None
+    return (
+        f"This state has the V-score {scores[0]:.2g} and the lowest one {scores[1]:.2g}, so the "
+        f"gap may be off by {bias:.1g}, whatever its error bar. Give the poorer one more time, and "
+        "name its sector."
     )
 
 

@@ -11,7 +11,7 @@ from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.problem import Problem
-from vmcshard.runs import amplitudes
+from vmcshard.runs import amplitudes, diagnostics
 from vmcshard.runs.outcome import Outcome
 from vmcshard.runs.result import Result, outcome_of
 from vmcshard.storage.observed import OVERLAP
@@ -66,6 +66,8 @@ def measure(outcome: Outcome) -> list[str]:
         error = (energy.error**2 + lowest.error**2) ** 0.5
         gap = Average((energy.mean - lowest.mean).real, error, energy.samples)
         outcome.observables.setdefault("gap", gap)
+        if uneven := diagnostics.uneven_gap(gap, energy, lowest, outcome.problem):
+            doubts.append(uneven)
         if gap.mean < -4 * error - 1e-6 * abs(energy.mean):
             doubts.append(
                 f"This state lies {-gap.mean:.3g} below those that it is orthogonal to, so none of "

@@ -21,6 +21,7 @@ from vmcshard.models.projected import Projected
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.properties import fingerprint, hermitian_parts
 from vmcshard.operators.tables import Tables
+from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import defaults
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs.chains import Batch, Chains, Cursor, Source
@@ -35,13 +36,6 @@ _LEAST_TIMES_TAU = 50
 _EVEN = 0.1
 # Roughly, in units of a fast update.
 _FORWARD_COST = 30
-
-
-def default_samples(simulation: Simulation, steps: int) -> int:
-    """A draw costs less than a step, so this takes under a fifth of the optimisation's time."""
-    each = simulation.plan.last.samples
-    draws = steps // (6 if simulation.plan.compute.precision == "full" else 10)
-    return each * max(min(draws, _MOST_BY_DEFAULT // each), 1)
 
 
 def _finite(values: Any) -> Any:
@@ -68,17 +62,34 @@ class Measurement:
     """Averages in one state, which is left as it was."""
 
     def __init__(
-        self, simulation: Simulation, state: State, programs: Programs | None = None
+        self,
+        simulation: Simulation,
+        state: State,
+        programs: Programs | None = None,
+        staged: int = 0,
     ) -> None:
-        """`programs` are those of an earlier stage, if the state is."""
+        """`programs` are those of an earlier stage, if the state is.
+
+        Args:
+            staged: the steps before the last stage. They may have been far cheaper than its own.
+        """
         self.simulation, self.state = simulation, state
+        steps = int(to_host(state.step))
+        self._steps = min(steps, 3 * (steps - staged))
         self.programs = programs or simulation.measuring
         self.parameters = state.parameters
         self.rounding = 8 * float(np.finfo(simulation.coordinates.dtype).eps)
         """The relative error that the model's precision leaves in a local value."""
         self.notes: Notes = NoNotes()
-        self.born = Chains(self.programs, state, BORN, lambda: self.notes)
+        self.born = Chains(self.programs, state, BORN, lambda: self.notes, self._steps)
         self._prepared: dict[str, Any] = {}
+
+    @property
+    def default_samples(self) -> int:
+        """A draw costs less than a step, so these take about a fifth of the run's time at most."""
+        plan = self.simulation.plan
+        draws = self._steps // (6 if plan.compute.precision == "full" else 10)
+        return plan.last.samples * max(min(draws, _MOST_BY_DEFAULT // plan.last.samples), 1)
 
     @functools.cached_property
     def wide(self) -> Chains:
@@ -90,7 +101,7 @@ class Measurement:
         for distribution in defaults.estimating(
             self.simulation.problem, self.simulation.plan.last.sampler
         ):
-            chains = Chains(self.programs, state, distribution, lambda: self.notes)
+            chains = Chains(self.programs, state, distribution, lambda: self.notes, self._steps)
             logs = self._local(self.programs.operators, next(chains.draws(None)))[1]
             weights = np.exp(logs - logs.max())
             if weights.mean() ** 2 >= _EVEN * np.mean(weights**2):

@@ -16,7 +16,7 @@ from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import amplitudes, diagnostics, observing, stored_samples
 from vmcshard.runs.chains import Source
-from vmcshard.runs.measurement import Measurement, default_samples
+from vmcshard.runs.measurement import Measurement
 from vmcshard.runs.resume import Stored
 from vmcshard.storage import observed
 from vmcshard.storage.checkpoint import Identity
@@ -59,7 +59,12 @@ class Outcome:
 
     @functools.cached_property
     def measurement(self) -> Measurement:
-        return Measurement(self.simulation, self.state)
+        staged = 0
+        if len(self.simulation.plan.asked_stages) > 1:
+            passed = self.as_stored().required_checkpoint().facts.get("boundaries", [])
+            is_last = len(passed) >= len(self.simulation.earlier)
+            staged = passed[-1][0] if is_last else self.steps
+        return Measurement(self.simulation, self.state, staged=staged)
 
     @property
     def energy(self) -> Estimate:
@@ -67,7 +72,7 @@ class Outcome:
 
     def measure_energy(self, samples: int | None = None, error: float | None = None) -> Estimate:
         if not (samples or error):
-            samples = default_samples(self.simulation, self.steps)
+            samples = self.measurement.default_samples
         self.known_energy = self.expect("the energy", self.problem.hamiltonian, samples, error)
         return self.known_energy
 
@@ -113,9 +118,7 @@ class Outcome:
         samples = min(asked.samples or reader.samples, reader.samples)
         source = stored_samples.source(reader, self.simulation.plan.last.sampling.samples)
         # Samples of |ψ|² cannot show what they miss, so fresh ones must.
-        compared = min(
-            samples, max(default_samples(self.simulation, self.steps), _LEAST_TO_COMPARE)
-        )
+        compared = min(samples, max(self.measurement.default_samples, _LEAST_TO_COMPARE))
         stored, fresh = (
             self.measurement.expect(self.problem.hamiltonian, draws, compared)[0]
             for draws in (source, self.measurement.wide.draws)

@@ -16,7 +16,7 @@ from vmcshard.contest.recipe import Length
 from vmcshard.engine.notes import NoNotes, Notes
 from vmcshard.engine.step import State
 from vmcshard.parallel import exchange
-from vmcshard.planning import report
+from vmcshard.planning import report, spectrum
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.runs import diagnostics, excited, resume, stored_samples
@@ -188,6 +188,19 @@ def _measure(outcome: Outcome, measuring: Measuring, ledger: Ledger | None) -> N
     outcome.warnings += excited.measure(outcome)
 
 
+def _trapped(outcome: Outcome) -> list[str]:
+    """A local minimum can look like an eigenstate. Only a state with signs is prone to one."""
+    problem, symmetry = outcome.problem, outcome.simulation.plan.last.symmetry
+    if problem.is_positive or not problem.is_small or not outcome.steps:
+        return []
+
+    def doubt() -> str | None:
+        exact = spectrum.sought(problem, symmetry)
+        return exact and diagnostics.trapped(outcome.energy, exact.energy, problem)
+
+    return [text] if (text := exchange.on_first_rank(doubt)) else []
+
+
 def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
     simulation, energy = loop.simulation, outcome.energy
     accepted = simulation.layout.collect(outcome.measurement.wide.first.stats.accepted)
@@ -211,6 +224,7 @@ def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
             )
         elif poor := diagnostics.poor_state(energy, simulation.problem):
             found.append(poor)
+    found = found or _trapped(outcome)
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "

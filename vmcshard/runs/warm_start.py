@@ -29,7 +29,6 @@ from vmcshard.runs.journal import Journal
 from vmcshard.runs.result import Result, outcome_of
 from vmcshard.runs.resume import Stored, same_amplitudes
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.symmetry import search
 from vmcshard.symmetry.cells import Cells
 
 KINDS = Result | nk.vqs.VariationalState | Mapping
@@ -96,7 +95,7 @@ class _Run:
         # Other couplings may have their ground state in another sector, so that is searched anew.
         projector = last.projector if same or records.CUSTOM in str(last.symmetry) else None
         # An even model is held in one sector of the spin flip, which must then be known.
-        sector_known = problem.is_stoquastic or search.is_small(problem.rotated, problem.space)
+        sector_known = problem.is_stoquastic or problem.is_small
         model, unsafe = kept.model, not same and (problem.breaks_spin_flip or not sector_known)
         if unsafe and traits(model).is_flip_even(problem.space):
             model = traits(model).with_odd_part()

@@ -12,7 +12,7 @@ import numpy as np
 
 from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
-from vmcshard.estimators.statistics import Estimate
+from vmcshard.estimators.statistics import Entropy, Estimate
 from vmcshard.storage.checkpoint import Identity
 from vmcshard.storage.files import write_whole
 
@@ -66,7 +66,10 @@ def unnamed_step(path: Path) -> int:
 def _value(group: h5py.Group) -> Estimate | Average:
     fields = {key: item[()] if item.shape else item[()].item() for key, item in group.items()}
     if "variance" in fields:
-        return Estimate(r_hat=fields.pop("r_hat", None), tau=fields.pop("tau", None), **fields)
+        fields = {"r_hat": None, "tau": None, **fields}
+        if "sites" in fields:
+            return Entropy(sites=tuple(fields.pop("sites").tolist()), **fields)
+        return Estimate(**fields)
     return Average(**fields)
 
 

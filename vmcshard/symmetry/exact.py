@@ -1,6 +1,6 @@
-"""The exact ground-state energy within a symmetry sector."""
+"""The exact lowest state within a symmetry sector, and orthogonal to other states."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.sparse.linalg
@@ -11,28 +11,46 @@ from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements
 
+Sector = tuple[np.ndarray, np.ndarray, str]
+"""Elements, the characters of an irreducible representation, and a name."""
 
-def sector_energy(
-    hamiltonian: Operator, space: Space, group: np.ndarray, characters: np.ndarray, name: str
-) -> float:
-    """The characters are those of an irreducible representation, so their sum is a projector."""
-    exact.require_small(hamiltonian, space, len(group))
-    states = space.all_levels()
+
+def _projection(space: Space, sector: Sector) -> Callable[[np.ndarray], np.ndarray]:
+    (group, characters, name), states = sector, space.all_levels()
     known = exact.keys(states, space.local_size)
     moved = (exact.keys(elements.act(g, states, space.local_size), space.local_size) for g in group)
     images = [np.searchsorted(known, keys).astype(np.int32) for keys in moved]
 
-    def project(vector: np.ndarray) -> Any:
-        return sum(c * vector[image] for c, image in zip(characters, images, strict=True))
+    def summed(vector: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(c * vector[i] for c, i in zip(characters, images, strict=True)))
 
-    part = project(np.random.default_rng(0).normal(size=len(states)))
+    part = summed(np.random.default_rng(0).normal(size=len(states)))
     if np.linalg.norm(part) < 1e-8:
         raise InputError(f"No state has {name}. Choose another sector.")
-    scale = np.linalg.norm(project(part)) / np.linalg.norm(part)
-    matrix = exact.sparse_matrix(hamiltonian, space)
+    scale = np.linalg.norm(summed(part)) / np.linalg.norm(part)
+    return lambda vector: summed(vector) / scale
+
+
+def lowest_state(
+    hamiltonian: Operator,
+    space: Space,
+    sector: Sector | None = None,
+    lower: Sequence[np.ndarray] = (),
+    tolerance: float = 1e-12,
+) -> tuple[float, np.ndarray]:
+    """Its energy and amplitudes. These and the `lower` states are in the order of `all_levels`."""
+    if sector is None and not lower:
+        return exact.ground_state(hamiltonian, space, tolerance)
+    exact.require_small(hamiltonian, space, len(sector[0]) if sector else 1)
+    project = _projection(space, sector) if sector else np.asarray
+    matrix, avoided = exact.sparse_matrix(hamiltonian, space), list(map(project, lower))
     # Below this shift every state of the sector lies under the zeros of all the others.
     shift = 1 + abs(matrix).sum(axis=1).max()
-    within = scipy.sparse.linalg.LinearOperator(
-        matrix.shape, lambda v: project(matrix @ v - shift * v) / scale, dtype=complex
-    )
-    return exact.lowest(within, 0)[0] + shift
+
+    def apply(vector: np.ndarray) -> np.ndarray:
+        penalty = sum(2 * shift * np.vdot(other, vector) * other for other in avoided)
+        return project(matrix @ vector.ravel() - shift * vector.ravel()) + penalty
+
+    within = scipy.sparse.linalg.LinearOperator(matrix.shape, apply, dtype=complex)
+    energy, vector = exact.lowest(within, 0, tolerance)
+    return energy + shift, vector

@@ -58,12 +58,16 @@ def candidates(operator: Operator, space: Space, graph: Graph) -> Iterator[np.nd
 
 
 class _GroundState:
-    """A ground state that is narrowed down, where degenerate, to an eigenstate of each element."""
+    """A lowest state that is narrowed down, where degenerate, to an eigenstate of each element."""
 
-    def __init__(self, operator: Operator, space: Space) -> None:
+    def __init__(self, operator: Operator, space: Space, excited: np.ndarray | None) -> None:
         self.space, self.states = space, space.all_levels()
         self.keys = exact.keys(self.states, space.local_size)
-        self.vector = exact.ground_state(operator, space, tolerance=1e-9)[1].astype(complex)
+        if excited is None:
+            excited = exact.ground_state(operator, space, tolerance=1e-9)[1].astype(complex)[None]
+        self.vector, self.lower = excited[0], excited[1:]
+        # An excited state is only as symmetric as the variational states below it.
+        self.least, self.slack = (0.25, 0.1) if len(self.lower) else (0.01, 1e-3)
         self.kept: list[tuple[np.ndarray, complex]] = []
 
     def eigenvalue(self, element: np.ndarray) -> complex | None:
@@ -78,10 +82,13 @@ class _GroundState:
         parts = np.fft.fft(powers, axis=0) / order
         # Real eigenvalues first, since they keep a real model real.
         for m in sorted(range(order), key=lambda m: 2 * m % order != 0):
-            if (norm := np.linalg.norm(parts[m])) < 0.01:
+            if (norm := np.linalg.norm(parts[m])) < self.least:
                 continue
             part = parts[m] / norm
-            if all(np.linalg.norm(part[other] - value * part) < 1e-3 for other, value in self.kept):
+            misses = [part[other] - value * part for other, value in self.kept]
+            if all(
+                np.linalg.norm(miss) < self.slack for miss in (*misses, self.lower @ part.conj())
+            ):
                 self.vector, value = part, complex(np.exp(2j * np.pi * m / order))
                 self.kept.append((image, value))
                 return value
@@ -113,8 +120,8 @@ def _conserved_parities(operator: Operator, space: Space) -> np.ndarray:
     return (masks[:, None] >> np.arange(space.sites) & 1).astype(np.int8)
 
 
-def is_small(operator: Operator, space: Space) -> bool:
-    return space.dimension * max(len(operator.by_change), space.sites) <= _MOST_ELEMENTS
+def is_small(operator: Operator, space: Space, symmetries: int = 1) -> bool:
+    return space.dimension * max(len(operator.by_change), space.sites, symmetries) <= _MOST_ELEMENTS
 
 
 def ground_sector(
@@ -124,18 +131,21 @@ def ground_sector(
     offered: Iterable[np.ndarray],
     most: int,
     parity: bool = False,
+    excited: np.ndarray | None = None,
 ) -> Projector:
     """Onto the ground state's sector, in a group of at most `most` of the offered symmetries.
 
     A stoquastic Hamiltonian has a positive ground state, which every symmetry leaves unchanged.
     For a small one, Lanczos tells. Otherwise the sector is unknown and is left to be learned.
     With `parity`, a small one is also projected onto its conserved products of σᶻ, which a
-    model can hardly learn.
+    model can hardly learn. `excited` holds a state to take in the ground state's place, and then
+    those that it is orthogonal to.
     """
     masks = np.zeros((1, space.sites), np.int8)
     if parity and is_small(operator, space):
         masks = _conserved_parities(operator, space)
     most = max(min(most // len(masks), MOST_ENTRIES // space.sites), 1)
+    stoquastic &= excited is None
     ground, can_tell = None, not stoquastic and is_small(operator, space)
     generators: list[tuple[np.ndarray, complex]] = []
     group = elements.generated([], space.sites, 1)
@@ -146,7 +156,7 @@ def ground_sector(
             continue
         value: complex | None = 1
         if can_tell:
-            ground = ground or _GroundState(operator, space)
+            ground = ground or _GroundState(operator, space, excited)
             value = ground.eigenvalue(element)
         if value is not None:
             generators.append((element, value))
@@ -156,10 +166,11 @@ def ground_sector(
     members, values = map(np.array, zip(*group.values(), strict=True))
     how = "by Perron-Frobenius" if stoquastic else "found by Lanczos"
     if stoquastic or can_tell:
-        text = f"the ground state's sector of {len(group)} symmetries, {how}"
+        whose = "ground" if excited is None else "excited"
+        text = f"the {whose} state's sector of {len(group)} symmetries, {how}"
         projector = Projector.plain(members, values.conj(), text)
         if len(masks) > 1:
-            ground = ground or _GroundState(operator, space)
+            ground = ground or _GroundState(operator, space, excited)
             return projector.with_parities(masks, ground.parities(masks))
         return projector
     text = f"{len(group)} symmetries with learned coefficients, since the sector is unknown"

@@ -1,0 +1,57 @@
+"""The state that a run seeks, by Lanczos, where the system is small enough."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vmcshard.batching import ceil_div
+from vmcshard.config.types import Symmetry
+from vmcshard.engine.penalty import LowerState
+from vmcshard.operators.space import Space
+from vmcshard.planning.problem import Problem
+from vmcshard.symmetry import search, sectors
+from vmcshard.symmetry.exact import lowest_state
+
+_BATCH = 512
+
+
+class Sought(NamedTuple):
+    energy: float
+    vectors: np.ndarray
+    """Its amplitudes, and then those of each lower state, under the problem's sign rule."""
+
+
+def _amplitudes(other: LowerState, space: Space) -> np.ndarray:
+    """As written, on all configurations of `space`, and normalised on those of its own."""
+
+    def logs(levels: np.ndarray) -> np.ndarray:
+        batches = np.resize(levels, (ceil_div(len(levels), _BATCH), _BATCH, space.sites))
+        found = [other.outcome.simulation.log_psi(other.parameters, rows) for rows in batches]
+        return np.ravel(found)[: len(levels)] + 1j * np.pi * other.sign.parity(levels)
+
+    own, levels = other.ansatz.space, space.all_levels()
+    inside, values = own.contains(levels), np.zeros(len(levels), complex)
+    if inside.any():
+        whole = logs(own.all_levels())
+        top = whole.real.max()
+        values[inside] = np.exp(
+            (whole if len(whole) == inside.sum() else logs(levels[inside])) - top
+        )
+        values /= np.linalg.norm(np.exp(whole - top))
+    return values
+
+
+def sought(problem: Problem, symmetry: Symmetry) -> Sought | None:
+    """The lowest state in any sector that is named, and orthogonal to the problem's others."""
+    if not problem.is_small:
+        return None
+    space, written, sector = problem.space, problem.hamiltonian, None
+    if isinstance(symmetry, Mapping):
+        sector = sectors.explicit(symmetry, written, space, problem.graph)
+        if not search.is_small(written, space, len(sector[0])):
+            return None
+    lower = [_amplitudes(other, space) for other in problem.others]
+    energy, vector = lowest_state(written, space, sector, lower, tolerance=1e-9)
+    signs = (-1.0) ** problem.sign.parity(space.all_levels())
+    return Sought(energy, signs * np.array([vector, *lower], complex))
