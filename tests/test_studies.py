@@ -69,7 +69,8 @@ def test_shastry_sutherland(study):
     singlet, triplet = study(
         "shastry-sutherland-gaps",
         size,
-        "steps=150",
+        "steps=250",
+        "model.alpha=3",
         "sampler.samples=256",
         f"scan={{{scan}, 'model.symmetry.spin_flip'=[1,-1]}}",
     )

@@ -1,6 +1,8 @@
 import json
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import netket as nk
 import numpy as np
 import pytest
@@ -48,6 +50,26 @@ def test_a_gap_between_states_of_unequal_quality_is_doubted():
     good, poor = (vmcshard.Estimate(-12.0, 1e-3, v, 1.0, 0.0, 1000) for v in (0.01, 0.6))
     assert "off by 0.05" in diagnostics.uneven_gap(gap, poor, good, problem)
     assert diagnostics.uneven_gap(gap, poor, poor, problem) is None
+
+
+class Domains(nn.Module):
+    """Flat, but for a peak where a ring has only two domain walls."""
+
+    height: float
+
+    @nn.compact
+    def __call__(self, spins):
+        walls = (spins != jnp.roll(spins, 1, axis=-1)).sum(axis=-1)
+        return self.param("height", lambda _: jnp.array(self.height)) * (walls == 2)
+
+
+@pytest.mark.parametrize("height", [5.0, 30.0])
+def test_a_peak_that_outweighs_what_the_chains_see_is_a_warning(height):
+    """At the lower height it holds 40 e¹⁰ / 10¹¹ of the norm."""
+    vmc = vmcshard.VMC(
+        oracles.heisenberg(40), Domains(height), sampler=vmcshard.Metropolis(chains=8)
+    )
+    assert ("hidden peak" in " ".join(vmc.run(0, measure=64).warnings)) == (height > 10)
 
 
 def test_frozen_chains_are_a_warning_in_the_result(tmp_path):

@@ -82,6 +82,8 @@ def has_valence_bonds(problem: Problem) -> bool:
 def of(problem: Problem, effort: float) -> Iterator[Entrant]:
     if paired := _can_pair(problem):
         yield from (Entrant(model, problem) for model in _pair_products(problem))
+    if problem.is_positive:  # a short trial would favour an RBM that later stalls
+        return
     ordered = classical(problem)
     # With the phases of a spiral an RBM starts well and then stalls, where a pair product goes on.
     if ordered.sign != problem.sign and not (paired and np.any(ordered.sign.angles)):

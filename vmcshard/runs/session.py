@@ -19,7 +19,7 @@ from vmcshard.parallel import exchange
 from vmcshard.planning import report, spectrum
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
-from vmcshard.runs import diagnostics, excited, resume, stored_samples
+from vmcshard.runs import diagnostics, excited, peaks, resume, stored_samples
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.ledger import Ledger
 from vmcshard.runs.loop import Loop
@@ -225,6 +225,8 @@ def _doubts(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
         elif poor := diagnostics.poor_state(energy, simulation.problem):
             found.append(poor)
     found = found or _trapped(outcome)
+    if not simulation.problem.is_small and (peak := peaks.hidden(outcome.measurement)):
+        found.append(peak)
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "
