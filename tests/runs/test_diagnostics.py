@@ -72,6 +72,12 @@ def test_a_peak_that_outweighs_what_the_chains_see_is_a_warning(height):
     assert ("hidden peak" in " ".join(vmc.run(0, measure=64).warnings)) == (height > 10)
 
 
+def test_a_large_system_without_bonds_has_no_hidden_peak():
+    sampler = vmcshard.Metropolis(chains=8, samples=16)
+    result = vmcshard.VMC(oracles.blockaded(30), vmcshard.models.RBM(), sampler=sampler).run(0)
+    assert "hidden peak" not in " ".join(result.warnings)
+
+
 def test_frozen_chains_are_a_warning_in_the_result(tmp_path):
     model = nk.models.RBM(kernel_init=jax.nn.initializers.constant(3.0))
     vmc = vmcshard.VMC(oracles.ising(6), model, sampler=vmcshard.Metropolis(samples=64, chains=16))

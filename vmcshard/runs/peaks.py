@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.sparse
 
 from vmcshard.planning.problem import Problem
 from vmcshard.runs import amplitudes
@@ -14,11 +15,13 @@ _FIELDS, _WIDTHS, _CHAINS = 12, 6, 56
 def _domains(problem: Problem) -> np.ndarray:
     """Random fields, smoothed ever more along the bonds, with the spins up where they are low."""
     space, rng = problem.space, np.random.default_rng(0)
-    bonds = problem.bond_graph.to_igraph().get_adjacency_sparse().astype(float)
-    fields, degrees = rng.normal(size=(space.sites, _FIELDS)), np.maximum(bonds.sum(axis=1).A, 1)
+    ends = np.array(problem.bond_graph.edges(), int).reshape(-1, 2).T
+    bonds = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (space.sites,) * 2)
+    bonds, fields = bonds + bonds.T, rng.normal(size=(space.sites, _FIELDS))
+    degrees = np.maximum(bonds.sum(axis=1), 1)[:, None]
     quanta = space.sites * (space.local_size - 1) // 2 if space.total is None else space.total
     filled = np.clip(quanta - (space.local_size - 1) * np.arange(space.sites), 0, 2 * space.spin)
-    found = [np.outer([0, 2 * space.spin], np.ones(space.sites))]
+    found: list[np.ndarray] = [np.outer([0, 2 * space.spin], np.ones(space.sites))]
     for width in range(_WIDTHS):
         for _ in range(min(space.sites >> (_WIDTHS - 1 - width), 500)):
             fields = (fields + bonds @ fields / degrees) / 2
