@@ -63,9 +63,10 @@ class Domains(nn.Module):
         return self.param("height", lambda _: jnp.array(self.height)) * (walls == 2)
 
 
-@pytest.mark.parametrize("height", [5.0, 30.0])
-def test_a_peak_that_outweighs_what_the_chains_see_is_a_warning(height):
+@pytest.mark.parametrize(("height", "count"), [(5.0, 1), (30.0, 1), (30.0, 3)])
+def test_a_peak_that_outweighs_what_the_chains_see_is_a_warning(height, count, devices):
     """At the lower height it holds 40 e¹⁰ / 10¹¹ of the norm."""
+    devices(count)
     vmc = vmcshard.VMC(
         oracles.heisenberg(40), Domains(height), sampler=vmcshard.Metropolis(chains=8)
     )
