@@ -56,9 +56,8 @@ def check(
         if draw:
             _draw(runs[point], draw)
         try:
-            asked[point] = (
-                execution.prepared(runs[point]) if runs[point].orthogonal_to else asked[point]
-            )
+            if runs[point].orthogonal_to:
+                asked[point] = execution.prepared(runs[point])
         except InputError as error:
             print(f"warning: {error} The plan below is that of a ground state.")
         simulation = simulation_of(*asked[point])

@@ -13,10 +13,10 @@ def doctor(
     common.join(devices, processes, offer_cores=False)
     common.import_igraph_alone()
     from vmcshard.cluster import health
-    from vmcshard.runs import trial
+    from vmcshard.runs import self_test
 
     report = {"launcher": launchers.detect(os.environ).launcher, **health.examine()}
-    report["step"] = step = trial.step()
+    report["step"] = step = self_test.step()
     if launchers.detect(os.environ).rank:
         return
     if as_json:

@@ -3,7 +3,8 @@
 import contextlib
 import re
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,12 +14,24 @@ from vmcshard.cluster import signals
 from vmcshard.errors import InputError
 from vmcshard.storage.scan_directory import ScanDirectory
 
+if TYPE_CHECKING:
+    from vmcshard.runs.result import Result
+
 
 def _part(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"--part takes I/N with I from 0 to N − 1, such as 0/4, not {text!r}.")
     return int(match[1]), int(match[2])
+
+
+def _print_result(result: "Result", output: Path) -> None:
+    from vmcshard.storage import observed
+
+    lines = [f"energy  {result.energy}"]
+    lines += [] if result.v_score is None else [f"V-score {result.v_score:.3g}"]
+    lines += observed.in_words(result.observables)
+    print(*lines, f"{result.steps} steps; results are in {output}", sep="\n", flush=True)
 
 
 def run(
@@ -46,19 +59,13 @@ def run(
 
     from vmcshard.cluster.startup import rank_info
     from vmcshard.runfile import execution, scanning
-    from vmcshard.storage import observed
 
     # A batch job's two streams share one file, and its disk may be full.
     with contextlib.redirect_stdout(terminal.Forgiving(sys.stdout)):
         if isinstance(content, scan.Scan):
             scanning.run_scan(content, output, share, quiet)
-        elif (
-            (result := execution.execute(content, output, quiet))
-            and rank_info().rank == 0
-            and not quiet
-        ):
-            lines = [f"energy  {result.energy}"]
-            lines += [] if result.v_score is None else [f"V-score {result.v_score:.3g}"]
-            lines += observed.in_words(result.observables)
-            print(*lines, f"{result.steps} steps; results are in {output}", sep="\n", flush=True)
+        else:
+            result = execution.execute(content, output, quiet)
+            if rank_info().rank == 0 and not quiet:
+                _print_result(result, output)
     signals.forget()  # nothing is left to stop

@@ -1,6 +1,5 @@
 """`--processes N`: the ranks of a job as child processes of this one."""
 
-import contextlib
 import os
 import secrets
 import signal
@@ -26,9 +25,8 @@ def follow_parent() -> None:
     parent = int(os.environ.get("VMCSHARD_PARENT", os.getppid()))
 
     def watch() -> None:
-        with contextlib.suppress(ProcessLookupError):
-            while os.getppid() == parent:
-                time.sleep(0.05)
+        while os.getppid() == parent:
+            time.sleep(0.05)
         os._exit(1)
 
     threading.Thread(target=watch, name="vmcshard-parent", daemon=True).start()

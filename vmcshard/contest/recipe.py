@@ -51,7 +51,7 @@ class Length:
         A longer run gets both more steps and larger ones.
         """
         if self.is_timed:
-            return 1.2 * self.ratio**0.65 / (2 * SAMPLES * measured)
+            return 2 * self.ratio**0.65 / (2 * SAMPLES * measured)
         nominal = 1.6e-9 * sites**2 + 2.7e-11 * sites**3
         return self.ratio**0.5 / (2 * SAMPLES * nominal)
 
@@ -75,5 +75,5 @@ def enlarged(
     sums = (terms(other, projector, problem) for other in models)
     counts = [n and traits(other).cost(n) for other, n in zip(models, sums, strict=True)]
     index = max((i for i, count in enumerate(counts) if 0 < count <= most), default=0)
-    doublings = max(int(math.log2(most / counts[index])), 0)
+    doublings = max(int(math.log2(most / counts[index] / 1.5)), 0)
     return models[index], min(SAMPLES << doublings, _MOST_SAMPLES)

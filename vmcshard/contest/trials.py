@@ -35,7 +35,7 @@ def from_first_rank(make: Callable[[], Arrays]) -> Arrays:
     return dict(np.load(io.BytesIO(exchange.broadcast(file.getvalue()))))
 
 
-def simulation_for(entrant: Entrant, config: Config, fixed: Arrays | None = None) -> Simulation:
+def simulation_for(entrant: Entrant, config: Config) -> Simulation:
     rate = defaults.learning_rate(entrant.problem, entrant.model)
     # A start lies far from its end, and without a projection no long step can upset it.
     reach = 1.0 if traits(entrant.model).has_signs else None
@@ -50,7 +50,7 @@ def simulation_for(entrant: Entrant, config: Config, fixed: Arrays | None = None
     )
     # An excited state starts as a projection of the best unprojected one.
     problem = dataclasses.replace(entrant.problem, others=())
-    return simulation_of(own, problem, Earlier(fixed=fixed, compute={"precision": "mixed"}))
+    return simulation_of(own, problem, Earlier(compute={"precision": "mixed"}))
 
 
 def part(arrays: Arrays, name: str) -> Arrays:

@@ -118,10 +118,8 @@ class Penalty:
             fixed = jax.tree.map(jnp.asarray, other.parameters)
             phi = _as_written(other.ansatz, fixed, other.sign, ansatz.space)
             theirs, moved = self._draw(number, memory, keys)
-            logs, memory = (
-                jnp.where(real, self._log_ratios(psi, phi, theirs), -jnp.inf),
-                memory | moved,
-            )
+            memory = memory | moved
+            logs = jnp.where(real, self._log_ratios(psi, phi, theirs), -jnp.inf)
             top = jnp.maximum(all_gather(logs.real.max()[None]).max(), -1e300)
             mean = all_sum(jnp.exp(logs - top).sum()) / (self.layout.chains * self.samples)
             values += mean * jnp.exp(self._log_ratios(phi, psi, levels) + top)

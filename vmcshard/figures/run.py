@@ -43,7 +43,8 @@ def _choices(axes: Axes, settings: dict[str, Any], boundaries: list[int]) -> Non
         stages.insert(0, {"symmetry": {"projector": None}})
     for step, stage in zip([0, *boundaries], stages if len(stages) > 1 else (), strict=False):
         projector = stage["symmetry"]["projector"]
-        words = f" projected, {len(projector['terms'])} terms" if projector else " unprojected"
+        terms = len(projector["terms"]) if projector else 0
+        words = f" projected, {terms} term{'s' * (terms > 1)}" if terms else " unprojected"
         axes.axvline(step, color="0.5", linestyle=":", linewidth=0.8)
         place: Any = {"transform": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
         axes.text(step, 0.98, words, color="0.4", size="x-small", **place)

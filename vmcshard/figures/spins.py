@@ -71,11 +71,8 @@ def _dimers(axes: Axes, found: Any) -> None:
     if values.ndim == 2:
         bond = kept[_central(ends[kept].mean(axis=1))]
         axes.plot(*ends[bond].T, "k", linewidth=6, solid_capstyle="butt")
-        values, kept, title = (
-            values[bond],
-            kept[kept != bond],
-            "dimer correlation with the black bond",
-        )
+        values, kept = values[bond], kept[kept != bond]
+        title = "dimer correlation with the black bond"
     widths = 1 + 6 * np.abs(values[kept]) / (np.abs(values[kept]).max(initial=0) or 1)
     lines = LineCollection(
         list(ends[kept]),

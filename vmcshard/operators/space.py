@@ -129,10 +129,8 @@ class Space:
                 else "No configuration that was tried satisfies the constraint, so the chains "
                 "cannot start. Correct it, or replace it by a term of the Hamiltonian."
             )
-        found, rows = (
-            np.resize(rng.permutation(found), (_EXAMPLES, self.sites)),
-            np.arange(_EXAMPLES),
-        )
+        found = np.resize(rng.permutation(found), (_EXAMPLES, self.sites))
+        rows = np.arange(_EXAMPLES)
         for _ in range(0 if listed else min(4 * self.sites, 1000)):
             (i, j), moved = rng.integers(self.sites, size=(2, _EXAMPLES)), found.copy()
             moved[rows, i], moved[rows, j] = found[rows, j], found[rows, i]

@@ -91,13 +91,13 @@ class Jacobian:
         """X† u, all-reduced."""
         pieces = vector.reshape(*self.root_weights.shape[:2], -1)
         own = batching.total(lambda pair: self._backward(*pair), (self.batches, pieces))
-        return self._scaled_gradient(all_sum(own))
+        return self.scaled_gradient(all_sum(own))
 
     def normal(self, vector: ParameterVector) -> ParameterVector:
         """X† X v, all-reduced, in one pass over the samples."""
         vector = self.unscaled(vector)
         own = batching.total(lambda batch: self._normal(batch, vector), self.batches)
-        return self._scaled_gradient(all_sum(own))
+        return self.scaled_gradient(all_sum(own))
 
     def dense(self, batch: tuple) -> jax.Array:
         """The rows of X for one of `batches`, shape (samples · parts, size)."""
@@ -111,7 +111,7 @@ class Jacobian:
         """The change of the parameters that a vector of this Jacobian stands for."""
         return vector if self.scale is None else self.scale.of_vector(vector)
 
-    def _scaled_gradient(self, vector: ParameterVector) -> ParameterVector:
+    def scaled_gradient(self, vector: ParameterVector) -> ParameterVector:
         return vector if self.scale is None else self.scale.of_rows(vector.conj()[None])[0].conj()
 
     def _adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 AXIS = "chains"
 
-_token: ContextVar[jax.Array | None] = ContextVar("baton", default=None)
+_token: ContextVar[jax.Array | None] = ContextVar("token", default=None)
 """Always False, but computed from the last collective's result in a way that XLA cannot see."""
 
 

@@ -24,6 +24,7 @@ from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.tables import Tables
+from vmcshard.optimizers.restraint import Restraint
 from vmcshard.optimizers.scaling import block_shape
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
@@ -100,6 +101,7 @@ class _Stage:
         self.plan, self.stage, self.operators, self.build = plan, stage, operators, build
         kind = registry.load(stage.sampler.implementation)
         self.sampler = kind.of(stage.sampler, plan.problem.hamiltonian, model.space)
+        self.model = model
         self.ansatz: Ansatz = model
         self.parameters = weights
         if stage.projector and not stage.projector.is_identity:
@@ -180,6 +182,14 @@ class _Stage:
             return resources.as_before(found, self.shapes(layout), before, budget)
         return None
 
+    def _restraint(self) -> Restraint | None:
+        problem, model = self.plan.problem, self.plan.model
+        decays = isinstance(self.sr, Whitened) and self.sr.weight_decay
+        if not (decays and traits(model).copies() > 1 and problem.is_positive) or problem.is_small:
+            return None
+        rate = defaults.learning_rate(problem, model)
+        return Restraint.of(self.model, problem.hamiltonian, problem.bond_graph, rate)
+
     def engine(self, layout: Layout, found: Resources) -> Engine:
         if compiled := kernels.on(layout, self.build):
             self.ansatz = self.ansatz.compiled(compiled)
@@ -187,12 +197,15 @@ class _Stage:
         if problem.others:
             sizes = layout, self.stage.sampling.samples, found.batches.forward
             penalty = Penalty(problem.others, problem.sign, defaults.energy_scale(problem), *sizes)
+        rule = rules.rule_for(
+            self.stage.optimizer, found.method, self.parameters, scale_free, self._restraint()
+        )
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,
             layout,
             self.stage.sampling,
-            rules.rule_for(self.stage.optimizer, found.method, self.parameters, scale_free),
+            rule,
             found.batches,
             store_jacobian=found.store_jacobian,
             kernels=compiled,

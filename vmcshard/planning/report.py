@@ -38,8 +38,9 @@ def settings(simulation: Simulation) -> Record:
 
 
 def _projection(stage: StagePlan) -> str:
-    projector = stage.projector
-    return f"{projector.description}; {len(projector)} terms" if projector else "no projection"
+    if not (projector := stage.projector):
+        return "no projection"
+    return f"{projector.description}; {len(projector)} term{'s' * (len(projector) > 1)}"
 
 
 def _sign_rule(problem: Problem) -> str:
@@ -53,17 +54,12 @@ def _sign_rule(problem: Problem) -> str:
 
 
 def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
-    notes = [
-        f"stage {number}, "
-        + (
-            f"{stage.asked.share:.0%} of the run"
-            if stage.asked.share
-            else f"{stage.asked.steps} steps"
-        )
-        + f": {_projection(stage)}; {in_words(describe(stage.sampler))}; "
-        + in_words(describe(stage.optimizer))
-        for number, stage in enumerate(stages[:-1], 1)
-    ]
+    notes = []
+    for number, stage in enumerate(stages[:-1], 1):
+        share = stage.asked.share
+        length = f"{share:.0%} of the run" if share else f"{stage.asked.steps} steps"
+        parts = _projection(stage), *map(in_words, map(describe, (stage.sampler, stage.optimizer)))
+        notes.append(f"stage {number}, {length}: {'; '.join(parts)}")
     return notes + [f"stage {len(stages)}, the rest of the run:"] * bool(notes)
 
 

@@ -90,10 +90,8 @@ def expect(
     error: float | None,
 ) -> tuple[Estimate, Support]:
     """Of a function of the spins, or of any NetKet operator that lists its matrix elements."""
-    space, is_operator = (
-        state.simulation.problem.space,
-        isinstance(given, nk.operator.AbstractOperator),
-    )
+    space = state.simulation.problem.space
+    is_operator = isinstance(given, nk.operator.AbstractOperator)
 
     def values(levels: np.ndarray) -> np.ndarray:
         if is_operator:
@@ -164,9 +162,8 @@ def _estimate(
         )[""]
     mean, error = float(found.mean), float(found.error)
     by_weight = min(part["weights"].sum() ** 2 / part["squares"].sum() for part in parts)
-    return Estimate(mean, error, samples * error**2, None, None, samples), Support(
-        samples, by_weight
-    )
+    estimate = Estimate(mean, error, samples * error**2, None, None, samples)
+    return estimate, Support(samples, by_weight)
 
 
 def fidelity(
@@ -208,13 +205,11 @@ def renyi2(
         # Two chains stay a pair, so that different pairs are independent.
         pairs, logs = (np.stack([a[:-1:2], a[1::2]]) for a in (levels, logs))
         swapped = np.where(inside, pairs[::-1], pairs)
-        return _log_ratio(log_psi(state, swapped), log_psi(state, pairs)).sum(axis=0), logs.sum(
-            axis=0
-        )
+        ratios = _log_ratio(log_psi(state, swapped), log_psi(state, pairs))
+        return ratios.sum(axis=0), logs.sum(axis=0)
 
-    part = _blocks(
-        state, f"renyi2 {hashlib.sha256(inside.tobytes()).hexdigest()[:16]}", local, source, samples
-    )
+    task = f"renyi2 {hashlib.sha256(inside.tobytes()).hexdigest()[:16]}"
+    part = _blocks(state, task, local, source, samples)
     found, support = _estimate(
         lambda means: -np.log(means[0].real) - part["shift"], [part], state.rounding
     )

@@ -86,9 +86,8 @@ class Chains:
             state = self._after(done, kept)
 
         def progress() -> Arrays:
-            return positions.collect(self.layout, state.spins, state.memory) | {
-                "draws": np.array(done)
-            }
+            standing = positions.collect(self.layout, state.spins, state.memory)
+            return standing | {"draws": np.array(done)}
 
         while done < self._settling:
             done, state = done + 1, self._draw(state)[0]

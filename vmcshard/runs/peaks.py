@@ -3,32 +3,12 @@
 import math
 
 import numpy as np
-import scipy.sparse
 
-from vmcshard.planning.problem import Problem
+from vmcshard.operators.domains import random_domains
 from vmcshard.runs import amplitudes
 from vmcshard.runs.measurement import Measurement
 
-_FIELDS, _WIDTHS, _CHAINS = 12, 6, 56
-
-
-def _domains(problem: Problem) -> np.ndarray:
-    """Random fields, smoothed ever more along the bonds, with the spins up where they are low."""
-    space, rng = problem.space, np.random.default_rng(0)
-    ends = np.array(problem.bond_graph.edges(), int).reshape(-1, 2).T
-    bonds = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (space.sites,) * 2)
-    bonds, fields = bonds + bonds.T, rng.normal(size=(space.sites, _FIELDS))
-    degrees = np.maximum(bonds.sum(axis=1), 1)[:, None]
-    quanta = space.sites * (space.local_size - 1) // 2 if space.total is None else space.total
-    filled = np.clip(quanta - (space.local_size - 1) * np.arange(space.sites), 0, 2 * space.spin)
-    found: list[np.ndarray] = [np.outer([0, 2 * space.spin], np.ones(space.sites))]
-    for width in range(_WIDTHS):
-        for _ in range(min(space.sites >> (_WIDTHS - 1 - width), 500)):
-            fields = (fields + bonds @ fields / degrees) / 2
-            fields -= fields.mean(axis=0)
-            fields /= np.abs(fields).max(axis=0) + 1e-300
-        found.append(filled[np.argsort(np.argsort(-fields.T))])
-    return np.vstack(found).astype(np.int8)
+_FIELDS, _CHAINS = 12, 56
 
 
 def hidden(state: Measurement) -> str | None:
@@ -39,8 +19,9 @@ def hidden(state: Measurement) -> str | None:
     problem, layout = state.simulation.problem, state.simulation.layout
     space = problem.space
     own = space.to_levels(layout.collect(state.wide.first.spins))[:_CHAINS, -1]
-    logs = amplitudes.log_psi(state, np.vstack([own, _domains(problem)])).real
-    typical, highest = logs[: len(own)].max(), logs[len(own) :].max()
+    domains = random_domains(space, problem.bond_graph, _FIELDS, 0)
+    logs = amplitudes.log_psi(state, np.vstack([own, domains])).real
+    typical, highest = logs[: len(own)].max(), logs[len(own) :].max(initial=-np.inf)
     if not 2 * (excess := highest - typical) > space.sites * math.log(space.local_size):
         return None
     return (

@@ -76,10 +76,8 @@ class PairRatios:
         inverse, log = inverted(self.f[ups[:, None], downs])
         place = jnp.argsort(jnp.concatenate([ups, downs])).astype(np.int32) % len(ups)
         fields, angles = real_dot(spins, self.v), real_dot(spins, self.w)
-        log += 1j * np.pi * (ups.sum() % 2) + fields @ spins / 2
-        return _Term(spins, ups, downs, place, inverse, fields, angles), log + log_cosh(
-            angles
-        ).sum()
+        log += 1j * np.pi * (ups.sum() % 2) + fields @ spins / 2 + log_cosh(angles).sum()
+        return _Term(spins, ups, downs, place, inverse, fields, angles), log
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
         """With the logarithm of the scale of its terms."""

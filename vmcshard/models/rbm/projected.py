@@ -101,9 +101,8 @@ class _Ratios:
     def _changed(self, cache: _Cache, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The terms after the changes with these rows (..., k), and each term's own rows."""
         own = take(self.rows, rows).swapaxes(-1, -2)
-        return cache.terms * take(self.signs, rows).prod(axis=-2) * self.base.ratio(
-            cache.u, own
-        ), own
+        signs = take(self.signs, rows).prod(axis=-2)
+        return cache.terms * signs * self.base.ratio(cache.u, own), own
 
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]

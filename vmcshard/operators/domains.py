@@ -1,0 +1,40 @@
+"""Configurations with domains of aligned spins, which an antiferromagnet's chains never see."""
+
+import numpy as np
+import scipy.sparse
+
+from vmcshard.config.types import Graph
+from vmcshard.operators.algebra import Operator, polynomials
+from vmcshard.operators.space import Space
+
+_WIDTHS = 6
+
+
+def random_domains(space: Space, graph: Graph, count: int, seed: int) -> np.ndarray:
+    """Random fields, smoothed ever more along the bonds, with the spins up where they are low.
+
+    Each of `count` fields gives six configurations.
+    """
+    ends = np.array(graph.edges(), int).reshape(-1, 2).T
+    bonds = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (space.sites,) * 2)
+    bonds, fields = bonds + bonds.T, np.random.default_rng(seed).normal(size=(space.sites, count))
+    degrees = np.maximum(bonds.sum(axis=1), 1)[:, None]
+    quanta = space.sites * (space.local_size - 1) // 2 if space.total is None else space.total
+    filled = np.clip(quanta - (space.local_size - 1) * np.arange(space.sites), 0, 2 * space.spin)
+    found: list[np.ndarray] = [np.outer([0, 2 * space.spin], np.ones(space.sites))]
+    for width in range(_WIDTHS):
+        for _ in range(min(space.sites >> (_WIDTHS - 1 - width), 500)):
+            fields = (fields + bonds @ fields / degrees) / 2
+            fields -= fields.mean(axis=0)
+            fields /= np.abs(fields).max(axis=0) + 1e-300
+        found.append(filled[np.argsort(np.argsort(-fields.T))])
+    levels = np.vstack(found).astype(np.int8)
+    return levels[space.contains(levels)]
+
+
+def diagonal(operator: Operator, levels: np.ndarray) -> np.ndarray:
+    """⟨σ|H|σ⟩ on the host."""
+    values = polynomials(operator.local_size)[:, levels.T]
+    terms = operator.by_change.get((), {}).items()
+    products = (c.real * np.prod([values[d, site] for site, d in s], axis=0) for s, c in terms)
+    return sum(products, np.zeros(len(levels)))
