@@ -12,7 +12,6 @@ import numpy as np
 
 from vmcshard import trees
 from vmcshard.config.optimizer import Whitened
-from vmcshard.config.schedule import Schedule
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import Model, Symmetry
 from vmcshard.contest import entrants, recipe, sector, trials
@@ -243,22 +242,18 @@ class Contest:
         None if it is too thin to beat a pair product.
         """
         problem, symmetry = self.plan.problem, self.plan.last.symmetry
-        group = self._group(problem, self.plan.model, symmetry)
+        group, effort = self._group(problem, self.plan.model, symmetry), 4 * self.length.effort
         # Units with imaginary weights hold down the fluctuations of a continuous symmetry.
         phase = problem.space.total is not None
-        effort = (7 if phase else 4) * self.length.effort
         model: Any = defaults.model(problem, group, effort, phase)
         is_thin = not model.invariant and problem.space.sites >= _THIN_FROM
         if is_thin and entrants.has_valence_bonds(self.problem):
             return None
         model = wavefunction.fitted(model, problem, group)
-        sampler = {"samples": trials.SAMPLES}
-        optimizer: dict[str, Any] = {}
+        sampler, optimizer = {"samples": trials.SAMPLES}, {}
         if phase:
             sampler["sweep"] = math.ceil(problem.space.sites * (problem.space.local_size - 1) / 4)
             optimizer = {"kind": Whitened.kind, "norm_limit": 0.1}
-            rate = defaults.learning_rate(problem, model)
-            optimizer["learning_rate"] = Schedule("exponential", 1.2 * rate, rate / 30)
         last = StoredStage(symmetry, group, sampler=sampler, optimizer=optimizer)
         return Verdict(self._earlier(model, problem, last))
 

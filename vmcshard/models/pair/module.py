@@ -165,10 +165,11 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def cost(self, terms: int) -> float:
-        """The second part is the optimiser's."""
+        """The second part is the optimiser's. Many parameters also need more steps."""
         sites = cast(Any, self.graph).n_nodes
         parameters = sum(shared.size for shared in self.shared(sites))
-        return terms * (1 + 0.15 * self.alpha) + 25 * parameters / (sites**2 + sites**3 / 60)
+        step = terms * (1 + 0.15 * self.alpha) + 25 * parameters / (sites**2 + sites**3 / 60)
+        return step * float(np.clip(parameters / 800, 1, 2.8)) ** 0.5
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
