@@ -1,21 +1,23 @@
 """Configurations with domains of aligned spins, which an antiferromagnet's chains never see."""
 
+import netket as nk
 import numpy as np
 import scipy.sparse
 
-from vmcshard.config.types import Graph
 from vmcshard.operators.algebra import Operator, polynomials
 from vmcshard.operators.space import Space
 
 _WIDTHS = 6
 
 
-def random_domains(space: Space, graph: Graph, count: int, seed: int) -> np.ndarray:
+def random_domains(
+    space: Space, graph: nk.graph.AbstractGraph, count: int, seed: int
+) -> np.ndarray:
     """Random fields, smoothed ever more along the bonds, with the spins up where they are low.
 
     Each of `count` fields gives six configurations.
     """
-    ends = np.array(graph.edges(), int).reshape(-1, 2).T
+    ends = np.array(graph.edges(), np.int64).reshape(-1, 2).T
     bonds = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (space.sites,) * 2)
     bonds, fields = bonds + bonds.T, np.random.default_rng(seed).normal(size=(space.sites, count))
     degrees = np.maximum(bonds.sum(axis=1), 1)[:, None]
