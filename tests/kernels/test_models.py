@@ -77,6 +77,13 @@ CASES = {
         RBM(alpha=1.3, dtype=complex, scale=0.1),
         (16, 1j, False, True),
     ),
+    "modulus": (oracles.ising(7), RBM(2, complex, scale=0.3, positive=True), None),
+    "moduli, invariant": (
+        oracles.heisenberg(8),
+        RBM(3, complex, True, False, 0.2, nk.graph.Chain(8), positive=True),
+        (11, 0, True),
+    ),
+    "moduli, with phases": (STRINGS, RBM(1.5, complex, scale=0.3, positive=True), (10, 1j)),
     "pairs, two words of bonds": (ALL_PAIRS, PairProduct(magnetisation=1), None),
     "pairs with hidden units": (with_ring_exchange(10, 0), PairProduct(alpha=1.3), (19, 1j, True)),
     "real pairs, mostly down": (
@@ -255,7 +262,7 @@ def guarded(name, kernels, single):
     return jax.jit(lambda p: ansatz.ratios(p).local_values(case.tables, case.levels))
 
 
-@pytest.mark.parametrize("name", ["flips", "spin 1", "2 terms", "37 terms"])
+@pytest.mark.parametrize("name", ["flips", "spin 1", "2 terms", "37 terms", "modulus"])
 @given(scale=st.floats(0, 3.5), seed=st.integers(0, 100), single=st.booleans())
 def test_large_weights_give_the_right_value_or_nan(name, every_build, scale, seed, single):
     case, rng = case_of(name), np.random.default_rng(seed)

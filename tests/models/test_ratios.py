@@ -45,8 +45,9 @@ def by_netket(hamiltonian, module, parameters, spins):
         (oracles.heisenberg(6, total_sz=None), nk.models.RBM(use_visible_bias=False), 50),
         (oracles.heisenberg(5, spin=1), RBM(alpha=1.5, dtype=complex), 30),
         (STRINGS, nk.models.RBM(use_hidden_bias=False, param_dtype=complex), 50),
+        (oracles.heisenberg(6), RBM(alpha=2, dtype=complex, positive=True), 50),
     ],
-    ids=["ising", "saturated", "3000 units", "complex", "no sector", "spin 1", "strings"],
+    ids=["ising", "saturated", "3000 units", "complex", "no sector", "spin 1", "strings", "|ψ|"],
 )
 def test_fast_ratios_equal_the_full_pass(hamiltonian, module, scale):
     ansatz, parameters, tables, levels = prepared(hamiltonian, module, scale)

@@ -254,6 +254,9 @@ class Contest:
         if phase:
             sampler["sweep"] = math.ceil(problem.space.sites * (problem.space.local_size - 1) / 4)
             optimizer = {"kind": Whitened.kind, "norm_limit": 0.1}
+        if phase and model.invariant and group and group.is_positive:
+            model = model.clone(positive=True)
+            optimizer |= defaults.for_modulus(problem, model)
         last = StoredStage(symmetry, group, sampler=sampler, optimizer=optimizer)
         return Verdict(self._earlier(model, problem, last))
 

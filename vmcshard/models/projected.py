@@ -40,7 +40,7 @@ class Projected(Ansatz):
         self.inner = inner
         self.projector = projector
         self.space = inner.space
-        self.fixed = inner.fixed
+        self.fixed, self.kernels = inner.fixed, inner.kernels
         self.terms = len(projector)
         self.cache_size, self.ratio_size = inner.cache_size, inner.ratio_size
 

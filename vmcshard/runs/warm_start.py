@@ -88,7 +88,7 @@ class _Run:
         kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
         weights = Earlier(variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
         problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.stages[-1]
-        positive = "float" in before["model"].get("dtype", "")
+        positive = "float" in before["model"].get("dtype", "") or before["model"].get("positive")
         same = before["hamiltonian"]["fingerprint"] == problem.fingerprint
         if config.model is not None or (positive and not same and not problem.is_stoquastic):
             return weights

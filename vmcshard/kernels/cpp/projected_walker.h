@@ -106,7 +106,7 @@ class ProjectedWalker {
     if (sum_.is_node) return void(std::fill_n(out, count, Number{}));
     if (group == 0) now_.summands.expect(changes), sums_.resize(count), ratios_.resize(count);
     now_.summands.ratios(group, ratios_.data());
-    if (Terms* ratio = ratios_.data(); now_.projection.has_phases) {
+    if (Terms* ratio = ratios_.data(); now_.projection.has_phases || now_.projection.of_moduli) {
       for (const Batch& batch : changes) {
         for (int n = 0; n < batch.count; ++n, ++ratio) {
           *ratio = now_.projection.turned(*ratio, group, batch[n]);

@@ -20,7 +20,8 @@ struct Projection {
   // Takes the permutations p (terms, sites), whether each flips the spins, the phases m, the
   // coefficients c, and logarithms that are added to those of φ. Terms that only fill the last
   // group repeat the first one, with the coefficient 0.
-  Projection(Call& call, const Space& space) : space(space), real(call.integer("real")) {
+  Projection(Call& call, const Space& space)
+      : space(space), real(call.integer("real")), of_moduli(call.integer("modulus")) {
     permutations = call.input<int32_t>();
     flips = call.input<bool>();
     const auto phases = call.input<Number>();
@@ -58,6 +59,10 @@ struct Projection {
     const auto larger = [](V a, V b) INLINE_LAMBDA { return a > b ? a : b; };
     for (int64_t group = 0; group < groups; ++group) {
       amplitudes[group].normalise();
+      if (of_moduli) {
+        amplitudes[group].logarithm.im = V{};
+        amplitudes[group].factor = modulus(amplitudes[group].factor);
+      }
       amplitudes[group].logarithm = amplitudes[group].logarithm + offsets[group];
       top = larger(amplitudes[group].logarithm.re, top);
     }
@@ -80,7 +85,9 @@ struct Projection {
     return z;
   }
 
+  // The ratio of a group's terms, from that of their φ.
   INLINE Terms turned(Terms z, int64_t group, Change change) const {
+    if (of_moduli) z = modulus(z);
     if (!has_phases) return z;
     for (Shift shift : change) z = turned(z, group, shift);
     return z;
@@ -107,13 +114,21 @@ struct Projection {
   }
 
   Space space;
-  bool real, has_phases = false;
+  bool real, of_moduli, has_phases = false;  // of_moduli: |φ| stands for φ
   int64_t count, groups;
   Array<const int32_t> permutations{};
   Array<const bool> flips{};
   std::vector<Terms> coefficients, offsets;
 
  private:
+  // It divides first, since the squares could leave the range of floats.
+  static INLINE Terms modulus(Terms z) {
+    const V size = size_of(z) + std::numeric_limits<T>::min();
+    V root = abs2(z * (1 / size));
+    for (int k = 0; k < kWidth; ++k) root[k] = std::sqrt(root[k]);
+    return {size * root, V{}};
+  }
+
   std::vector<Terms> phases_;  // shape (groups, sites)
   std::vector<int32_t> sources_;
 };

@@ -99,7 +99,8 @@ class ProjectedPair(ClosedForm):
             *(self._hidden(parameters, dtype).arrays if hidden else ()),
         )
         level = (self._up - self.space.first) // self.space.spacing
-        integers = {"row_level": level, "hidden": hidden, "real": self.projector.real, "pairs": 0}
+        integers = {"row_level": level, "hidden": hidden, "real": self.projector.real}
+        integers |= {"pairs": 0, "modulus": False}
         return CompiledModel(self.inner.kernels, self.space, arrays, integers)
 
     def _is_complex(self, parameters: Parameters) -> bool:

@@ -35,7 +35,9 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
             self.copies = self.module.translations(space.sites)
         elif type(module) is nk.models.RBMSymm:
             self.copies = np.argsort(np.asarray(self.module.symmetries), axis=1)
-        self.factored = type(module) is not nk.models.RBMSymm and len(self.copies) == 1
+        self.modulus = type(module) is RBM and self.module.is_modulus()
+        is_plain = type(module) is not nk.models.RBMSymm and not self.modulus
+        self.factored = is_plain and len(self.copies) == 1
         self.path = f"cached ratios, {'factored' if self.factored else 'closed-form'} Jacobian"
 
     @staticmethod
@@ -78,14 +80,15 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return Weights(visible, jnp.tile(hidden, len(self.copies)), kernel)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
-        return Coordinates.of(parameters, jnp.iscomplexobj(parameters["Dense"]["kernel"]))
+        is_complex = jnp.iscomplexobj(parameters["Dense"]["kernel"])
+        return Coordinates.of(parameters, is_complex and not self.modulus)
 
     def for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         assert self.kernels
         return compiled.plain(self.kernels, self.space, self.weights(parameters), dtype)
 
     def in_jax(self, parameters: Parameters) -> RBMRatios:
-        return RBMRatios(self.weights(parameters), self.space, self.single)
+        return RBMRatios(self.weights(parameters), self.space, self.single, self.modulus)
 
     def working_dtype(self, parameters: Parameters) -> np.dtype:
         """Of the hidden units in a fast update."""
@@ -95,6 +98,8 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
     def ratios(self, parameters: Parameters) -> Ratios:
         if not self.kernels:
             return self.in_jax(parameters)
+        if self.modulus:  # only the kernels of a projection take it
+            return self.projected(Projector.identity(self.space.sites)).ratios(parameters)
         dtype = self.working_dtype(parameters)
         model, in_jax = self.for_kernels(parameters, dtype), lambda: self.in_jax(parameters)
         return CompiledRatios(model, compiled.screened(model), dtype.kind == "c", in_jax)

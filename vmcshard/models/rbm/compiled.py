@@ -36,12 +36,15 @@ def screened(model: CompiledModel) -> CompiledModel:
 
 
 def projected(
-    model: CompiledModel, projector: Projector | None, learned: jax.Array | None = None
+    model: CompiledModel,
+    projector: Projector | None,
+    learned: jax.Array | None = None,
+    modulus: bool = False,
 ) -> CompiledModel:
     """Without a projector, it has the one term that changes nothing."""
     projector = projector or Projector.identity(model.space.sites)
     arrays = projection(projector, model.space, learned)
-    integers = model.integers | {"projected": True, "real": projector.real}
+    integers = model.integers | {"projected": True, "real": projector.real, "modulus": modulus}
     return CompiledModel(model.kernels, model.space, model.arrays + arrays, integers)
 
 

@@ -35,6 +35,7 @@ class RBM(OnLattice):
         bias: False drops a and b, which makes ψ even under a flip of all spins.
         scale: the size of the starting weights.
         graph: the lattice. `VMC` fills it in.
+        positive: keep only |ψ|, so that complex weights spend nothing on cancelling a phase.
     """
 
     alpha: float = setting(quantities.number, 1)
@@ -43,6 +44,12 @@ class RBM(OnLattice):
     bias: bool = setting(quantities.flag, True)
     scale: float = setting(quantities.number, 0.01)
     graph: Graph = None
+    positive: bool = setting(quantities.flag, False)
+
+    @nn.nowrap
+    def is_modulus(self) -> bool:
+        """Whether `positive` has a phase to drop."""
+        return self.positive and parse_dtype(self.dtype).kind == "c"
 
     @nn.nowrap
     def translations(self, sites: int) -> np.ndarray:
@@ -105,8 +112,8 @@ class RBM(OnLattice):
             filters, self.bias, param_dtype=dtype, kernel_init=small, bias_init=small, name="Dense"
         )
         copies = spins[..., translations] if self.invariant else spins[..., None, :]
-        hidden = jnp.sum(log_cosh(dense(copies)), axis=(-2, -1))
-        if not self.bias:
-            return hidden
-        sums = real_dot(spins, self.orbits(sites).T.astype(float)) if self.invariant else spins
-        return hidden + real_dot(sums, self.param("visible_bias", small, sums.shape[-1:], dtype))
+        logs = jnp.sum(log_cosh(dense(copies)), axis=(-2, -1))
+        if self.bias:
+            sums = real_dot(spins, self.orbits(sites).T.astype(float)) if self.invariant else spins
+            logs += real_dot(sums, self.param("visible_bias", small, sums.shape[-1:], dtype))
+        return logs.real if self.positive else logs

@@ -10,7 +10,9 @@ import numpy as np
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters, Ratios
+from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
+from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2, log_cosh, real_dot, tanh
 from vmcshard.models.projected import LEARNED, ClosedForm, is_node
 from vmcshard.models.rbm import compiled
@@ -28,7 +30,13 @@ class ProjectedRBM(ClosedForm):
 
     def _for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         model = self.inner.for_kernels(self.own(parameters), dtype)
-        return compiled.projected(model, self.projector, parameters.get(LEARNED))
+        return compiled.projected(model, self.projector, parameters.get(LEARNED), self.inner.modulus)
+
+    def extended(self, parameters: Parameters, seed: int) -> Parameters:
+        found = super().extended(parameters, seed)
+        if self.inner.modulus and self.projector.learned:
+            return found | {LEARNED: found[LEARNED].real}
+        return found
 
     def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
         if not self.kernels:
@@ -40,10 +48,18 @@ class ProjectedRBM(ClosedForm):
         if not self.kernels:
             return _Ratios(self, parameters)
         dtype = self.inner.working_dtype(parameters)
-        is_complex = dtype.kind == "c" or self.projector.is_complex
+        is_complex = (dtype.kind == "c" and not self.inner.modulus) or self.projector.is_complex
         model = self._for_kernels(parameters, dtype)
         in_jax = functools.partial(_Ratios, self, parameters)
         return CompiledRatios(model, model, is_complex and not self.projector.real, in_jax)
+
+    def derivatives(
+        self, parameters: Parameters, coordinates: Coordinates
+    ) -> RecomputedDerivatives:
+        # The closed form takes one real part of the whole sum, and complex shares need one a term.
+        if self.inner.modulus and self.projector.is_complex:
+            return RecomputedDerivatives(self, parameters, coordinates)
+        return super().derivatives(parameters, coordinates)
 
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
         own = self.own(parameters)
@@ -57,7 +73,8 @@ class ProjectedRBM(ClosedForm):
         spins = self.inner.inputs(moved)
         angles = real_dot(spins, filters.kernel) + filters.hidden
         visible = real_dot(self.space.to_values(moved), filters.visible)
-        terms, _ = self.weighted(parameters, levels, log_cosh(angles).sum(axis=(2, 3)) + visible)
+        logs = log_cosh(angles).sum(axis=(2, 3)) + visible
+        terms, _ = self.weighted(parameters, levels, logs.real if self.inner.modulus else logs)
         total = self.kept(terms.sum(axis=1))
         node, _ = is_node(terms, total, dtype)
         shares = jnp.where(node[:, None], 0, terms / total[:, None]).astype(result)

@@ -70,13 +70,14 @@ def _widened(array: jax.Array) -> jax.Array:
 class RBMRatios:
     """With `single`, the hidden units are in single precision, and long products in double.
 
+    With `modulus`, they are those of |ψ|.
     A change is given by its `rows` in the tables, shape (..., k), one for each of its sites.
     """
 
-    def __init__(self, weights: Weights, space: Space, single: bool = False) -> None:
+    def __init__(self, weights: Weights, space: Space, single: bool, modulus: bool) -> None:
         wide = Weights(*map(_widened, weights))
         self.weights = in_single_precision(wide) if single else wide
-        self.space = space
+        self.space, self.modulus = space, modulus
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.local_size, space.local_size, dtype=float)
         angles = jumps[:, None] * jnp.pad(wide.kernel, ((0, 1), (0, 0)))[:, None]
@@ -100,12 +101,13 @@ class RBMRatios:
         spins = self.space.to_values(levels)
         angles = real_dot(spins, self.weights.kernel) + self.weights.hidden
         logs = _widened(log_cosh(angles)).sum(axis=-1) + real_dot(spins, self.weights.visible)
-        return _exp_in_range(angles), logs
+        return _exp_in_range(angles), logs.real if self.modulus else logs
 
     def ratio(self, u: jax.Array, rows: jax.Array) -> jax.Array:
         low = reciprocal(1 + u)
         hidden = jnp.prod(_widened(low + u * low * _product_of(self.g, rows)), axis=-1)
-        return _in_range(_product_of(self.gain, rows) * hidden)
+        ratio = _in_range(_product_of(self.gain, rows) * hidden)
+        return jnp.abs(ratio) if self.modulus else ratio
 
     def cache(self, levels: Levels) -> jax.Array:
         return self.at(levels)[0]
