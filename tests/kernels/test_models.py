@@ -36,10 +36,12 @@ ALL_PAIRS = nk.operator.Heisenberg(
 )
 
 
-def terms(space, count, unit=0, learned=False, real=False):
-    """A sum over random permutations, which no symmetry makes forgiving."""
+def terms(space, count, unit=0, learned=False, real=False, graph=None):
+    """A sum over random permutations, which no symmetry makes forgiving, or over a graph's."""
     rng = np.random.default_rng(count)
     group = elements.of(np.array([rng.permutation(space.sites) for _ in range(count)]))
+    if graph:
+        group = elements.of(rng.permutation(np.asarray(graph.automorphisms()))[:count])
     if not space.total_sz:
         group[1::3, -2:] = group[1::3, :-3:-1]  # with a flip of all spins
     coefficients = rng.uniform(0.5, 1, count) + unit * rng.normal(size=count)
@@ -84,6 +86,16 @@ CASES = {
         (11, 0, True),
     ),
     "moduli, with phases": (STRINGS, RBM(1.5, complex, scale=0.3, positive=True), (10, 1j)),
+    "Jastrow, spin 1": (
+        oracles.heisenberg(5, spin=1, total_sz=None),
+        RBM(scale=0.1, graph=nk.graph.Chain(5, pbc=False), jastrow=True),
+        None,
+    ),
+    "Jastrow, outside a sum": (
+        with_ring_exchange(8, 0),
+        RBM(2, complex, scale=0.2, graph=nk.graph.Chain(8), positive=True, jastrow=True),
+        (9, 0, False, False, nk.graph.Chain(8)),
+    ),
     "pairs, two words of bonds": (ALL_PAIRS, PairProduct(magnetisation=1), None),
     "pairs with hidden units": (with_ring_exchange(10, 0), PairProduct(alpha=1.3), (19, 1j, True)),
     "real pairs, mostly down": (
@@ -104,6 +116,9 @@ class Case:
         self.hamiltonian, self.space = hamiltonian, space_of(hamiltonian)
         self.ansatz = FlaxAnsatz.fastest_for(module)(module, self.space)
         self.parameters = self.ansatz.init(1)
+        if "jastrow" in self.parameters and isinstance(module, RBM):
+            shape = self.parameters["jastrow"].shape
+            self.parameters["jastrow"] = np.random.default_rng(0).normal(0, 0.1, shape)
         if projection:
             self.ansatz = self.ansatz.projected(terms(self.space, *projection))
             self.parameters = self.ansatz.extended(self.parameters, 1)

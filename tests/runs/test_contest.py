@@ -153,3 +153,22 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
     energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
     assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-4)
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
+
+
+def test_shared_filters_keep_their_modulus_and_get_a_jastrow_factor(
+    too_large, tmp_path, monkeypatch, devices
+):
+    monkeypatch.setattr("vmcshard.planning.defaults._MOST_COMPLEX", 100)
+    monkeypatch.setattr("vmcshard.planning.defaults._MOST_PARAMETERS", 50)
+    devices(3)
+    hamiltonian, graph = oracles.heisenberg(12), nk.graph.Chain(12)
+    vmc = vmcshard.VMC(hamiltonian, graph=graph)
+    result = vmc.run(1200, output=tmp_path, callback=lambda row: row["step"] < 400, measure=4096)
+    model = commands.settings(tmp_path)["model"]
+    assert model["invariant"] & model["positive"] & model["jastrow"]
+    psi = oracles.state_of(result)
+    energy = oracles.full_sum(hamiltonian, psi)[0]
+    assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-3)
+    assert abs(result.energy.mean - energy) < 4 * result.energy.error
+    again = vmc.run(0, init_from=tmp_path, measure=64)
+    assert abs(np.vdot(psi, oracles.state_of(again))) == pytest.approx(np.vdot(psi, psi).real)

@@ -11,10 +11,9 @@ import jax
 import numpy as np
 
 from vmcshard import trees
-from vmcshard.config.optimizer import Whitened
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import Model, Symmetry
-from vmcshard.contest import entrants, recipe, sector, trials
+from vmcshard.contest import entrants, positive, recipe, sector, trials
 from vmcshard.contest.entrants import Entrant
 from vmcshard.contest.recipe import Length
 from vmcshard.contest.sector import Sector
@@ -42,8 +41,6 @@ _SHARE = 0.12
 _NUDGE = 0.1
 # Of parameters that have no scale. It drifts in a trial, and gives the norm limit its meaning.
 _NORM = 10
-# On so many sites, an RBM without shared weights can afford only one hidden unit a site.
-_THIN_FROM = 48
 
 
 class Verdict(NamedTuple):
@@ -237,28 +234,14 @@ class Contest:
         }
 
     def _for_positive_state(self) -> Verdict | None:
-        """The RBM that the run's length affords. Single precision and half the samples buy 4.
-
-        None if it is too thin to beat a pair product.
-        """
+        """None if the RBM is too thin to beat a pair product."""
         problem, symmetry = self.plan.problem, self.plan.last.symmetry
-        group, effort = self._group(problem, self.plan.model, symmetry), 4 * self.length.effort
-        # Units with imaginary weights hold down the fluctuations of a continuous symmetry.
-        phase = problem.space.total is not None
-        model: Any = defaults.model(problem, group, effort, phase)
-        is_thin = not model.invariant and problem.space.sites >= _THIN_FROM
-        if is_thin and entrants.has_valence_bonds(self.problem):
+        group = self._group(problem, self.plan.model, symmetry)
+        found = positive.recipe_for(problem, group, self.length.effort)
+        if found.is_thin and entrants.has_valence_bonds(self.problem):
             return None
-        model = wavefunction.fitted(model, problem, group)
-        sampler, optimizer = {"samples": trials.SAMPLES}, {}
-        if phase:
-            sampler["sweep"] = math.ceil(problem.space.sites * (problem.space.local_size - 1) / 4)
-            optimizer = {"kind": Whitened.kind, "norm_limit": 0.1}
-        if phase and model.invariant and group and group.is_positive:
-            model = model.clone(positive=True)
-            optimizer |= defaults.for_modulus(problem, model)
-        last = StoredStage(symmetry, group, sampler=sampler, optimizer=optimizer)
-        return Verdict(self._earlier(model, problem, last))
+        last = StoredStage(symmetry, group, sampler=found.sampler, optimizer=found.optimizer)
+        return Verdict(self._earlier(found.model, problem, last), found.weights)
 
     def held(self) -> Verdict:
         config = self.plan.config

@@ -23,9 +23,12 @@ def attributes_of(space: Space) -> dict[str, int]:
     return {name: getattr(space, name) for name in ("sites", "local_size", "first", "spacing")}
 
 
-def projection(projector: Projector, space: Space, learned: Any = None) -> tuple:
+def projection(
+    projector: Projector, space: Space, learned: Any = None, jastrow: Any = None
+) -> tuple:
     """The arrays that the C++ class of that name takes."""
     return (
+        np.zeros((0, 0)) if jastrow is None else jastrow.astype(float),
         projector.elements[:, :-2].astype(np.int32),
         elements.flips(projector.elements),
         projector.factors.astype(complex),

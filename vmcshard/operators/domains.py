@@ -4,7 +4,6 @@ import netket as nk
 import numpy as np
 import scipy.sparse
 
-from vmcshard.operators.algebra import Operator, polynomials
 from vmcshard.operators.space import Space
 
 _WIDTHS = 6
@@ -32,11 +31,3 @@ def random_domains(
         found.append(filled[np.argsort(np.argsort(-fields.T))])
     levels = np.vstack(found).astype(np.int8)
     return levels[space.contains(levels)]
-
-
-def diagonal(operator: Operator, levels: np.ndarray) -> np.ndarray:
-    """⟨σ|H|σ⟩ on the host."""
-    values = polynomials(operator.local_size)[:, levels.T]
-    terms = operator.by_change.get((), {}).items()
-    products = (c.real * np.prod([values[d, site] for site, d in s], axis=0) for s, c in terms)
-    return sum(products, np.zeros(len(levels)))

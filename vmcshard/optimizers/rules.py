@@ -16,7 +16,6 @@ from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2
 from vmcshard.optimizers import scaling
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.restraint import Restraint
 from vmcshard.optimizers.schedules import value_of
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel.collectives import all_sum, from_device
@@ -62,7 +61,6 @@ class Reconfiguration:
     weight_decay: float = 0
     scale_free: tuple[str, ...] = ()
     """The parameters that do not decay."""
-    restraint: Restraint | None = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         return {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
@@ -88,8 +86,6 @@ class Reconfiguration:
             decaying = parameters | kept if kept else parameters
             carried += self.weight_decay * x.coordinates.flatten(decaying)
         plain, (x, shift, state) = x, self.scaled(x, shift, state)
-        if self.restraint:
-            carried += self.restraint.direction(x, parameters, clock[0])
         if self.momentum or self.weight_decay:
             residual, guess = residual - plain.apply(carried), 0 * last
         solution = self.method.implementation.solve(x, residual, shift, guess, self.method)

@@ -24,7 +24,6 @@ from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.tables import Tables
-from vmcshard.optimizers.restraint import Restraint
 from vmcshard.optimizers.scaling import block_shape
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
@@ -182,14 +181,6 @@ class _Stage:
             return resources.as_before(found, self.shapes(layout), before, budget)
         return None
 
-    def _restraint(self) -> Restraint | None:
-        problem, model = self.plan.problem, self.plan.model
-        decays = isinstance(self.sr, Whitened) and self.sr.weight_decay
-        if not (decays and traits(model).copies() > 1 and problem.is_positive) or problem.is_small:
-            return None
-        rate = defaults.learning_rate(problem, model)
-        return Restraint.of(self.model, problem.hamiltonian, problem.bond_graph, rate)
-
     def engine(self, layout: Layout, found: Resources) -> Engine:
         if compiled := kernels.on(layout, self.build):
             self.ansatz = self.ansatz.compiled(compiled)
@@ -197,9 +188,7 @@ class _Stage:
         if problem.others:
             sizes = layout, self.stage.sampling.samples, found.batches.forward
             penalty = Penalty(problem.others, problem.sign, defaults.energy_scale(problem), *sizes)
-        rule = rules.rule_for(
-            self.stage.optimizer, found.method, self.parameters, scale_free, self._restraint()
-        )
+        rule = rules.rule_for(self.stage.optimizer, found.method, self.parameters, scale_free)
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,

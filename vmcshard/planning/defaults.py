@@ -208,16 +208,6 @@ def sampler(
     return values
 
 
-def for_modulus(problem: Problem, model: Model) -> Values:
-    """Of `Whitened`. No phase ties these filters to each other, so noise moves them further."""
-    rate = 0.4 * _rate(problem)
-    return {
-        "learning_rate": {"kind": "cosine", "start": rate, "end": rate / 20},
-        "diag_shift": traits(model).copies() ** 0.5 / 1000,
-        "weight_decay": 0.4 * _DECAY / rate,
-    }
-
-
 def optimizer_kind(model: Model) -> type[SPRING]:
     return Whitened if traits(model).training.whitened else SPRING
 

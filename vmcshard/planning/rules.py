@@ -13,7 +13,6 @@ from vmcshard.config.settings import values_of
 from vmcshard.config.types import AnyOptimizer
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Parameters
-from vmcshard.optimizers.restraint import Restraint
 from vmcshard.optimizers.rules import GradientDescent, March, Reconfiguration, Rule, Whitened
 from vmcshard.optimizers.solvers import Method
 
@@ -44,7 +43,6 @@ def rule_for(
     method: Method | None,
     parameters: Parameters,
     scale_free: tuple[str, ...] = (),
-    restraint: Restraint | None = None,
 ) -> Rule:
     if isinstance(optimizer, SR | SGD):
         least("learning_rate", optimizer.learning_rate)
@@ -53,7 +51,7 @@ def rule_for(
             return GradientDescent(getattr(optax, optimizer.kind)(1.0), values["learning_rate"])
         assert method
         kind = _RULES.get(optimizer.kind, Reconfiguration)
-        return kind(method=method, scale_free=scale_free, restraint=restraint, **values)
+        return kind(method=method, scale_free=scale_free, **values)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             "optimizer must be vmcshard.SR(...) or an optax transformation such as "

@@ -7,6 +7,7 @@
 //   void ratios(group, Terms* out)    the `ratio` of each of these changes
 #pragma once
 
+#include "jastrow.h"
 #include "projection.h"
 
 namespace vmcshard {
@@ -63,11 +64,12 @@ class ProjectedWalker {
   template <class Model>
   explicit ProjectedWalker(const Model& model)
       : now_(model.projection, Summands(model)),
+        jastrow_(model.projection.jastrow, model.projection.space),
         faint_(model.projection.groups),
         proposed_(model.projection.groups) {}
 
   Amplitude start(const int8_t* levels) {
-    const double scale = now_.evaluate(levels);
+    const double scale = now_.evaluate(levels) + (jastrow_ ? jastrow_.start(levels) : 0);
     faint_.forget(), faint_.hold(now_.terms.data());
     sum_ = now_.projection.sum_of(now_.terms.data());
     return {sum_.is_node ? -INFINITY : scale + std::log(abs2(sum_.value)) / 2, sum_.is_node};
@@ -79,7 +81,8 @@ class ProjectedWalker {
       proposed_[group] = now_.terms[group] * now_.projection.turned(ratio, group, change);
     }
     proposed_sum_ = now_.projection.sum_of(proposed_.data());
-    const double ratio = abs2(proposed_sum_.value) / abs2(sum_.value);
+    const double outside = jastrow_ ? std::exp(2 * jastrow_.log_ratio(change)) : 1;
+    const double ratio = outside * abs2(proposed_sum_.value) / abs2(sum_.value);
     doubt_ = faint_.size(proposed_.data()) / proposed_sum_.size;
     const bool sound = std::isfinite(ratio) && doubt_ < std::numeric_limits<T>::epsilon();
     return ratio > 0 && sound ? ratio : kNaN;
@@ -89,6 +92,7 @@ class ProjectedWalker {
 
   bool accept(Change change) {
     if (doubt_ > 1e-22 || !now_.summands.accept(change)) return false;
+    if (jastrow_) jastrow_.accept(change);
     const double scale = 1 / proposed_sum_.size;
     for (size_t group = 0; group < proposed_.size(); ++group) {
       now_.terms[group] = proposed_[group] * filled<V>(scale);
@@ -120,17 +124,24 @@ class ProjectedWalker {
     if (group + 1 < parts()) return;
     const Number inverse = reciprocal(sum_.value);
     for (int n = 0; n < count; ++n) out[n] = now_.projection.kept(reduce(sums_[n], kSum)) * inverse;
+    if (!jastrow_) return;
+    for (const Batch& batch : changes) {
+      for (int n = 0; n < batch.count; ++n, ++out) {
+        *out = *out * std::exp(jastrow_.log_ratio(batch[n]));
+      }
+    }
   }
 
  private:
   TermsOf<T, Summands> now_;
+  Jastrow jastrow_;
   FaintTerms<T> faint_;
   double doubt_ = 0;
   std::vector<Terms> proposed_, ratios_, sums_;
   typename Projection<T>::Sum sum_{}, proposed_sum_{};
 };
 
-// log ψ, with its phase.
+// log ψ, with its phase, and without the `Jastrow`.
 template <class Model>
 void log_amplitudes(Call& call, const Model& model) {
   using Terms = TermsOf<typename Model::T, typename Model::Summands>;

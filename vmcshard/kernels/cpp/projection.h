@@ -17,11 +17,12 @@ struct Projection {
   using Terms = Complex<V>;
   static constexpr int kWidth = kLanes<T>;
 
-  // Takes the permutations p (terms, sites), whether each flips the spins, the phases m, the
-  // coefficients c, and logarithms that are added to those of φ. Terms that only fill the last
-  // group repeat the first one, with the coefficient 0.
+  // Takes the v of a `Jastrow`, the permutations p (terms, sites), whether each flips the spins,
+  // the phases m, the coefficients c, and logarithms that are added to those of φ. Terms that only
+  // fill the last group repeat the first one, with the coefficient 0.
   Projection(Call& call, const Space& space)
       : space(space), real(call.integer("real")), of_moduli(call.integer("modulus")) {
+    jastrow = call.input<double>();
     permutations = call.input<int32_t>();
     flips = call.input<bool>();
     const auto phases = call.input<Number>();
@@ -116,6 +117,7 @@ struct Projection {
   Space space;
   bool real, of_moduli, has_phases = false;  // of_moduli: |φ| stands for φ
   int64_t count, groups;
+  Array<const double> jastrow{};
   Array<const int32_t> permutations{};
   Array<const bool> flips{};
   std::vector<Terms> coefficients, offsets;

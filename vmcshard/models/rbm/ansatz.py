@@ -1,5 +1,6 @@
 """The ansatz that gives an RBM its fast updates, be it ours or NetKet's."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -16,11 +17,13 @@ from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import real_dot, single, tanh
+from vmcshard.models.projected import Projected
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.derivatives import RBMDerivatives
 from vmcshard.models.rbm.module import RBM
 from vmcshard.models.rbm.projected import ProjectedRBM
 from vmcshard.models.rbm.ratios import RBMRatios, Weights
+from vmcshard.models.rbm.shells import Shells
 from vmcshard.operators.space import Space
 from vmcshard.symmetry.projector import Projector
 
@@ -36,7 +39,9 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         elif type(module) is nk.models.RBMSymm:
             self.copies = np.argsort(np.asarray(self.module.symmetries), axis=1)
         self.modulus = type(module) is RBM and self.module.is_modulus()
-        is_plain = type(module) is not nk.models.RBMSymm and not self.modulus
+        has_jastrow = type(module) is RBM and self.module.jastrow
+        self.shells = Shells.of(self.module.graph) if has_jastrow else None
+        is_plain = not (type(module) is nk.models.RBMSymm or self.modulus or has_jastrow)
         self.factored = is_plain and len(self.copies) == 1
         self.path = f"cached ratios, {'factored' if self.factored else 'closed-form'} Jacobian"
 
@@ -51,8 +56,16 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
     def is_featureless(module: Model) -> bool:
         return type(module) is not nk.models.RBMSymm
 
-    def projected(self, projector: Projector) -> ProjectedRBM:
+    def projected(self, projector: Projector) -> Projected:
+        if self.shells and not self.shells.are_kept(projector, self.space):
+            return FlaxAnsatz(self.module, self.space).projected(projector)
         return ProjectedRBM(self, projector)
+
+    @property
+    def _as_sum(self) -> ProjectedRBM | None:
+        """Of one term, since only a projection has the modulus and the Jastrow factor."""
+        is_due = self.modulus or self.shells
+        return ProjectedRBM(self, Projector.identity(self.space.sites)) if is_due else None
 
     def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
         parameters = super().init(seed, most_bytes)
@@ -96,15 +109,17 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return np.dtype(single(wide) if self.single else wide)
 
     def ratios(self, parameters: Parameters) -> Ratios:
+        if alone := self._as_sum:
+            return alone.ratios(parameters)
         if not self.kernels:
             return self.in_jax(parameters)
-        if self.modulus:  # only the kernels of a projection take it
-            return self.projected(Projector.identity(self.space.sites)).ratios(parameters)
         dtype = self.working_dtype(parameters)
         model, in_jax = self.for_kernels(parameters, dtype), lambda: self.in_jax(parameters)
         return CompiledRatios(model, compiled.screened(model), dtype.kind == "c", in_jax)
 
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
+        if alone := self._as_sum:
+            return dataclasses.replace(alone.derivatives(parameters, coordinates), ansatz=self)
         given = self.filters, parameters, coordinates, self.space
         if self.factored and self.kernels:
             return compiled.CompiledRBMDerivatives(self.kernels, *given)

@@ -40,10 +40,11 @@ def projected(
     projector: Projector | None,
     learned: jax.Array | None = None,
     modulus: bool = False,
+    jastrow: jax.Array | None = None,
 ) -> CompiledModel:
     """Without a projector, it has the one term that changes nothing."""
     projector = projector or Projector.identity(model.space.sites)
-    arrays = projection(projector, model.space, learned)
+    arrays = projection(projector, model.space, learned, jastrow)
     integers = model.integers | {"projected": True, "real": projector.real, "modulus": modulus}
     return CompiledModel(model.kernels, model.space, model.arrays + arrays, integers)
 

@@ -15,6 +15,7 @@ from vmcshard.errors import InputError
 from vmcshard.models import enlarging
 from vmcshard.models.built_in import OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, parse_dtype, real_dot
+from vmcshard.models.rbm.shells import Shells
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.trees import Arrays
@@ -36,6 +37,7 @@ class RBM(OnLattice):
         scale: the size of the starting weights.
         graph: the lattice. `VMC` fills it in.
         positive: keep only |ψ|, so that complex weights spend nothing on cancelling a phase.
+        jastrow: add ½ Σ_ij v(r_ij) σ_i σ_j, with a real weight for each distance.
     """
 
     alpha: float = setting(quantities.number, 1)
@@ -45,6 +47,7 @@ class RBM(OnLattice):
     scale: float = setting(quantities.number, 0.01)
     graph: Graph = None
     positive: bool = setting(quantities.flag, False)
+    jastrow: bool = setting(quantities.flag, False)
 
     @nn.nowrap
     def is_modulus(self) -> bool:
@@ -63,7 +66,7 @@ class RBM(OnLattice):
 
     @nn.nowrap
     def needs_graph(self) -> bool:
-        return self.invariant
+        return self.invariant or self.jastrow
 
     @nn.nowrap
     def copies(self) -> int:
@@ -96,6 +99,11 @@ class RBM(OnLattice):
         if not (self.invariant and other.invariant) or other.graph is self.graph:
             return weights
         kernel = enlarging.filters(weights["Dense/kernel"], cells_of(other), cells_of(self))
+        if self.jastrow and other.jastrow:
+            grown = Shells.of(self.graph).taken_over(
+                weights["jastrow"], cells_of(other), self.graph
+            )
+            weights = weights | {"jastrow": grown}
         return weights | {"Dense/kernel": kernel}
 
     @nn.compact
@@ -116,4 +124,19 @@ class RBM(OnLattice):
         if self.bias:
             sums = real_dot(spins, self.orbits(sites).T.astype(float)) if self.invariant else spins
             logs += real_dot(sums, self.param("visible_bias", small, sums.shape[-1:], dtype))
+        if self.jastrow:
+            logs += self._jastrow(spins, dtype)
         return logs.real if self.positive else logs
+
+    @nn.nowrap
+    def _jastrow(self, spins: jax.Array, dtype: np.dtype) -> jax.Array:
+        if dtype.kind == "c" and not self.positive:
+            raise InputError(
+                "An RBM with a Jastrow factor can have no phase. Give it a real dtype, or set "
+                "positive to true."
+            )
+        if self.graph is None:
+            raise InputError("An RBM with a Jastrow factor needs the lattice. Give it a graph.")
+        shells, real = Shells.of(self.graph), np.finfo(dtype).dtype
+        weights = self.param("jastrow", nn.initializers.zeros, shells.radii.shape, real)
+        return shells.log_factor(weights, spins)

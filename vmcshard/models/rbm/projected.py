@@ -30,7 +30,12 @@ class ProjectedRBM(ClosedForm):
 
     def _for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         model = self.inner.for_kernels(self.own(parameters), dtype)
-        return compiled.projected(model, self.projector, parameters.get(LEARNED), self.inner.modulus)
+        given = parameters.get(LEARNED), self.inner.modulus, self.jastrow(parameters)
+        return compiled.projected(model, self.projector, *given)
+
+    def jastrow(self, parameters: Parameters) -> jax.Array | None:
+        """The matrix v of a Jastrow factor. That stands outside the sum."""
+        return self.inner.shells.matrix(parameters["jastrow"]) if self.inner.shells else None
 
     def extended(self, parameters: Parameters, seed: int) -> Parameters:
         found = super().extended(parameters, seed)
@@ -42,7 +47,10 @@ class ProjectedRBM(ClosedForm):
         if not self.kernels:
             return self.log_psi(parameters, levels)
         model = self._for_kernels(parameters, self.inner.working_dtype(parameters))
-        return model.log_amplitudes(levels)
+        logs = model.log_amplitudes(levels)
+        if shells := self.inner.shells:
+            logs += shells.log_factor(parameters["jastrow"], self.space.to_values(levels))
+        return logs
 
     def ratios(self, parameters: Parameters) -> Ratios:
         if not self.kernels:
@@ -62,6 +70,14 @@ class ProjectedRBM(ClosedForm):
         return super().derivatives(parameters, coordinates)
 
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
+        found, shares = self._of_units(parameters, levels)
+        if shells := self.inner.shells:
+            sums = shells.gradients(self.space.to_values(levels), shares.real.dtype)
+            # The shares add up to 1, and to 0 on a node.
+            found["jastrow"] = sums * shares.sum(axis=1, keepdims=True).real
+        return found, shares
+
+    def _of_units(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
         own = self.own(parameters)
         dtype = own["Dense"]["kernel"].dtype
         turned = self.projector.is_complex
@@ -86,6 +102,8 @@ class _Cache(NamedTuple):
     """Shape (n, terms, units)."""
     terms: jax.Array
     """c_k φ_k, shape (n, terms), on a common scale."""
+    fields: jax.Array | None
+    """v σ of a Jastrow factor, shape (n, sites + 1)."""
 
 
 class _Ratios:
@@ -102,12 +120,31 @@ class _Ratios:
         gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
         gains = gains**steps if projector.angles is not None else gains ** (steps % 2)
         self.signs = gains.reshape(ansatz.terms, -1).T
+        jastrow = ansatz.jastrow(parameters)
+        self.jastrow = None if jastrow is None else jnp.pad(jastrow.astype(float), (0, 1))
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
         """The cache, and the logarithm of its scale."""
         u, logs = self.base.at(self.ansatz.moved(levels))
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
-        return _Cache(u, terms), top
+        if self.jastrow is None:
+            return _Cache(u, terms, None), top
+        spins = self.ansatz.space.to_values(levels)
+        fields = real_dot(spins, self.jastrow[:-1])
+        return _Cache(u, terms, fields), top + (fields[:, :-1] * spins).sum(axis=1) / 2
+
+    def _jumps(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The sites of these rows, and what their spins gain."""
+        space = self.ansatz.space
+        sites, steps = jnp.divmod(rows, 2 * space.local_size - 1)
+        return sites, space.spacing * (steps - space.local_size + 1)
+
+    def _outside(self, fields: jax.Array, rows: jax.Array) -> jax.Array:
+        """The Jastrow factor's ratio."""
+        sites, jumps = self._jumps(rows)
+        among = take(self.jastrow, (sites[..., None], sites[..., None, :])) * jumps[..., None, :]
+        own = jnp.take_along_axis(fields, sites, axis=-1)
+        return jnp.exp(((own + among.sum(axis=-1) / 2) * jumps).sum(axis=-1, keepdims=True))
 
     def _total(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
         """ψ, and whether it is a node."""
@@ -119,28 +156,32 @@ class _Ratios:
         """The terms after the changes with these rows (..., k), and each term's own rows."""
         own = take(self.rows, rows).swapaxes(-1, -2)
         signs = take(self.signs, rows).prod(axis=-2)
-        return cache.terms * signs * self.base.ratio(cache.u, own), own
+        terms = cache.terms * signs * self.base.ratio(cache.u, own)
+        return terms if cache.fields is None else terms * self._outside(cache.fields, rows), own
 
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]
 
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
-        terms, rows = self._changed(cache, self.base.rows(change.sites, change.steps))
+        rows = self.base.rows(change.sites, change.steps)
+        terms, own = self._changed(cache, rows)
         ratio = abs2(self._total(terms)[0]) / abs2(self._total(cache.terms)[0])
-        return jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan), (terms, rows)
+        return jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan), (terms, rows, own)
 
     def commit(self, cache: _Cache, pending: tuple, accept: PerSample) -> _Cache:
-        terms, rows = pending
-        u = self.base.commit(cache.u, rows, accept[:, None])
-        return _Cache(u, jnp.where(accept[:, None], terms, cache.terms))
+        (terms, rows, own), fields = pending, cache.fields
+        if fields is not None:
+            sites, jumps = self._jumps(rows)
+            fields += jnp.einsum("nk,nki->ni", jumps * accept[:, None], take(self.jastrow, sites))
+        u = self.base.commit(cache.u, own, accept[:, None])
+        return _Cache(u, jnp.where(accept[:, None], terms, cache.terms), fields)
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
         cache, top = self._at(levels)
         total, node = self._total(cache.terms)
         # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
-        shares = _Cache(
-            cache.u[:, None], jnp.where(node[:, None], 0, cache.terms / total[:, None])[:, None]
-        )
+        shares = cache._replace(terms=jnp.where(node[:, None], 0, cache.terms / total[:, None]))
+        shares = jax.tree.map(lambda array: array[:, None], shares)
         changed = (self._changed(shares, self.base.rows_of(bucket))[0] for bucket in connections)
         ratios = [self.ansatz.kept(terms.sum(axis=2)) for terms in changed]
         return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
