@@ -40,10 +40,9 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
 
 
 def after_lanczos(output: Path, result: dict[str, Any], expected: float) -> list[str]:
-    """The step's gain needs far fewer samples than the energy from which it is taken."""
+    """The step's gain needs fewer samples than the energy from which it is taken."""
     if not (kept := output / "lanczos.json").exists():
-        samples = 2**20 // result["sites"] ** 2 // 32 * 32 + 160
-        command = ["measure", output, "lanczos", f"--samples={samples}", "--json"]
+        command = ["measure", output, "lanczos", "--samples=8192", "--json"]
         kept.write_text(harness.check([*harness.VMCSHARD, *command]))
     gain = json.loads(kept.read_text())["observables"]["lanczos_gain"]
     energy = result["energy"]["mean"] - gain["mean"]

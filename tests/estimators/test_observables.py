@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -78,11 +79,38 @@ def test_local_values_weighted_by_all_states_are_exact(hamiltonian):
         def values(parameters, recipe=recipe):
             ratios, spins = simulation.ansatz.ratios(parameters), jnp.asarray(levels)
             rows, _ = rows_of(ratios, (*simulation.programs.on_host[1], *recipe.operators), spins)
-            return recipe.values(ratios, rows, spins)
+            return recipe.values(ratios, rows, spins, jnp.arange(len(spins)))
 
         found |= recipe.finish(abs(psi) ** 2 @ np.asarray(jax.jit(values)(simulation.parameters)))
     for name, expected in sums_over_states(hamiltonian, graph, psi).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("origin", [0.0, -5.0])
+def test_a_lanczos_step_from_some_neighbours_is_unbiased(origin):
+    graph = nk.graph.Graph(list(itertools.combinations(range(8), 2)))
+    hilbert = nk.hilbert.Spin(0.5, 8, total_sz=0)
+    couplings = np.random.default_rng(0).normal(size=graph.n_edges)
+    hamiltonian = sum(
+        j * nk.operator.Heisenberg(hilbert, nk.graph.Graph([edge], 8), sign_rule=False)
+        for j, edge in zip(couplings, graph.edges(), strict=True)
+    )
+    simulation = building.simulation(hamiltonian, MODEL)
+    levels, psi = written(simulation, hamiltonian, simulation.parameters)
+    recipe = observables.recipe("lanczos", context_of(simulation, origin)._replace(batch=50))
+
+    @jax.jit
+    def values(slot):
+        ratios, spins = simulation.ansatz.ratios(simulation.parameters), jnp.asarray(levels)
+        rows, _ = rows_of(ratios, simulation.programs.on_host[1], spins)
+        return recipe.values(ratios, rows, spins, jnp.full(len(spins), slot))
+
+    means = np.array([abs(psi) ** 2 @ np.asarray(values(slot)) for slot in range(800)])
+    shifted = oracles.dense(hamiltonian) - origin * np.eye(len(psi))
+    exact = [(psi.conj() @ np.linalg.matrix_power(shifted, n) @ psi).real for n in (1, 2, 3)]
+    np.testing.assert_allclose(means[0, :2], exact[:2])
+    error = means[:, 2].std() / np.sqrt(len(means))
+    assert abs(means[:, 2].mean() - exact[2]) < 3 * error < 0.01 * exact[1] ** 1.5
 
 
 @pytest.mark.parametrize("chains", [5, 100])

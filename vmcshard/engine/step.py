@@ -203,14 +203,15 @@ class Engine:
         member = jax.nn.one_hot(jnp.where(counted, chains % groups, -1).ravel(), groups)
         ratios = self.ratios(parameters)
 
-        def sums(pair: tuple) -> jax.Array:
-            levels, rows, _, logs = _weigh(ratios, operators, distribution, *pair[1])
+        def sums(parts: tuple) -> jax.Array:
+            members, (slots, drawn) = parts
+            levels, rows, _, logs = _weigh(ratios, operators, distribution, *drawn)
             w = jnp.exp(logs - unit)[:, None]
-            columns = jnp.hstack([jnp.ones_like(w), w, values(ratios, rows, levels)])
-            return pair[0].T @ jnp.where(w == 0, 0, w * columns)
+            columns = jnp.hstack([jnp.ones_like(w), w, values(ratios, rows, levels, slots)])
+            return members.T @ jnp.where(w == 0, 0, w * columns)
 
-        batches = split(member, batch, "constant"), split(self._to_blur(spins, streams), batch)
-        return all_sum(total(sums, batches))
+        numbered = (chains * len(time) + time).ravel(), self._to_blur(spins, streams)
+        return all_sum(total(sums, (split(member, batch, "constant"), split(numbered, batch))))
 
     def update(self, state: State, samples: Samples, local: Local) -> tuple[State, Info]:
         real, energies = samples.stats.drawn > 0, local.values[0]

@@ -119,7 +119,7 @@ def dimer_correlations(context: Context) -> Recipe:
     parts = Operator.collect(size, itertools.chain(*across)), product(size, "Z", "Z")
     recipe = copies([(part, bonds) for part in parts], space, None)
 
-    def values(ratios: Ratios, rows: list[Row], levels: Levels) -> jax.Array:
+    def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         transverse, along = (by_copy(row, len(levels), len(bonds)) for row in rows[-2:])
         local = context.signs[bonds].prod(axis=1) * transverse + along
         return jnp.hstack([local, local.conj()[:, upper[0]] * local[:, upper[1]]]).real

@@ -25,8 +25,8 @@ def magnetization(context: Context) -> Recipe:
     if (sides := _sublattices(context.graph)) is not None:
         patterns["staggered_magnetization_squared"] = sides
 
-    def values(ratios: Ratios, rows: list[Row], levels: Levels) -> jax.Array:
-        local = by_site_only.values(ratios, rows, levels)
+    def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
+        local = by_site_only.values(ratios, rows, levels, slots)
         means = local[:, -sites:] @ np.stack(list(patterns.values()), axis=1) / sites
         return jnp.concatenate([means**2, local], axis=1)
 
@@ -55,7 +55,7 @@ def binder(context: Context) -> Recipe:
     if (sides := _sublattices(context.graph)) is not None:
         patterns["staggered_binder"] = sides
 
-    def values(ratios: Ratios, rows: list[Row], levels: Levels) -> jax.Array:
+    def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         means = (space.spin - levels) @ np.stack(list(patterns.values()), axis=1) / space.sites
         return jnp.hstack([means**2, means**4])
 

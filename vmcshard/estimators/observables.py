@@ -31,9 +31,10 @@ class Context(NamedTuple):
     batch: int
 
 
-Values = Callable[[Ratios, list[Row], jax.Array], jax.Array]
-"""(ratios, rows, levels) → real local values (n, columns). The Hamiltonian's row comes first, and
-those of the recipe's own operators last."""
+Values = Callable[[Ratios, list[Row], jax.Array, jax.Array], jax.Array]
+"""(ratios, rows, levels, slots) → real local values (n, columns). The Hamiltonian's row comes
+first, and those of the recipe's own operators last. Slots number the samples of a draw, alike on
+every layout."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) 
     """With a column for each place of each operator."""
     operators = tuple(tiled(operator, places, space) for operator, places in parts)
 
-    def values(ratios: Ratios, rows: list[Row], levels: Levels) -> jax.Array:
+    def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         pairs = zip(rows[-len(parts) :], parts, strict=True)
         return jnp.hstack(
             [by_copy(row, len(levels), len(places)) for row, (_, places) in pairs]
