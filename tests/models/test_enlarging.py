@@ -33,13 +33,20 @@ def test_pairs_keep_their_displacement_and_sign(twists):
             assert sign * after[site, (site + step) % 12] == pytest.approx(expected)
 
 
-def test_every_richer_pair_product_holds_the_same_f():
-    first = PairProduct(2, True, True, graph=nk.graph.Chain(8))
+@pytest.mark.parametrize(
+    ("extent", "twist", "cells"),
+    [([12], True, [(4,), (6,)]), ([4, 8], (True, False), [(4, 2), (4, 4)])],
+)
+def test_every_richer_pair_product_holds_the_same_f(extent, twist, cells):
+    graph = nk.graph.Grid(extent, pbc=True)
+    first, sites = PairProduct(2, twist, True, graph=graph), graph.n_nodes
     old, models = trees.named(weights_of(first)), first.richer()
-    assert [model.cell for model in models] == [(2,), (2,), (2,), (4,), None]
+    assert [model.cell for model in models] == [(2,)] * 3 + cells + [None] * 3
     for model in models:
         new = model.taken_over(first, old, trees.named(weights_of(model)))
-        np.testing.assert_array_equal(model.matrices(new, 8).pairs, first.matrices(old, 8).pairs)
+        np.testing.assert_array_equal(
+            model.matrices(new, sites).pairs, first.matrices(old, sites).pairs
+        )
 
 
 @pytest.mark.parametrize("model", [CNN(4, 1, dtype=float), ViT(4, 1, 2, dtype=float)])

@@ -124,7 +124,7 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
     found = [recipe.enlarged(model, projector, problem, n.terms(16, 2e-4)) for n in lengths]
     assert [(model.cell, model.alpha, samples) for model, samples in found] == [
         ((2,), 1, 256),
-        ((2,), 4, 256),
+        ((8,), 0, 256),
         (None, 1, 1024),
     ]
 

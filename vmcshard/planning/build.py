@@ -40,6 +40,9 @@ from vmcshard.sampling import direct
 from vmcshard.sampling.choice import other_changes
 from vmcshard.shapes import Shapes
 
+# Numbers in the terms of one amplitude. Beyond it, unoptimised code costs a checkpoint seconds.
+_WORTH_OPTIMISING = 100_000
+
 
 def simulation_of(config: Config, problem: Problem, earlier: Earlier = NOTHING) -> Simulation:
     jax.config.update("jax_enable_x64", True)
@@ -74,7 +77,8 @@ def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
         EarlierStage(stage.programs(engines[index]), index, stage.parameters)
         for index, stage in enumerate(stages)
     )
-    log_psi = jax.jit(last.ansatz.log_psi, compiler_options=RUN_ONCE)
+    is_large = last.ansatz.terms * last.ansatz.cache_size > _WORTH_OPTIMISING
+    log_psi = jax.jit(last.ansatz.log_psi, compiler_options=None if is_large else RUN_ONCE)
     sizes = last.shapes(layout), found, budget
     return Simulation(plan, last.parameters, programs, measuring, earlier, log_psi, *sizes)
 

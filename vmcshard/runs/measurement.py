@@ -86,7 +86,7 @@ class Measurement:
 
     @property
     def default_samples(self) -> int:
-        """A draw costs less than a step, so these take about a fifth of the run's time at most."""
+        """A draw costs less than a step, so these take about a fifth of the run's time."""
         plan = self.simulation.plan
         draws = self._steps // (6 if plan.compute.precision == "full" else 10)
         return plan.last.samples * max(min(draws, _MOST_BY_DEFAULT // plan.last.samples), 1)

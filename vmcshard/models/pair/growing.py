@@ -1,6 +1,5 @@
 """From one pair product to a richer one, or to one on a larger lattice."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,35 @@ from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
 
 
+def _larger_cells(model: Any) -> list[tuple[int, ...]]:
+    """One side grows at a time. The last is the whole lattice."""
+    cells = Cells.of(model.graph)
+    if not (cells and model.cell):
+        return []
+    sides = list(for_each_direction("cell", model.cell, cells))
+    steps = sorted(
+        (side, direction)
+        for direction, (first, extent) in enumerate(zip(sides, cells.extent, strict=True))
+        for side in range(2 * first, extent + 1, first)
+        if extent % side == 0
+    )
+    larger = []
+    for side, direction in steps:
+        sides[direction] = side
+        larger.append(tuple(sides))
+    return larger
+
+
 def richer(model: Any) -> list:
-    """Hidden units pay while they are shared, and before a larger cell does."""
-    cells, larger = Cells.of(model.graph), []
-    if cells and model.cell:
-        sides = np.array(for_each_direction("cell", model.cell, cells))
-        multiples = (np.gcd(k * sides, cells.extent) for k in range(1, max(cells.extent)))
-        dividing = {tuple(m.tolist()) for m in multiples} - {cells.extent}
-        larger = sorted(dividing, key=lambda cell: (math.prod(cell), cell))
-    if not larger:
-        return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]
+    """Hidden units are cheap while they are shared, but a larger cell gains far more."""
     general = model.clone(singlet=False)
+    if not (larger := _larger_cells(model)):
+        return [model, general, general.clone(alpha=1)]
     return [
         model.clone(alpha=1),
         *(general.clone(alpha=alpha) for alpha in (2, 4)),
-        *(general.clone(cell=cell, alpha=4) for cell in larger[1:]),
-        general.clone(cell=None, antiperiodic=None, alpha=1),
+        *(model.clone(cell=cell) for cell in larger[:-1]),
+        *richer(model.clone(cell=None, antiperiodic=None)),
     ]
 
 
