@@ -41,7 +41,7 @@ def test_every_richer_pair_product_holds_the_same_f(extent, twist, cells):
     graph = nk.graph.Grid(extent, pbc=True)
     first, sites = PairProduct(2, twist, True, graph=graph), graph.n_nodes
     old, models = trees.named(weights_of(first)), first.richer()
-    assert [model.cell for model in models] == [(2,)] * 3 + cells + [None] * 3
+    assert [model.cell for model in models] == [(2,)] + cells + [None] * 3
     for model in models:
         new = model.taken_over(first, old, trees.named(weights_of(model)))
         np.testing.assert_array_equal(

@@ -37,6 +37,7 @@ from vmcshard.trees import Arrays
 _ROUNDS = 40, 120, 240
 # Of max_time. After it no further model is tried, and trials are cut short.
 _SHARE = 0.12
+_LONGEST_FIRST_STAGE = 0.4
 # A symmetric start is a stationary point of a projected state, so a richer model leaves it by this.
 _NUDGE = 0.1
 # Of parameters that have no scale. It drifts in a trial, and gives the norm limit its meaning.
@@ -176,8 +177,10 @@ class Contest:
         group = self._group(simulation.problem, simulation.plan.model, self._symmetry)
         return sector.of(trial, group)
 
-    def _stages(self, model: Model, problem: Problem, last: StoredStage) -> dict[str, Any]:
-        """The fields of `Earlier` for them."""
+    def _stages(
+        self, model: Model, problem: Problem, last: StoredStage, excess: float = 1
+    ) -> dict[str, Any]:
+        """The fields of `Earlier` for them. A model in excess learns longer in the first."""
         found, asked = last.projector, self.plan.config.stages
         if asked:
             stages = []
@@ -198,6 +201,7 @@ class Contest:
             return {"stages": (last,)}
         share = traits(model).training.first_stage or _SHARE
         if self.length.is_timed:
+            share = max(share, min(excess * share, _LONGEST_FIRST_STAGE))
             spent = max(exchange.share(self.length.limits.time_fraction(self.clock())))
             share = math.ceil(100 * min(spent + share * (1 - spent), 0.9)) / 100
         return {
@@ -205,13 +209,15 @@ class Contest:
             "stages": (dataclasses.replace(last, projector=first), last),
         }
 
-    def _earlier(self, model: Model, problem: Problem, last: StoredStage) -> Earlier:
+    def _earlier(
+        self, model: Model, problem: Problem, last: StoredStage, excess: float = 1
+    ) -> Earlier:
         return Earlier(
             model=model,
             sign=(problem.sign, problem.own_signs),
             pretraining_steps=0,
             compute={"precision": "mixed"},
-            **self._stages(model, problem, last),
+            **self._stages(model, problem, last, excess),
         )
 
     def _record(self, winner: Trial, found: Sector) -> Record:
@@ -264,10 +270,10 @@ class Contest:
                 "Every trial of the contest gave NaN or infinite amplitudes. Try another seed, or "
                 'name a model with symmetry = "none".'
             )
-        model, projector, sampler = tried, found.projector, {}
+        model, projector, sampler, excess = tried, found.projector, {}, 1.0
         most = self.length.terms(problem.space.sites, found.seconds)
         if config.model is None and projector and traits(tried).richer():
-            model, sampler["samples"] = recipe.enlarged(tried, projector, problem, most)
+            model, sampler["samples"], excess = recipe.enlarged(tried, projector, problem, most)
         elif self.length.is_timed and projector and most < recipe.terms(model, projector, problem):
             sampler["samples"] = trials.SAMPLES
         reached = trees.named(jax.tree.map(to_host, winner.state.parameters))
@@ -281,7 +287,8 @@ class Contest:
             return taken | {k: taken[k] * (_NORM / np.linalg.norm(taken[k])) for k in free}
 
         last = StoredStage(self._symmetry, projector, sampler=sampler)
-        return Verdict(self._earlier(model, problem, last), weights, self._record(winner, found))
+        earlier = self._earlier(model, problem, last, excess)
+        return Verdict(earlier, weights, self._record(winner, found))
 
     def for_weights(self, weights: Arrays) -> Verdict:
         """Of a run that starts from these, only the sector is open."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from vmcshard.config.run import Limits
 from vmcshard.config.types import Model
@@ -14,6 +15,8 @@ from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
 _MOST_SAMPLES = 8192
+# The first larger cell gains so much that it pays with a few dozen steps in the whole group.
+_EXCESS = 4
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,19 @@ def translations(projector: Projector, problem: Problem) -> Projector:
     return dataclasses.replace(part, description=words + ", real part" * projector.real)
 
 
-def enlarged(
-    model: Model, projector: Projector, problem: Problem, most: float
-) -> tuple[Model, int]:
+class Enlarged(NamedTuple):
+    model: Model
+    samples: int
+    excess: float
+    """Its cost over what was allowed."""
+
+
+def enlarged(model: Any, projector: Projector, problem: Problem, most: float) -> Enlarged:
     """The richest model that has at most so many terms, and the samples for what is then spare."""
-    models = traits(model).richer()
+    models: list[Any] = traits(model).richer()
     sums = (terms(other, projector, problem) for other in models)
-    counts = [n and traits(other).cost(n) for other, n in zip(models, sums, strict=True)]
-    index = max((i for i, count in enumerate(counts) if 0 < count <= most), default=0)
-    doublings = max(int(math.log2(most / counts[index] / 1.5)), 0)
-    return models[index], min(SAMPLES << doublings, _MOST_SAMPLES)
+    costs = [n and traits(other).cost(n) / most for other, n in zip(models, sums, strict=True)]
+    limits = [1, _EXCESS if models[1].cell != model.cell else 1] + [1] * len(models)
+    index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=0)
+    doublings = max(int(-math.log2(1.5 * costs[index])), 0)
+    return Enlarged(models[index], min(SAMPLES << doublings, _MOST_SAMPLES), costs[index])

@@ -32,12 +32,10 @@ def _larger_cells(model: Any) -> list[tuple[int, ...]]:
 
 def richer(model: Any) -> list:
     """Hidden units are cheap while they are shared, but a larger cell gains far more."""
-    general = model.clone(singlet=False)
     if not (larger := _larger_cells(model)):
-        return [model, general, general.clone(alpha=1)]
+        return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]
     return [
         model.clone(alpha=1),
-        *(general.clone(alpha=alpha) for alpha in (2, 4)),
         *(model.clone(cell=cell) for cell in larger[:-1]),
         *richer(model.clone(cell=None, antiperiodic=None)),
     ]
