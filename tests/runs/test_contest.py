@@ -133,7 +133,7 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_large_open_antiferromagnet_gets_pairs_in_its_sector(rotated, too_large, monkeypatch):
     """Its ground state is odd under the spin flip, unless it is written rotated."""
-    monkeypatch.setattr("vmcshard.contest.contest._THIN_FROM", 0)
+    monkeypatch.setattr("vmcshard.contest.positive._THIN_FROM", 0)
     monkeypatch.setattr(recipe.Length, "effort", 2)
     graph, hilbert = nk.graph.Chain(10, pbc=False), nk.hilbert.Spin(0.5, 10, total_sz=0)
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=rotated)
