@@ -61,6 +61,21 @@ def test_a_projected_run_lies_in_its_sector_and_agrees_with_the_full_sum(
     assert result.energy.mean < result.history[0]["energy"]
 
 
+def test_a_cell_that_breaks_the_rotations_gets_them_back(devices, monkeypatch):
+    monkeypatch.setattr("vmcshard.planning.build._WORTH_OPTIMISING", 0)
+    devices(3)
+    graph, hilbert = nk.graph.Square(4), nk.hilbert.Spin(0.5, 16, total_sz=0)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
+    model, sampler = PairProduct((4, 2), singlet=True), vmcshard.Metropolis(samples=96, chains=48)
+    vmc = vmcshard.VMC(hamiltonian, model, graph=graph, symmetry="space_group", sampler=sampler)
+    result = vmc.run(12, measure=2400)
+    psi, states = oracles.state_of(result), oracles.states(hilbert)
+    for order in np.asarray(graph.space_group().to_array())[::9]:
+        moved = psi[oracles.numbers(hilbert, states[:, order])]
+        np.testing.assert_allclose(moved, psi, atol=1e-7)
+    assert abs(result.energy.mean - oracles.full_sum(hamiltonian, psi)[0]) < 4 * result.energy.error
+
+
 @pytest.mark.parametrize("kernels", [True, False])
 def test_dimers_have_their_exact_energy_though_most_matrices_are_singular(kernels):
     graph, hilbert = nk.graph.Chain(8, max_neighbor_order=2), nk.hilbert.Spin(0.5, 8, total_sz=0)

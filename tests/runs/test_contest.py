@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import vmcshard
-from tests import commands, oracles
+from tests import building, commands, oracles
 from vmcshard.config.run import Limits
 from vmcshard.contest import recipe, trials
+from vmcshard.contest.contest import Contest
 from vmcshard.models import CNN, PairProduct
+from vmcshard.planning.earlier import StoredStage
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.projector import Projector
@@ -128,6 +130,19 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
         ((8,), 0, 256, False),
         (None, 1, 1024, False),
     ]
+
+
+def test_a_model_that_costs_too_much_learns_longer_without_the_point_group():
+    graph, hilbert = nk.graph.Square(4), nk.hilbert.Spin(0.5, 16, total_sz=0)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
+    plan = building.simulation(
+        hamiltonian, PairProduct((4, 2), singlet=True), graph=graph, symmetry="space_group"
+    ).plan
+    length, last = recipe.Length(Limits(max_time="5m")), StoredStage("auto", plan.last.projector)
+    contest = Contest(plan, plan.problem, length, None, lambda: 0.0)
+    stages = (contest._stages(plan.model, plan.problem, last, excess) for excess in (0.5, 2, 4))
+    shares = [found["asked_stages"][0].share for found in stages]
+    assert shares == pytest.approx([0.15, 0.3, 0.4], abs=0.011)
 
 
 @pytest.mark.parametrize("rotated", [False, True])
