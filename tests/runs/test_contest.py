@@ -122,12 +122,13 @@ def test_a_longer_run_gets_a_richer_model_and_then_more_samples():
     )
     group = elements.of(np.asarray(graph.translation_group().to_array()))
     projector = Projector.plain(group, np.ones(16), "")
-    lengths = (recipe.Length(Limits(max_time=time)) for time in ("2s", "20s", "5m", "10h"))
+    lengths = (recipe.Length(Limits(max_time=t)) for t in ("2s", "20s", "5m", "20m", "10h"))
     found = [recipe.enlarged(model, projector, problem, n.terms(16, 2e-4)) for n in lengths]
     assert [(f.model.cell, f.model.alpha, f.samples, f.excess > 1) for f in found] == [
         ((2,), 1, 256, True),
         ((4,), 0, 256, True),
-        ((8,), 0, 256, False),
+        (None, 0, 256, True),
+        (None, 0, 256, False),
         (None, 1, 1024, False),
     ]
 

@@ -1,6 +1,7 @@
 """From the length of a run to the size of its model, its samples and its stages."""
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
 _MOST_SAMPLES = 8192
-# The first larger cell gains so much that it pays with a few dozen steps in the whole group.
-_EXCESS = 4
+# A larger cell gains so much that it pays with fewer steps, and the first with a few dozen.
+_FIRST_EXCESS, _EXCESS = 4, 2
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def enlarged(model: Any, projector: Projector, problem: Problem, most: float) ->
     models: list[Any] = traits(model).richer()
     sums = (terms(other, projector, problem) for other in models)
     costs = [n and traits(other).cost(n) / most for other, n in zip(models, sums, strict=True)]
-    limits = [1, _EXCESS if models[1].cell != model.cell else 1] + [1] * len(models)
+    limits = [1.0] + [
+        1 if other.cell == before.cell else _FIRST_EXCESS if before is models[0] else _EXCESS
+        for before, other in itertools.pairwise(models)
+    ]
     index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=0)
     doublings = max(int(-math.log2(1.5 * costs[index])), 0)
     return Enlarged(models[index], min(SAMPLES << doublings, _MOST_SAMPLES), costs[index])
