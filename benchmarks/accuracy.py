@@ -39,10 +39,10 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
     return exact["energy"], "exact", None
 
 
-def after_lanczos(output: Path, result: dict[str, Any], expected: float) -> list[str]:
+def after_lanczos(output: Path, result: dict[str, Any], expected: float, samples: int) -> list[str]:
     """The step's gain needs fewer samples than the energy from which it is taken."""
     if not (kept := output / "lanczos.json").exists():
-        command = ["measure", output, "lanczos", "--samples=8192", "--json"]
+        command = ["measure", output, "lanczos", f"--samples={samples}", "--json"]
         kept.write_text(harness.check([*harness.VMCSHARD, *command]))
     gain = json.loads(kept.read_text())["observables"]["lanczos_gain"]
     energy = result["energy"]["mean"] - gain["mean"]
@@ -50,7 +50,7 @@ def after_lanczos(output: Path, result: dict[str, Any], expected: float) -> list
     return [f"{energy:.3f} ± {error:.3f}", f"{(energy - expected) / abs(expected):.1e}"]
 
 
-def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
+def row(file: Path, folder: Path, seeds: int, lanczos: int) -> list[Any]:
     run = tomllib.loads(file.read_text())
     expected, method, baseline = reference(file, run)
     results = []
@@ -67,6 +67,7 @@ def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
     lowest = min((r["energy"]["mean"] - expected) / r["energy"]["error"] for r in results)
     if method == "exact" and lowest < -4:
         raise SystemExit(f"{file.stem} lies {-lowest:.1f} error bars below the exact energy")
+    median = folder / f"{file.parent.name}-{file.stem}-{seed}"
     return [
         file.stem + ", tuned" * ("alpha" in run.get("model", ())),
         run["max_time"],
@@ -74,13 +75,7 @@ def row(file: Path, folder: Path, seeds: int, lanczos: bool) -> list[Any]:
         f"{statistics.median_high(errors):.1e}",
         ", ".join(f"{error:.1e}" for error in errors),
         f"{(baseline - expected) / abs(expected):.1e}" if baseline else "",
-        *(
-            after_lanczos(
-                folder / f"{file.parent.name}-{file.stem}-{seed}", results[seed], expected
-            )
-            if lanczos
-            else ()
-        ),
+        *(after_lanczos(median, results[seed], expected, lanczos) if lanczos else ()),
     ]
 
 
@@ -89,10 +84,11 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, default=sorted(FILES.glob("*.toml")))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path)
-    parser.add_argument("--lanczos", action="store_true")
+    parser.add_argument("--lanczos", type=int, nargs="?", const=8192, default=0, metavar="SAMPLES")
     options = parser.parse_args()
     columns = ["Run file", "Time", "Energy", "Relative error", "By seed", "Published RBM"]
-    harness.print_table(columns + ["After a Lanczos step", "Its error"] * options.lanczos, [])
+    lanczos = ["After a Lanczos step", "Its error"] if options.lanczos else []
+    harness.print_table(columns + lanczos, [])
     with tempfile.TemporaryDirectory() as scratch:
         for file in options.files:
             folder = options.output or Path(scratch)
