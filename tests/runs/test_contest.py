@@ -10,7 +10,7 @@ import pytest
 import vmcshard
 from tests import building, commands, oracles
 from vmcshard.config.run import Limits
-from vmcshard.contest import recipe, trials
+from vmcshard.contest import positive, recipe, trials
 from vmcshard.contest.contest import Contest
 from vmcshard.models import CNN, PairProduct
 from vmcshard.planning.earlier import StoredStage
@@ -170,6 +170,16 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
     energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
     assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-4)
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
+
+
+@pytest.mark.parametrize("spin", [0.5, 1])
+def test_a_long_ring_gets_filters_that_it_can_solve_for(spin, too_large):
+    graph = nk.graph.Chain(40)
+    problem = Problem.of(oracles.heisenberg(40, spin), graph, "auto")
+    group = Projector.plain(elements.of(np.asarray(graph.space_group().to_array())), [1] * 80, "")
+    found = [positive.recipe_for(problem, group, effort).model for effort in (1, 2)]
+    assert [int(model.alpha) for model in found] == pytest.approx([25, 52], abs=1)
+    assert all(model.invariant and model.positive and model.jastrow for model in found)
 
 
 def test_shared_filters_keep_their_modulus_and_get_a_jastrow_factor(

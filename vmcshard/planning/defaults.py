@@ -25,6 +25,8 @@ COMPUTE = {"precision": "full", "shortcuts": True, "kernels": True}
 # Hidden units times amplitude ratios that one sample may cost, in real numbers.
 _WORK = 6e5
 _MOST_PARAMETERS, _MOST_COMPLEX = 6000, 2400
+# Shared complex weights for a unit of effort. On a chain, the solve limits them.
+_SHARED_WEIGHTS = 175
 # A table of the translations grows as the square of the sites.
 _MOST_SYMMETRIC_SITES = 2560
 # The rate times the Hamiltonian's size a site. SR turns unstable at about three times this.
@@ -99,7 +101,8 @@ def model(
     is_thin = min(units, _MOST_COMPLEX / sites) < 2 * sites if phase else units < 0.6 * sites
     copies = _copies(problem, projector) if projector and is_thin else 1
     if copies > 1:
-        filters = int(max(min(units, _MOST_PARAMETERS / sites), 2))
+        weights = min(_MOST_PARAMETERS, _SHARED_WEIGHTS * effort if phase else math.inf)
+        filters = int(max(min(units, weights / sites), 2))
     else:
         # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
         most = _MOST_PARAMETERS if real or len(projector or [0]) == 1 else _MOST_COMPLEX
