@@ -1,5 +1,6 @@
 """Answers from dense matrices and sums over all states, with none of the engine's code."""
 
+import functools
 import itertools
 
 import jax
@@ -11,12 +12,15 @@ import scipy.sparse.linalg
 from jax.flatten_util import ravel_pytree
 
 
+@functools.cache
 def states(hilbert):
     """`all_states()`, which NetKet would compile for every space, as it would the next two."""
     in_sector = type(hilbert.constraint) is nk.hilbert.constraint.SumConstraint
     values = sorted(hilbert.local_states) if in_sector else hilbert.local_states
     found = np.array(list(itertools.product(values, repeat=hilbert.size)), np.int8)
-    return found[allowed(hilbert, found)]
+    found = found[allowed(hilbert, found)]
+    found.flags.writeable = False
+    return found
 
 
 def allowed(hilbert, spins):

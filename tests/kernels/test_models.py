@@ -27,6 +27,7 @@ from vmcshard.sampling.sampler import Sampling
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
+SANITIZED = os.environ.get("TESTED_BUILDS") == "sanitized"
 STRINGS = nk.operator.PauliStrings(
     nk.hilbert.Qubit(7), ["XYZIXXI", "IIYIIII", "ZZIIXXI", "IZIIIIZ"], [0.3, 1, 2 + 0j, -1]
 )
@@ -137,14 +138,11 @@ class Case:
         with np.errstate(all="ignore"):
             return (part * np.exp(np.where(part != 0, logs - logs[rows, None], 0))).sum(axis=1)
 
-    def chains(self, ansatz, power=1.5):
-        keys, sampling = (
-            jax.random.split(jax.random.key(0), 21),
-            Sampling(samples=3, sweep=150, discard=1, warmup=0),
-        )
-        return jax.jit(
-            lambda p: self.sampler.sample(ansatz.ratios(p), sampling, power, self.levels, {}, keys)
-        )
+    def chains(self, ansatz, power=1.5, count=21):
+        keys = jax.random.split(jax.random.key(0), 21)[:count]
+        sampling = Sampling(samples=3, sweep=150, discard=1, warmup=0)
+        given = sampling, power, self.levels[:count], {}, keys
+        return jax.jit(lambda p: self.sampler.sample(ansatz.ratios(p), *given))
 
 
 @functools.cache
@@ -155,7 +153,7 @@ def case_of(name):
 def versions(case, every_build):
     """Each with the precision that it should have."""
     paths = [case.ansatz.compiled(kernels) for kernels in every_build]
-    paths += [] if os.environ.get("TESTED_BUILDS") else [case.ansatz]
+    paths += [] if SANITIZED else [case.ansatz]
     return [(a, 1e-10) for a in paths] + [(a.in_single_precision(), 2e-3) for a in paths]
 
 
@@ -169,15 +167,16 @@ def test_chains_make_the_moves_of_the_jax_path(name, every_build):
     case = case_of(name)
     expected = case.chains(case.ansatz)(case.parameters)
     assert 20 < expected.accepted.mean() < 590
+    # Only a plain RBM moves its chains in step. For the rest, more of them reach no other code.
+    count = 3 if SANITIZED and (CASES[name][2] or "pairs" in name) else 21
     for ansatz, precision in versions(case, every_build):
         if not ansatz.kernels:
             continue
-        found = case.chains(ansatz)(case.parameters)
-        same = (found.levels == expected.levels).all(axis=(1, 2)) & (
-            found.accepted == expected.accepted
-        )
+        found = case.chains(ansatz, count=count)(case.parameters)
+        differs = (found.levels != expected.levels[:count]).any(axis=(1, 2))
+        differs |= found.accepted != expected.accepted[:count]
         # Random real pairs are often near a node, where single precision loses digits.
-        assert same.sum() >= (21 if precision < 1e-9 else 14 if "real pairs" in name else 19)
+        assert differs.sum() <= (0 if precision < 1e-9 else 7 if "real pairs" in name else 2)
 
 
 @every_case

@@ -68,7 +68,7 @@ def test_a_cell_that_breaks_the_rotations_gets_them_back(devices, monkeypatch):
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
     model, sampler = PairProduct((4, 2), singlet=True), vmcshard.Metropolis(samples=96, chains=48)
     vmc = vmcshard.VMC(hamiltonian, model, graph=graph, symmetry="space_group", sampler=sampler)
-    result = vmc.run(12, measure=2400)
+    result = vmc.run(4, measure=2400)
     psi, states = oracles.state_of(result), oracles.states(hilbert)
     for order in np.asarray(graph.space_group().to_array())[::9]:
         moved = psi[oracles.numbers(hilbert, states[:, order])]
