@@ -1,6 +1,7 @@
 """What `VMC` builds, for tests that look inside a step."""
 
 from vmcshard.config.config import Config
+from vmcshard.estimators.local import rows_of
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 
@@ -12,3 +13,7 @@ def simulation(hamiltonian, model=None, *, graph=None, sign="auto", **settings):
 def warmed_up(simulation):
     """The state before the first step. Unlike `init`, it compiles only the sampler."""
     return simulation.state(0, simulation.parameters)
+
+
+def local_values(ratios, tables, levels):
+    return rows_of(ratios, [tables], levels)[0][0].local_values(len(levels))

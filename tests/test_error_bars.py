@@ -65,7 +65,7 @@ def test_a_collapse_under_plain_sr_is_measured_and_stored_samples_own_up(tmp_pat
     ).run(60, output=tmp_path, measure={"store_samples": True})
     assert result.history[-1]["variance"] < 1e-3  # what |ψ|² shows of it
     assert checked(result, hamiltonian) > -14.3
-    assert any("V-score" in warning for warning in result.warnings)
+    assert any("Lanczos gives" in warning for warning in result.warnings)
     with pytest.warns(UserWarning, match="stored samples"):
         result.measure("correlations", stored=True)
 

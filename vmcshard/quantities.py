@@ -95,5 +95,17 @@ def size(name: str, value: object) -> int:
     return int(float(match[1]) * _BYTES[match[2]])
 
 
+def format_energy(value: float, decimals: int = 6) -> str:
+    """Write a number with so many decimals, or with an exponent where that would show nothing."""
+    return f"{value:.{decimals}{'e' if 0 < abs(value) < 1e-2 else 'f'}}"
+
+
+def format_measured(mean: float, error: float | None) -> str:
+    """Write an energy with its error bar, in whatever units they are."""
+    if error is None:
+        return format_energy(mean)
+    return f"{format_energy(mean)} ± {error:{'.1e' if 0 < abs(mean) < 1e-2 else '.6f'}}"
+
+
 def format_size(amount: float) -> str:
     return f"{amount / 2**30:,.2f} GiB" if amount >= 2**30 else f"{amount / 2**20:,.0f} MiB"

@@ -27,6 +27,11 @@ def named(tree: Any) -> Arrays:
     return {_name(path): _storable(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
+def part(arrays: Arrays, name: str) -> Arrays:
+    """Return the arrays whose paths lie under that name."""
+    return {k.removeprefix(f"{name}/"): a for k, a in arrays.items() if k.startswith(f"{name}/")}
+
+
 def mismatch(arrays: Arrays, template: Any, casting: Any = "no") -> str | None:
     """How `arrays` differs from the leaves of `template`, if it does."""
     wanted = named(template)
@@ -51,6 +56,8 @@ def restore(arrays: Arrays, template: Any) -> Any:
             return jax.random.wrap_key_data(
                 jax.numpy.asarray(array), impl=jax.random.key_impl(leaf)
             )
+        if array.shape != np.shape(leaf):
+            raise ValueError(f"{_name(path)} has the shape {array.shape}, not {np.shape(leaf)}.")
         return array.astype(np.asarray(leaf).dtype)
 
     return jax.tree.map_with_path(restored, template)

@@ -50,7 +50,9 @@ def dimers(psi):
 
 def test_error_bars_cover_the_full_sums(tmp_path, devices):
     devices(3)
-    one, other = state(1), state(2, sign="none")
+    # Unequal fields leave no symmetry to average over.
+    fields = sum(i**2 / 50 * nk.operator.spin.sigmaz(HAMILTONIAN.hilbert, i) for i in range(6))
+    one, other = state(1, HAMILTONIAN + fields), state(2, sign="none")
     psi, phi = oracles.state_of(one), oracles.state_of(other)
     pairs = nk.graph.Graph([(i, j) for i in range(6) for j in range(i)])
     every_pair = nk.operator.Heisenberg(HAMILTONIAN.hilbert, pairs, sign_rule=False)

@@ -1,6 +1,7 @@
 import functools
 import itertools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
@@ -12,7 +13,7 @@ import vmcshard
 from tests import building, oracles
 from vmcshard.estimators import observables
 from vmcshard.estimators.local import rows_of
-from vmcshard.geometry.distances import momenta
+from vmcshard.geometry.zones import Zones
 from vmcshard.models import RBM
 from vmcshard.runs.measurement import Measurement, context_of
 from vmcshard.runs.result import outcome_of
@@ -36,7 +37,7 @@ def sums_over_states(hamiltonian, graph, psi):
         [[applied(m, i) for i in range(sites)] for m in (up + up.T, -1j * (up - up.T), z)]
     )
     pairs = np.einsum("ais,ajs->aij", images.conj(), images).real
-    waves = np.exp(1j * momenta(graph) @ graph.positions.T)
+    waves = np.exp(1j * Zones(graph).momenta @ graph.positions.T)
     sides = (-1.0) ** np.arange(sites)
     dense = oracles.dense(hamiltonian)
     basis = np.stack([psi, dense @ psi], axis=1)
@@ -113,10 +114,33 @@ def test_a_lanczos_step_from_some_neighbours_is_unbiased(origin):
     assert abs(means[:, 2].mean() - exact[2]) < 3 * error < 0.01 * exact[1] ** 1.5
 
 
+class WithZeros(nn.Module):
+    """It vanishes where the first three spins are up."""
+
+    @nn.compact
+    def __call__(self, spins):
+        field = self.param("field", nn.initializers.normal(0.3), spins.shape[-1:], float)
+        return jnp.where((spins[:, :3] > 0).all(axis=1), -jnp.inf, spins @ field)
+
+
+def test_a_lanczos_step_is_right_where_psi_has_zeros():
+    hamiltonian = oracles.ising(6)
+    result = vmcshard.VMC(hamiltonian, WithZeros()).run(0, measure=64)
+    psi, dense = oracles.state_of(result), oracles.dense(hamiltonian)
+    basis = np.stack([psi, dense @ psi], axis=1)
+    exact = scipy.linalg.eigvalsh(basis.conj().T @ dense @ basis, basis.conj().T @ basis)[0]
+    found = result.measure("lanczos", samples=50_000)["lanczos"]
+    assert abs(found.mean - exact) < 4 * found.error < 0.1
+
+
 @pytest.mark.parametrize("chains", [5, 100])
 def test_sampled_observables_agree_within_their_errors(chains, devices):
     devices(3)
+    # Unequal fields leave no symmetry to average over.
     hamiltonian, graph = oracles.heisenberg(6), nk.graph.Chain(6)
+    hamiltonian += sum(
+        i**2 / 50 * nk.operator.spin.sigmaz(hamiltonian.hilbert, i) for i in range(6)
+    )
     sampler = vmcshard.Metropolis(chains=chains, samples=1000)
     result = vmcshard.VMC(hamiltonian, MODEL, graph=graph, sampler=sampler).run(0)
     _, psi = written(outcome_of(result).simulation, hamiltonian, result.parameters)

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracles
+from tests.building import local_values
 from tests.commands import with_core
 from vmcshard.config.sampler import Metropolis
-from vmcshard.estimators.local import local_values
 from vmcshard.models import RBM, PairProduct
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.flax_adapter import FlaxAnsatz

@@ -9,7 +9,7 @@ import pytest
 
 import vmcshard
 from tests import building, oracles
-from vmcshard.estimators.local import local_values
+from tests.building import local_values
 from vmcshard.models import PairProduct
 
 RING = nk.graph.Chain(8)

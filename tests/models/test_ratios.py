@@ -5,8 +5,8 @@ import pytest
 
 import vmcshard
 from tests import building, networks, oracles
+from tests.building import local_values
 from tests.commands import with_core
-from vmcshard.estimators.local import local_values
 from vmcshard.models import RBM
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.forward import ForwardRatios

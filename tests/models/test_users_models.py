@@ -103,7 +103,7 @@ class Signed(nn.Module):
 def test_who_gets_the_sign_rule(model, sites, total_sz, rule, note):
     hamiltonian, graph = oracles.heisenberg(sites, total_sz=total_sz), nk.graph.Chain(sites)
     simulation = building.simulation(hamiltonian, model, graph=graph)
-    notes = "\n".join(report.notes(simulation))
+    notes = "\n".join(report.notes(simulation, {}))
     assert bool(simulation.problem.sign.sites) == rule
     assert note in notes
     assert ("moves this symmetric" in notes) == ("momentum" in note)

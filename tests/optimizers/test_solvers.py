@@ -130,7 +130,7 @@ OPTIONS = {"momentum": 0.8, "weight_decay": 0.3, "norm_limit": 0.1, **RATES}
 def test_three_updates_follow_the_dense_formulas(kind, solver, optimizer):
     problem = Synthetic(kind, samples=12)
     x, e, parameters = problem.x, problem.e, problem.parameters
-    rule = rule_for(optimizer, Method(solver, 1e-13), parameters)
+    rule = rule_for(optimizer, Method(solver, 1e-13), parameters, (), None)
     update, state = problem.on_devices(rule.update), rule.init(parameters, problem.coordinates)
     last, spread, clipped = np.zeros(SIZE), np.ones(SIZE), []
     for step, (rate, shift) in enumerate([(0.02, 1e-2), (0.015, 1e-3), (0.01, 1e-4)]):
@@ -154,7 +154,9 @@ def test_whitened_updates_follow_the_dense_formula(kind, solver, monkeypatch):
     monkeypatch.setattr("vmcshard.optimizers.scaling._MOST_SIDE", side := SIZE // 3 + 1)
     problem = Synthetic(kind, samples=12)
     x, e, parameters = problem.x, problem.e, problem.parameters
-    rule = rule_for(vmcshard.Whitened(beta=0.5, **OPTIONS), Method(solver, 1e-13), parameters)
+    rule = rule_for(
+        vmcshard.Whitened(beta=0.5, **OPTIONS), Method(solver, 1e-13), parameters, (), None
+    )
     update, state = problem.on_devices(rule.update), rule.init(parameters, problem.coordinates)
     block, last = np.arange(SIZE) // side, np.zeros(SIZE)
     metric = x.conj().T @ x * (block[:, None] == block)

@@ -83,8 +83,12 @@ def test_row_numbers_labels_and_marks_are_no_part_of_a_bond(read, text):
 
 
 def test_the_reader_says_how_it_took_each_column(read):
-    assert read("p,q,z\n0,1,2").columns == "'p' is a site, 'q' is a site, 'z' is the coupling"
-    assert read(",i,j\n1,0,2").columns == "column 1 is left out, 'i' is a site, 'j' is a site"
+    assert read("p,q,z\n0,1,2").columns == (
+        "'p' is the first site, 'q' is the second site, 'z' is the coupling"
+    )
+    assert read(",i,j\n1,0,2").columns == (
+        "column 1 is left out, 'i' is the first site, 'j' is the second site"
+    )
 
 
 @settings(max_examples=200)

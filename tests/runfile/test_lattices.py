@@ -13,6 +13,7 @@ from tests import oracles
 from tests.commands import call
 from vmcshard import InputError
 from vmcshard.geometry import distances
+from vmcshard.geometry.zones import Zones
 from vmcshard.operators.convert import convert
 from vmcshard.runfile import build, lattice_table, lattices, reader, scan
 from vmcshard.symmetry import elements
@@ -124,9 +125,9 @@ def test_any_supercell_is_that_torus(entries):
     assert sorted(graph.edges()) == sorted(
         map(tuple, np.argwhere(np.triu(np.isclose(lengths, 3**-0.5))))
     )
-    turns = distances.momenta(graph) @ (supercell @ vectors).T / (2 * np.pi)
+    turns = Zones(graph).momenta @ (supercell @ vectors).T / (2 * np.pi)
     np.testing.assert_allclose(turns, np.round(turns), atol=1e-9)
-    assert len(np.unique(np.round(turns), axis=0)) == 4 * cells
+    assert len(np.unique(np.round(turns), axis=0)) == 9 * cells
 
 
 def test_momenta_of_a_tilted_torus_are_those_of_its_lattice_vectors(tmp_path, capsys):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vmcshard
-from tests.commands import ROOT, call
+from tests.commands import ROOT, call, settings
 from vmcshard.operators import exact
 from vmcshard.runfile import build, execution, reader
 
@@ -36,10 +36,10 @@ def chain(sites, periodic="true"):
         (chain(5, "false"), XXZ + "delta = 3\nspin = 1", "Lanczos"),
         (chain(8), XXZ + "delta = 0.5\nj = [1, 0.6]", "Lanczos"),
         (chain(6), f'kind = "terms"\nterms = [{FIELD}]', "Lanczos"),
-        (chain(6), XXZ + "delta = -2", None),
-        (chain(6), XXZ + "delta = 2\nj = -1", None),
+        (chain(6), XXZ + "delta = -2", "Lanczos"),
+        (chain(6), XXZ + "delta = 2\nj = -1", "Lanczos"),
         (chain(6), 'kind = "ising"', None),
-        (chain(6), XXZ + 'delta = 0.5\n[model]\nkind = "rbm"', None),
+        (chain(6), XXZ + 'delta = 0.5\n[model]\nkind = "rbm"', "XXZ"),
         (chain(6), XXZ + 'delta = 0.5\n[sampler]\nmove = "flip"', None),
     ],
 )
@@ -60,15 +60,31 @@ def test_a_chosen_sector_holds_the_ground_state(lattice, hamiltonian, how, tmp_p
     assert lowest == pytest.approx(np.linalg.eigvalsh(matrix)[0], abs=1e-9)
 
 
-def test_a_large_frustrated_antiferromagnet_says_that_its_sector_is_assumed(tmp_path):
+def test_a_large_frustrated_magnet_leaves_its_sector_to_trials_unless_it_is_stored(tmp_path):
     lattice = 'kind = "triangular"\nextent = [6, 6]'
     run = reader.read(run_file(tmp_path, lattice, XXZ + "delta = 0.5"))
-    config, problem = execution.prepared(run, tmp_path)
-    assert (problem.space.total_sz, config.notes[-1][:8]) == (0, "assuming")
+    assert execution.prepared(run, None)[1].sz_is_open
     stored = json.loads((ROOT / "tests/data/format-1/seed=0/settings.json").read_text())
-    stored["hamiltonian"]["total_sz"] = None
-    (tmp_path / "settings.json").write_text(json.dumps(stored))
-    assert execution.prepared(run, tmp_path)[1].space.total_sz is None
+    for total_sz in (None, 3):
+        stored["hamiltonian"] |= {"sites": 36, "total_sz": total_sz}
+        problem = execution.prepared(run, stored)[1]
+        assert (problem.space.total_sz, problem.sz_is_open) == (total_sz, False)
+
+
+def test_trials_find_the_sector_of_free_fermions_in_a_field(tmp_path, capsys, optimised):
+    terms = 'delta = 0\nterms = [{op = "Z", on = "sites", weight = -1.92}]'
+    file, output = run_file(tmp_path, chain(24), XXZ + terms), tmp_path / "run"
+    options = "--set=steps=300", "--set=sampler.samples=256", "--set=model.alpha=1"
+    assert call(capsys, "run", file, "--output", output, *options)[0] == 0
+
+    def energy(down):
+        momenta = 2 * np.pi * (np.arange(down) - (down - 1) / 2) / 24
+        return -4 * np.cos(momenta).sum() - 1.92 * (24 - 2 * down)
+
+    down = min(range(25), key=energy)
+    assert settings(output)["hamiltonian"]["total_sz"] == 12 - down
+    found = json.loads((output / "result.json").read_text())["energy"]["mean"]
+    assert found == pytest.approx(energy(down), abs=0.03)
 
 
 def test_a_run_in_a_chosen_sector_loads(tmp_path, capsys):

@@ -25,13 +25,17 @@ def table(rows):
 
 
 def fault(rows):
-    return Stability(table(rows), 0).fault() or ""
+    return Stability(table(rows), 100).fault() or ""
 
 
 def examine(energies, mean=-10.0, r_hat=1.0, error=1e-3, variance=0.1):
     rows = table({"energy": energy, "variance": 0.1} for energy in energies)
     estimate = vmcshard.Estimate(mean, error, variance, r_hat, 60.0, 16_000)
-    return " ".join(diagnostics.examine(estimate, rows, np.full(32, 100.0), 400, 0.0))
+    found = (
+        diagnostics.unmixed(estimate, np.full(32, 100.0), 400),
+        diagnostics.unstable(estimate, rows, 10.0) or diagnostics.falling(energies, 10.0),
+    )
+    return " ".join(filter(None, found))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -48,7 +52,7 @@ def test_a_trend_is_told_from_noise(seed):
 def test_a_gap_between_states_of_unequal_quality_is_doubted():
     problem, gap = Problem.of(oracles.ising(10), None, "none"), Average(0.1, 1e-3, 1000)
     good, poor = (vmcshard.Estimate(-12.0, 1e-3, v, 1.0, 0.0, 1000) for v in (0.01, 0.6))
-    assert "off by 0.05" in diagnostics.uneven_gap(gap, poor, good, problem)
+    assert "off by 0.07" in diagnostics.uneven_gap(gap, poor, good, problem)
     assert diagnostics.uneven_gap(gap, poor, poor, problem) is None
 
 
@@ -111,7 +115,10 @@ def test_a_run_that_diverges_stops_with_advice_and_keeps_its_calm_checkpoint(tmp
 
     monkeypatch.setattr(Engine, "update", wild_from_step_50)
     sampler = vmcshard.Metropolis(samples=64, chains=16)
-    vmc = vmcshard.VMC(oracles.ising(6), vmcshard.models.RBM(), sampler=sampler)
+    optimizer = vmcshard.SPRING(steered=False)
+    vmc = vmcshard.VMC(
+        oracles.ising(6), vmcshard.models.RBM(), sampler=sampler, optimizer=optimizer
+    )
     with pytest.raises(vmcshard.RunError, match=r"Stopped at step 75: .* diverged.* diag_shift"):
         vmc.run(200, output=tmp_path, checkpoint={"every": 25, "keep": 1})
     assert [path.name for path in tmp_path.glob("checkpoints/*")] == ["step-000050.h5"]
@@ -130,5 +137,24 @@ def test_shared_weights_get_a_larger_shift_and_a_decay():
 def test_a_run_whose_time_went_into_compiling_says_so():
     sampler = vmcshard.Metropolis(samples=64, chains=16)
     vmc = vmcshard.VMC(oracles.ising(6), vmcshard.models.RBM(), sampler=sampler)
-    (warning,) = vmc.run(max_time=1e-3).warnings
-    assert "max_time ran out" in warning
+    assert "max_time ran out" in " ".join(vmc.run(max_time=1e-3).warnings)
+
+
+def test_an_eigenstate_is_held_against_lanczos_like_any_other():
+    ring = oracles.heisenberg(8)
+    vmc = vmcshard.VMC(ring, vmcshard.models.RBM(scale=1e-9), sign="none")
+    result = vmc.run(1, measure=256)
+    assert result.energy.mean == pytest.approx(8)
+    assert "Lanczos gives the energy -14.604" in " ".join(result.warnings)
+
+
+def test_a_large_diagonal_term_hides_no_poor_state():
+    ring = oracles.ising(30).to_local_operator()
+    pinned = ring + 1e4 * nk.operator.spin.sigmaz(ring.hilbert, 0) + 1e6
+    energy = vmcshard.Estimate(1e6 - 1e4 - 35, 0.01, 5.0, 1.0, 0.0, 1000)
+    assert "poor state" in diagnostics.poor_state(energy, Problem.of(pinned, None, "auto"))
+
+
+def test_a_script_whose_state_mixes_values_of_sz_is_told():
+    vmc = vmcshard.VMC(oracles.heisenberg(6, total_sz=None), vmcshard.models.RBM())
+    assert "mixes sectors" in " ".join(vmc.run(0, measure=256).warnings)

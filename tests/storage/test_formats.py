@@ -28,7 +28,8 @@ def test_format_1_loads_measures_and_resumes(tmp_path, capsys):
     found = result.measure("correlations", {"energy": HAMILTONIAN}, stored=True)
     assert found["energy"].mean == pytest.approx(result.energy.mean, abs=1e-9)
     stored = result.observables["correlations"].mean
-    np.testing.assert_allclose(found["correlations"].mean, stored, atol=1e-9)
+    round_the_ring = np.mean([np.roll(stored, (k, k), (0, 1)) for k in range(6)], axis=0)
+    np.testing.assert_allclose(found["correlations"].mean, round_the_ring, atol=1e-9)
     assert call(capsys, "shards", point)[0] == 0
     assert call(capsys, "run", DATA / "format-1.toml", "--output", folder, "--set=steps=6")[0] == 0
     assert history(point)[:4] == rows
@@ -70,3 +71,23 @@ def test_format_2_keeps_its_samples_and_observables(tmp_path):
     assert result.observables["correlations"].samples == 64
     found = result.measure("correlations", stored=True)["correlations"]
     np.testing.assert_allclose(np.diag(found.mean), 3, atol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "closing_bond"), [("format-2-dm", (0, 5)), ("format-3", (5, 0))])
+def test_a_run_keeps_the_bonds_that_it_was_trained_on(name, closing_bond, tmp_path, capsys):
+    folder = shutil.copytree(DATA / name, tmp_path / "run")
+    result, rows = vmcshard.load(folder), history(folder)
+    psi = oracles.state_of(result)
+    np.testing.assert_allclose(psi, np.loadtxt(DATA / f"{name}.txt", complex), atol=1e-12)
+    assert result.observables["correlations"].samples == 64
+    assert ("reversed some bonds" in " ".join(result.warnings)) == (name == "format-2-dm")
+
+    x, y, z = np.array([[0, 1], [1, 0]]), np.array([[0, -1j], [1j, 0]]), np.diag([1, -1])
+    bond = sum(np.kron(a, a) for a in (x, y, z)) + 0.6 * (np.kron(x, y) - np.kron(y, x))
+    bonds = [[i, i + 1] for i in range(5)] + [list(closing_bond)]
+    trained = nk.operator.LocalOperator(result.to_netket().hilbert, [bond] * 6, bonds)
+    assert vmcshard.load(folder, hamiltonian=trained).energy == result.energy
+
+    assert call(capsys, "run", DATA / "dm-ring.toml", "--output", folder, "--set=steps=14")[0] == 0
+    assert history(folder)[: len(rows)] == rows
+    assert vmcshard.load(folder, hamiltonian=trained).steps == 14

@@ -8,8 +8,8 @@ import pytest
 
 import vmcshard
 from tests import building, commands, networks, oracles
+from tests.building import local_values, rows_of
 from tests.commands import with_core
-from vmcshard.estimators.local import local_values, rows_of
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.projected import LEARNED

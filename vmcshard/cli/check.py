@@ -20,6 +20,36 @@ def _draw(run: Any, output: Path) -> None:
     common.save_figure(lattice.figure(sketch.of(run, build.lattice_of(run))), output)
 
 
+def _planned(run: Any, config: Any, problem: Any) -> tuple[Any, dict[str, Any] | None]:
+    """Return the simulation that the run would start with, and what its trials may still change."""
+    from vmcshard.config.merge import Merge
+    from vmcshard.config.run import Limits
+    from vmcshard.contest import contest
+    from vmcshard.contest.recipe import Length
+    from vmcshard.engine.notes import NoNotes
+    from vmcshard.planning import records
+    from vmcshard.planning.build import simulation_of
+    from vmcshard.planning.earlier import Earlier, StoredStage
+
+    simulation = simulation_of(config, problem)
+    choices, models = ["total_sz"] * problem.sz_is_open, []
+    length = Length(Limits(run.steps, run.max_time).merged({}, Merge()))
+    if contest.is_due(simulation.plan, None, length) and not run.init_from:
+        held = contest.Contest(simulation.plan, problem, length, NoNotes(), lambda: 0.0)
+        if verdict := held.without_trials():
+            simulation = simulation_of(config, problem, verdict.earlier)
+        else:
+            models = [entrant.model for entrant in held.offered()]
+            choices += ["model"] * (config.model is None) + ["sector", "stages"]
+        if models and config.model is None:
+            first = Earlier(
+                models[0], compute={"precision": "mixed"}, stages=(StoredStage("none"),)
+            )
+            simulation = simulation_of(config, problem, first)
+    search = {"chooses": choices, "candidates": list(map(records.describe_model, models))}
+    return simulation, search if choices else None
+
+
 def check(
     file: common.RunFile,
     overrides: common.Overrides = None,
@@ -41,13 +71,9 @@ def check(
         common.figure_format(draw, "--draw")
     common.join(devices, None)
 
-    from vmcshard.config.merge import Merge
-    from vmcshard.config.run import Limits, Measuring
-    from vmcshard.contest import contest
-    from vmcshard.contest.recipe import Length
-    from vmcshard.planning import report
-    from vmcshard.planning.build import simulation_of
-    from vmcshard.runfile import build, execution
+    from vmcshard.config.run import Measuring
+    from vmcshard.planning import records, report
+    from vmcshard.runfile import build, directions, execution
     from vmcshard.runs import observing
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
@@ -60,7 +86,7 @@ def check(
                 asked[point] = execution.prepared(runs[point])
         except InputError as error:
             print(f"warning: {error} The plan below is that of a ground state.")
-        simulation = simulation_of(*asked[point])
+        simulation, search = _planned(runs[point], *asked[point])
         measuring = Measuring.of(build.measuring_of(runs[point], simulation.problem), {})
         observing.check(simulation, measuring)
         needed = simulation.compile()
@@ -80,6 +106,8 @@ def check(
             "parameters": simulation.coordinates.count,
             "solver": settings["optimizer"].get("solver"),
             "points": len(runs),
+            "search": search,
+            "directions": directions.listed(runs[point], build.lattice_of(runs[point])),
             "shards": shards,
             "memory": {"device": needed, "budget": simulation.budget, "process": process},
         }
@@ -87,11 +115,12 @@ def check(
         return
     if point:
         print(f"scan: {len(runs)} points; the last is {point}")
-    length = Length(Limits(runs[point].steps, runs[point].max_time).merged({}, Merge()))
-    if contest.is_due(simulation.plan, None, length) and not runs[point].init_from:
-        print("the run's length and short trials may change the model, sector and stages below")
+    if search:
+        print(f"short trials will choose: {', '.join(search['chooses'])}; below is a first guess")
+        for model in search["candidates"]:
+            print(f"candidate: {records.in_words(model)}")
     print(
-        *report.notes(simulation),
+        *report.notes(simulation, {}),
         *(f"warning: {text}" for text in report.warnings(simulation)),
         sep="\n",
     )

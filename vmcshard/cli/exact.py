@@ -5,15 +5,17 @@ import sys
 from typing import Any
 
 from vmcshard.cli import common
+from vmcshard.quantities import format_energy
 
 
 def _solve(run: Any) -> dict[str, Any]:
-    from vmcshard.runfile import build
+    from vmcshard.runfile import build, directions
     from vmcshard.symmetry import sectors
     from vmcshard.symmetry.exact import lowest_state
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
-        problem, notes = build.problem_of(run, build.lattice_of(run))
+        problem, notes = build.problem_of(run, lattice := build.lattice_of(run))
+        notes += [f"warning: {text}" for text in directions.warnings(run, lattice)]
         notes += ["this is the lowest state; orthogonal_to is not used"] * bool(run.orthogonal_to)
         print(*notes, sep="\n")
     space, hamiltonian, named = problem.space, problem.hamiltonian, None
@@ -47,6 +49,7 @@ def exact(
     for point, facts in found.items():
         energy, name = facts["energy"], f"{point}  " if point else ""
         print(
-            f"{name}energy {energy:.10f}  ({energy / facts['sites']:.10f} a site, "
+            f"{name}energy {format_energy(energy, 10)}  "
+            f"({format_energy(energy / facts['sites'], 10)} a site, "
             f"{facts['units']} units)" + (f" with {facts['sector']}" if facts["sector"] else "")
         )

@@ -10,11 +10,13 @@ import typer
 
 from vmcshard import terminal
 from vmcshard.cli import common
-from vmcshard.cluster import signals
+from vmcshard.cluster import signals, watchdog
 from vmcshard.errors import InputError
 from vmcshard.storage.scan_directory import ScanDirectory
 
 if TYPE_CHECKING:
+    from vmcshard.runfile.scan import Scan
+    from vmcshard.runfile.schema import RunFile
     from vmcshard.runs.result import Result
 
 
@@ -32,6 +34,22 @@ def _print_result(result: "Result", output: Path) -> None:
     lines += [] if result.v_score is None else [f"V-score {result.v_score:.3g}"]
     lines += observed.in_words(result.observables)
     print(*lines, f"{result.steps} steps; results are in {output}", sep="\n", flush=True)
+
+
+def _execute(content: "RunFile | Scan", output: Path, share: tuple[int, int], quiet: bool) -> None:
+    common.import_igraph_alone()
+
+    from vmcshard.cluster.startup import rank_info
+    from vmcshard.runfile import execution, scan, scanning
+
+    # A batch job's two streams share one file, and its disk may be full.
+    with contextlib.redirect_stdout(terminal.Forgiving(sys.stdout)):
+        if isinstance(content, scan.Scan):
+            scanning.run_scan(content, output, share, quiet)
+        else:
+            result = execution.execute(content, output, quiet)
+            if rank_info().rank == 0 and not quiet:
+                _print_result(result, output)
 
 
 def run(
@@ -55,17 +73,6 @@ def run(
         what = "--part is for a scan" if part else f"{output} holds a scan"
         raise InputError(f"{what}, and {file} has no [scan] table.")
     common.join(devices, processes)
-    common.import_igraph_alone()
-
-    from vmcshard.cluster.startup import rank_info
-    from vmcshard.runfile import execution, scanning
-
-    # A batch job's two streams share one file, and its disk may be full.
-    with contextlib.redirect_stdout(terminal.Forgiving(sys.stdout)):
-        if isinstance(content, scan.Scan):
-            scanning.run_scan(content, output, share, quiet)
-        else:
-            result = execution.execute(content, output, quiet)
-            if rank_info().rank == 0 and not quiet:
-                _print_result(result, output)
+    with signals.promptly(watchdog.stop_now):
+        _execute(content, output, share, quiet)
     signals.forget()  # nothing is left to stop

@@ -5,6 +5,7 @@ import datetime
 from typing import Any
 
 from vmcshard.cli import common
+from vmcshard.quantities import format_measured
 from vmcshard.reports import scan_status
 from vmcshard.reports.status import report
 from vmcshard.storage.directory import RunDirectory
@@ -14,8 +15,7 @@ from vmcshard.storage.scan_directory import ScanDirectory
 def _energy(found: dict[str, Any]) -> str | None:
     if found.get("energy") is None:
         return None
-    error = "" if found["error"] is None else f" ± {found['error']:.6f}"
-    return f"{found['energy']:.6f}{error}"
+    return format_measured(found["energy"], found["error"])
 
 
 def _left(found: dict[str, Any]) -> str | None:
@@ -29,6 +29,7 @@ def _print_run(found: dict[str, Any]) -> None:
     seconds = found["seconds_per_step"]
     lines = {
         "state": ": ".join(filter(None, [found["state"], found["reason"]])),
+        "phase": ": ".join(filter(None, [found["phase"], found["progress"]])),
         "steps": f"{found['steps']}{target}; newest checkpoint: {found['checkpoint'] or 'none'}",
         "energy": _energy(found) and f"{_energy(found)} ({origin})",
         "speed": seconds
@@ -44,8 +45,11 @@ def _print_scan(found: dict[str, Any]) -> None:
     points = found["points"]
     counts = collections.Counter(point["state"] for point in points)
     print(f"scan {found['state']}: {', '.join(f'{n} {state}' for state, n in counts.items())}")
-    rows = [[p["point"], p["state"], p.get("steps"), _energy(p), _left(p)] for p in points]
-    common.print_table(["point", "state", "steps", "energy", "time left"], rows)
+    rows = [
+        [p["point"], p["state"], p.get("phase"), p.get("steps"), _energy(p), _left(p)]
+        for p in points
+    ]
+    common.print_table(["point", "state", "phase", "steps", "energy", "time left"], rows)
     for point in points:
         if point["state"] == "failed":
             print(f"error at {point['point']}: {point['reason']}")

@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from vmcshard import terminal
@@ -20,6 +20,8 @@ STOPPING = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _ECHO_SECONDS = 3.0
 # After a stop, repeats are ignored for this long, so that the process can exit with its status.
 _EXIT_SECONDS = 30.0
+# TERM may be followed by KILL within moments, so the work under way gets only this long.
+_TERM_SECONDS = 6.0
 
 _received: dict[int, float] = {}
 
@@ -81,6 +83,32 @@ def listening() -> Iterator[set[int]]:
         for missed in _received.keys() - lasting:
             del _received[missed]
             signal.raise_signal(missed)
+
+
+@contextlib.contextmanager
+def promptly(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` from another thread, if the block has not ended a few seconds after TERM.
+
+    A handler would have to wait for the main thread, which may be compiling or computing.
+    """
+    (reading, writing), ended = os.pipe(), threading.Event()
+    os.set_blocking(writing, False)
+
+    def watch() -> None:
+        while numbers := os.read(reading, 64):
+            if signal.SIGTERM in numbers and not ended.wait(_TERM_SECONDS):
+                stop()
+        os.close(reading)
+
+    before = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    os.write(writing, bytes(_received))  # those that have come already
+    threading.Thread(target=watch, name="vmcshard-term", daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        ended.set()
+        os.close(writing)
 
 
 def forget() -> None:

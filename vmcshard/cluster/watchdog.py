@@ -13,12 +13,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn
 
 from vmcshard import terminal
 from vmcshard.cluster.rendezvous import Line
-from vmcshard.errors import InputError, RunError
+from vmcshard.errors import InputError, Interrupted, RunError
 from vmcshard.parallel import activity
 from vmcshard.parallel.activity import Activity
 
@@ -26,6 +27,18 @@ _BEAT = 0.5
 
 last_words: list[Callable[[str], None]] = []
 """Called with the reason just before the watchdog ends this process."""
+before_stopping: list[Callable[[], None]] = []
+"""Called in their place, the newest first, if it ends the process because TERM has come."""
+
+
+def _say_last_words(message: str, status: int, speak: bool) -> None:
+    is_stop = status == Interrupted.status
+    if speak:
+        terminal.tell_now(message if is_stop else f"error: {message}")
+    acts = reversed(before_stopping) if is_stop else (partial(act, message) for act in last_words)
+    for act in acts:
+        with contextlib.suppress(OSError, RunError):
+            act()
 
 
 class Watchdog:
@@ -115,11 +128,7 @@ class Watchdog:
     def _end(self, message: str, status: int, speak: bool) -> NoReturn:
         self._ending.acquire()
         try:
-            if speak:
-                terminal.tell_now(f"error: {message}")
-            for record in last_words:
-                with contextlib.suppress(OSError):
-                    record(message)
+            _say_last_words(message, status, speak)
             if self.rank == 0:
                 self._tell_all(failed=message, status=status)
                 time.sleep(0.1)  # JAX aborts the others as soon as its coordinator is gone
@@ -157,6 +166,17 @@ def wait_at_exit() -> None:
     """To be called after JAX has registered its own exit handler, so that this one runs first."""
     if _running:
         atexit.register(_running.finish)
+
+
+def stop_now() -> NoReturn:
+    """End every rank of the job from a thread, whatever they are computing, as TERM asks."""
+    message = "stopped by SIGTERM within a long computation; rerun to go on from before it"
+    if _running:
+        _running.fail(message, Interrupted.status)
+    try:
+        _say_last_words(message, Interrupted.status, speak=True)
+    finally:
+        os._exit(Interrupted.status)
 
 
 def fail(message: str, status: int) -> NoReturn:

@@ -26,8 +26,12 @@ class Config(Settings):
     compute: Compute = field(default_factory=Compute)
     source: Mapping[str, Any] | None = None
     """The run file's content, if there is one."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each file that the run file names, and of those that its factories read."""
     notes: tuple[str, ...] = ()
     """How the run file was read."""
+    warnings: tuple[str, ...] = ()
+    """Reasons to doubt that it means what the user does."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

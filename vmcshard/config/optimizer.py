@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from vmcshard.config import schedule
 from vmcshard.config.registry import SOLVERS
 from vmcshard.config.settings import Settings, setting
-from vmcshard.quantities import choice, fraction, number
+from vmcshard.quantities import choice, flag, fraction, number
 
 Rate = schedule.Rate | Mapping[str, Any]
 
@@ -49,6 +49,8 @@ class SR(Optimizer):
         solver: "parameter", "sample" or "cg"; by default it is chosen from the shapes.
         tolerance: the relative residual at which "cg" stops.
         norm_limit: the longest step ‖η d‖; 0 for none.
+        steered: whether the run scales the rate by what it measures, and goes back after a jump.
+            By default it does unless `learning_rate` is given.
     """
 
     kind = "sr"
@@ -58,6 +60,7 @@ class SR(Optimizer):
     solver: str | None = setting(_solver)
     tolerance: float | None = setting(fraction, zero=False)
     norm_limit: float | None = setting(number, zero=True)
+    steered: bool | None = setting(flag)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,9 +32,9 @@ class Limits(Settings):
         return Limits(**merge.table("", asked, stored, chosen))
 
     def fraction(self, step: int, seconds: float) -> float:
-        """How much of the run is done; 1 or more at its end."""
+        """How much of the run is done; 1 or more at its end. Time never runs out before step 1."""
         by_steps = 0 if self.steps is None else step / self.steps if self.steps else 1
-        return max(by_steps, self.time_fraction(seconds))
+        return max(by_steps, self.time_fraction(seconds) * bool(step))
 
     def time_fraction(self, seconds: float) -> float:
         return seconds / self.max_time if self.max_time else 0

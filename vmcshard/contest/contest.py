@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +40,8 @@ _ROUNDS = 40, 120, 240
 # Of max_time. After it no further model is tried, and trials are cut short.
 _SHARE = 0.12
 _LONGEST_FIRST_STAGE = 0.4
+# Of max_time. The final estimate, too, needs a few steps' worth of samples within its fifth.
+_LONGEST_STEP = 0.05
 # A symmetric start is a stationary point of a projected state, so a richer model leaves it by this.
 _NUDGE = 0.1
 # Of parameters that have no scale. It drifts in a trial, and gives the norm limit its meaning.
@@ -88,35 +92,47 @@ class Contest:
     notes: Notes
     clock: Callable[[], float]
     """The seconds that the run has taken."""
+    began: float = 0
+    """The seconds that it had taken before the contest, in finding its total Sz."""
     _trials: list[Trial] = field(default_factory=list)
 
-    def _is_late(self) -> bool:
-        allowed = self.length.limits.max_time or 0
-        return self.length.is_timed and exchange.anywhere(self.clock() > _SHARE * allowed)
+    def _lateness(self) -> float:
+        return self.length.lateness(self.clock() - self.began, _SHARE)
 
     def _advance(self, some: list[Trial], steps: int) -> Trial:
         """Returns the best."""
         for trial in some:
-            trial.advance(self.length.trial_steps(steps), self._is_late)
+            is_needed = not any(other.energies for other in self._trials)
+            if is_needed or trial.energies or self._lateness() <= trials.OVERDUE:
+                trial.advance(self.length.trial_steps(steps), self._lateness)
         return min(some, key=lambda trial: trial.energy(self.length.trial_steps(steps)))
+
+    def _label(self, number: int, entrant: Entrant) -> str:
+        """Return a name by which stored trials are known to be of this model, signs and sector."""
+        about = records.describe_model(entrant.model), entrant.problem.sign.record()
+        text = json.dumps([*about, entrant.problem.space.total])
+        return f"({number} {hashlib.sha256(text.encode()).hexdigest()[:8]})"
 
     def _enter(self, number: int, entrant: Entrant) -> Trial:
         """The model's best start."""
-        config = self.plan.config
+        config, label = self.plan.config, self._label(number, entrant)
+        self.notes.show(f"preparing the starts of model {number + 1}")
         simulation = trials.simulation_for(entrant, config)
 
         def starts() -> Arrays:
             own = trees.named(simulation.parameters)
             rng = np.random.default_rng([config.seed, number])
             model, operator = traits(simulation.plan.model), simulation.problem.rotated
-            return trees.named(model.starts(own, operator, self.length.starts, rng))
+            return trees.named(
+                model.starts(own, operator, entrant.problem.space, self.length.starts, rng)
+            )
 
-        made = self.notes.recall(f"starts {number}") or trials.from_first_rank(starts)
-        self.notes.keep(f"starts {number}", made)
+        made = self.notes.recall(f"starts {label}") or exchange.from_first_rank(starts)
+        self.notes.keep(f"starts {label}", made)
         kinds: dict[str, list[Trial]] = {}
         for kind, index in sorted({tuple(name.split("/")[:2]) for name in made}):
-            start = trials.part(made, f"{kind}/{index}")
-            trial = Trial(simulation, f"trial {number} {kind} {index}", kind, start, self.notes)
+            name = f"{kind_of(entrant.model)} from {kind} start {int(index) + 1} {label}"
+            trial = Trial(simulation, name, kind, trees.part(made, f"{kind}/{index}"), self.notes)
             kinds.setdefault(kind, []).append(trial)
             self._trials.append(trial)
         return self._advance(
@@ -129,14 +145,18 @@ class Contest:
         problem = entrants.classical(self.problem) if ordered else self.problem
         return Entrant(self.plan.config.model or self.plan.model, problem)
 
+    def offered(self) -> Iterable[Entrant]:
+        """Return the models that get trials, the most promising first."""
+        if self.plan.config.model is None:
+            return entrants.of(self.problem, self.length.effort)
+        return [self._named]
+
     def _finalists(self) -> list[Trial]:
         """The best trial; and before it the first model's best, which gains more by projection."""
-        config, best = self.plan.config, []
-        offered = (
-            entrants.of(self.problem, self.length.effort) if config.model is None else [self._named]
-        )
-        for number, entrant in enumerate(offered):
-            if number and not self.notes.recall(f"starts {number}") and self._is_late():
+        best: list[Trial] = []
+        for number, entrant in enumerate(self.offered()):
+            has_begun = self.notes.recall(f"starts {self._label(number, entrant)}")
+            if number and not has_begun and self._lateness() > 1:
                 break
             best.append(self._enter(number, entrant))
         first = type(best[0].simulation.plan.model)
@@ -147,16 +167,18 @@ class Contest:
             self._advance([trial], _ROUNDS[2]) for trial in found[: 1 + (found[0] is not found[1])]
         ]
 
-    def _positive_sector(self, problem: Problem, whole: bool) -> Projector | None:
+    def _positive_sector(self, problem: Problem, whole: bool, most: float) -> Projector | None:
         """That of Perron and Frobenius, for a model that goes without the sign rule."""
-        known = wavefunction.projector_for(self.problem, "auto", True, True, whole)
+        known = wavefunction.projector_for(self.problem, "auto", True, True, whole, most)
         if known is None:
             return None
         signs = math.prod(own_signs.rule_on(p, known.elements) for p in (self.problem, problem))
         known = dataclasses.replace(known, coefficients=known.coefficients * signs)
         return known.within(known.elements[signs != 0], known.description)
 
-    def _group(self, problem: Problem, model: Model, symmetry: Symmetry) -> Projector | None:
+    def _group(
+        self, problem: Problem, model: Model, symmetry: Symmetry, most: float = math.inf
+    ) -> Projector | None:
         last, is_default = self.plan.last.projector, self.plan.config.model is None
         real = bool(last and last.real) or (
             _is_unguided(self.plan) and defaults.takes_real_part(problem, symmetry)
@@ -165,16 +187,27 @@ class Contest:
         whole = traits(model).has_signs or (is_default and bool(traits(model).cells()))
         whole &= not problem.is_stoquastic
         if traits(model).has_signs and self.problem.is_positive and is_word(symmetry, "auto"):
-            return self._positive_sector(problem, whole)
-        return wavefunction.projector_for(problem, symmetry, whole or not is_default, real, whole)
+            return self._positive_sector(problem, whole, most)
+        is_own = whole or not is_default
+        return wavefunction.projector_for(problem, symmetry, is_own, real, whole, most)
 
     @property
     def _symmetry(self) -> Symmetry:
         return "auto" if _is_unguided(self.plan) else self.plan.last.symmetry
 
-    def _sector(self, trial: Trial) -> Sector:
+    def _most_symmetries(self, trial: Trial) -> float:
+        """Return the order of the largest group whose step fits into `max_time` often enough."""
+        if not (self.length.is_timed and trial.seconds):
+            return math.inf
+        seconds = max(exchange.share(min(trial.seconds)))
+        terms = max(_LONGEST_STEP * (self.length.limits.max_time or 0) / seconds, 1)
         simulation = trial.simulation
-        group = self._group(simulation.problem, simulation.plan.model, self._symmetry)
+        return terms * len(wavefunction.invariance(simulation.plan.model, simulation.problem)[0])
+
+    def _sector(self, trial: Trial) -> Sector:
+        simulation, most = trial.simulation, self._most_symmetries(trial)
+        self.notes.show("listing the symmetries")
+        group = self._group(simulation.problem, simulation.plan.model, self._symmetry, most)
         return sector.of(trial, group)
 
     def _stages(
@@ -234,7 +267,7 @@ class Contest:
 
         is_guessed = _lacks_sector(self.plan) and not self.problem.is_positive
         return {
-            "trials": list(map(entry, self._trials)),
+            "trials": [entry(trial) for trial in self._trials if trial.energies],
             "projected_energy": found.energy,
             "too_short": is_guessed and len(winner.energies) < _ROUNDS[1],
         }
@@ -249,19 +282,21 @@ class Contest:
         last = StoredStage(symmetry, group, sampler=found.sampler, optimizer=found.optimizer)
         return Verdict(self._earlier(found.model, problem, last), found.weights)
 
+    def without_trials(self) -> Verdict | None:
+        """Return the verdict, if it needs no trials because the ground state is positive."""
+        config = self.plan.config
+        if config.model is None:
+            return self._for_positive_state() if self.plan.problem.is_stoquastic else None
+        is_plain = _is_unguided(self.plan) and not traits(config.model).has_signs
+        if not (is_plain and (problem := self._named.problem).is_stoquastic):
+            return None
+        group = self._group(problem, self.plan.model, "auto")
+        return Verdict(self._earlier(self.plan.model, problem, StoredStage("auto", group)))
+
     def held(self) -> Verdict:
         config = self.plan.config
-        is_positive = config.model is None and self.plan.problem.is_stoquastic
-        if is_positive and (verdict := self._for_positive_state()):
+        if verdict := self.without_trials():
             return verdict
-        if (
-            _is_unguided(self.plan)
-            and self._named.problem.is_stoquastic
-            and not traits(config.model).has_signs
-        ):
-            problem = self._named.problem
-            group = self._group(problem, self.plan.model, "auto")
-            return Verdict(self._earlier(self.plan.model, problem, StoredStage("auto", group)))
         sectors = ((self._sector(trial), trial) for trial in self._finalists())
         found, winner = min(sectors, key=lambda pair: pair[0].energy)
         tried, problem = winner.simulation.plan.model, winner.simulation.problem
@@ -280,7 +315,8 @@ class Contest:
 
         def weights(final: Model, own: Arrays) -> Arrays:
             taken, rng = reached, np.random.default_rng(config.seed)
-            if model is not tried:
+            # A named model fits itself to its sector, which the trial's did not have.
+            if records.describe_model(final) != records.describe_model(tried):
                 taken = traits(final).taken_over(traits(tried), reached, own)
                 taken = {k: a + _NUDGE * a * rng.uniform(-1, 1, a.shape) for k, a in taken.items()}
             free = traits(final).scale_free

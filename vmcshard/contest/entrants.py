@@ -73,7 +73,7 @@ def has_valence_bonds(problem: Problem) -> bool:
     """Of an unfrustrated problem: whether it is an isotropic antiferromagnet that pairs serve."""
     if not (_can_pair(problem) and problem.sign_is_open):
         return False
-    written = problem.hamiltonian
+    written = problem.varying
     if problem.looks_rotated:
         return not properties.breaking(signs.unrotating(written).rotate(written), "X")
     return bool(problem.sign.sites) and not properties.breaking(written, "X")

@@ -10,6 +10,7 @@ from vmcshard.config.run import Limits
 from vmcshard.config.types import Model
 from vmcshard.contest.trials import SAMPLES
 from vmcshard.models.built_in import traits
+from vmcshard.parallel import exchange
 from vmcshard.planning import wavefunction
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements
@@ -28,13 +29,22 @@ class Length:
 
     @property
     def is_timed(self) -> bool:
-        return self.limits.steps is None
+        """Whether `max_time` will end the run: there are no `steps`, or more than it can hold."""
+        steps, seconds = self.limits.steps, self.limits.max_time
+        return steps is None or (seconds is not None and seconds / 75 < steps / 1000)
 
     @property
     def ratio(self) -> float:
         """To a run of five minutes, or of 1,000 steps."""
-        steps = self.limits.steps
-        return (self.limits.max_time or 0) / 300 if steps is None else steps / 1000
+        return (
+            (self.limits.max_time or 0) / 300 if self.is_timed else (self.limits.steps or 0) / 1000
+        )
+
+    def lateness(self, seconds: float, share: float) -> float:
+        """Return these seconds over that share of `max_time`, alike on all ranks."""
+        if not self.limits.max_time:
+            return 0
+        return max(exchange.share(self.limits.time_fraction(seconds) / share))
 
     @property
     def effort(self) -> float:
@@ -87,6 +97,8 @@ def enlarged(model: Any, projector: Projector, problem: Problem, most: float) ->
         1 if other.cell == before.cell else _FIRST_EXCESS if before is models[0] else _EXCESS
         for before, other in itertools.pairwise(models)
     ]
-    index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=0)
+    # A singlet has no part in some sectors, and so no terms and no cost.
+    first = next(index for index, cost in enumerate(costs) if cost)
+    index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=first)
     doublings = max(int(-math.log2(1.5 * costs[index])), 0)
     return Enlarged(models[index], min(SAMPLES << doublings, _MOST_SAMPLES), costs[index])

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmcshard.contest.trials import Trial, from_first_rank
-from vmcshard.engine.step import State
+from vmcshard.contest.trials import Trial
+from vmcshard.parallel.exchange import from_first_rank
 from vmcshard.planning import own_signs, wavefunction
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.simulation import Simulation
 from vmcshard.sampling.streams import Purpose
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.cells import Cells
@@ -47,19 +46,23 @@ class Images:
     """That one local energy takes."""
 
     @classmethod
-    def of(cls, simulation: Simulation, state: State, group: np.ndarray) -> "Images":
-        """All ranks must call this."""
+    def of(cls, trial: Trial, group: np.ndarray, task: str) -> "Images":
+        """Evaluate them, going on from the notes of that task. All ranks must call this."""
+        simulation, state, notes = trial.simulation, trial.state, trial.notes
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
         space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
         firsts, multiples = whole.cosets(*wavefunction.invariance(simulation.plan.model, problem))
         distinct, cosets = np.unique(firsts, return_inverse=True)
-        logs, energies, times = [], [], []
+        kept = notes.recall(task) or {}
+        found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
+        logs, energies, times = found.values()
+        draws = int(np.clip(_WORK // len(distinct), 1, _MOST_DRAWS))
         # The step's own program serves, with a blur that moves nothing.
         plain = programs.engine.sampling.distribution._replace(blur=1e-300)
-        for draw in range(-_SETTLING, int(np.clip(_WORK // len(distinct), 1, _MOST_DRAWS))):
+        for draw in range(-_SETTLING, draws):
             state, samples = programs.draw(state, Purpose.MEASURE, 2.0)
             levels = space.to_levels(layout.collect(samples.spins))
-            for element in group[distinct] if draw >= 0 else ():
+            for element in group[distinct][len(logs) - draw * len(distinct) :] if draw >= 0 else ():
                 moved = elements.act(element, levels.reshape(-1, space.sites), space.local_size)
                 spins = layout.scatter(space.to_values(moved).reshape(levels.shape))
                 logs.append(layout.collect(programs.log_psi(state.parameters, spins)))
@@ -67,6 +70,8 @@ class Images:
                 local = programs.local_values(state.parameters, programs.optimising, *drawn)
                 times.append((time.perf_counter() - started) / len(moved))
                 energies.append(layout.collect(local.values[0]))
+                notes.show(f"finding the sector, image {len(logs)} of {draws * len(distinct)}")
+                notes.note(task, lambda: {name: np.array(rows) for name, rows in found.items()})
 
         def stacked(parts: list[np.ndarray]) -> np.ndarray:
             array = np.reshape(parts, (-1, len(distinct), *levels.shape[:2])).transpose(2, 0, 3, 1)
@@ -130,13 +135,14 @@ class Sector(NamedTuple):
 
 def of(trial: Trial, group: Projector | None) -> Sector:
     """If the group's sector is known, only the phase of its real part is left to be found."""
-    problem, task = trial.simulation.problem, f"sector of {trial.name}"
+    problem = trial.simulation.problem
+    task = f"sector of {trial.name} at step {len(trial.energies)} in {group and group.fingerprint}"
     is_open, real = bool(group and group.learned), bool(group and group.real)
     if np.inf in trial.energies:
         return Sector(group, np.inf, np.inf)
     if not (kept := trial.notes.recall(task)):
         members = (group if group and is_open else Projector.identity(problem.space.sites)).elements
-        images = Images.of(trial.simulation, trial.state, members)
+        images = Images.of(trial, members, f"images for {task}")
 
         def lowest() -> Arrays:
             found, energy = _lowest(images, problem, real)

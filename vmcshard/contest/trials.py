@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import io
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,22 +17,18 @@ from vmcshard.engine import positions
 from vmcshard.engine.notes import Notes
 from vmcshard.engine.step import State
 from vmcshard.models.built_in import traits
-from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import defaults
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.earlier import Earlier
 from vmcshard.planning.simulation import Simulation
-from vmcshard.trees import Arrays
+from vmcshard.quantities import format_measured
+from vmcshard.trees import Arrays, part
 
 SAMPLES = 256
-
-
-def from_first_rank(make: Callable[[], Arrays]) -> Arrays:
-    """Ranks may round differently, and must still agree."""
-    file = io.BytesIO()
-    exchange.on_first_rank(lambda: np.savez(file, allow_pickle=False, **make()))
-    return dict(np.load(io.BytesIO(exchange.broadcast(file.getvalue()))))
+_BY_STEP = ("energies", "errors", "seconds")
+OVERDUE = 3
+"""Trials that have taken so many times their share of `max_time` make no further step."""
 
 
 def simulation_for(entrant: Entrant, config: Config) -> Simulation:
@@ -44,17 +40,15 @@ def simulation_for(entrant: Entrant, config: Config) -> Simulation:
         model=entrant.model,
         symmetry="none",
         sampler=Metropolis(samples=SAMPLES, chains=SAMPLES // 8, move=move),
-        optimizer=defaults.optimizer_kind(entrant.model)(rate, momentum=0.8, norm_limit=reach),
+        optimizer=defaults.optimizer_kind(entrant.model)(
+            rate, momentum=0.8, norm_limit=reach, steered=True
+        ),
         seed=config.seed,
         compute=dataclasses.replace(config.compute, profile=False),
     )
     # An excited state starts as a projection of the best unprojected one.
     problem = dataclasses.replace(entrant.problem, others=())
     return simulation_of(own, problem, Earlier(compute={"precision": "mixed"}))
-
-
-def part(arrays: Arrays, name: str) -> Arrays:
-    return {k.removeprefix(f"{name}/"): a for k, a in arrays.items() if k.startswith(f"{name}/")}
 
 
 @dataclass
@@ -68,10 +62,14 @@ class Trial:
     notes: Notes
     energies: list[float] = field(default_factory=list)
     """Of each step. The last is infinite if the trial has failed."""
+    errors: list[float] = field(default_factory=list)
+    """For each step, the variance over the measured ω, which is about its energy's excess."""
+    seconds: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._kept = self.notes.recall(self.name) or {}
-        self.energies = self._kept.get("energies", np.zeros(0)).tolist()
+        for name in _BY_STEP:
+            setattr(self, name, self._kept.get(name, np.zeros(0)).tolist())
 
     @functools.cached_property
     def state(self) -> State:
@@ -88,22 +86,51 @@ class Trial:
             return np.inf
         return float(np.median(energies[3 * len(energies) // 4 :]))
 
+    def lowest(self, steps: int | None = None) -> float:
+        """Return the lowest `energy` at half, three quarters and all of so many steps.
+
+        Each bounds its sector's energy from above, so a late jump does not count against that.
+        """
+        count = len(self.energies[:steps])
+        return min(self.energy(count - count * part // 4) for part in range(3))
+
+    @property
+    def uncertainty(self) -> float:
+        """How far the energy may be off, compared with that of a like trial in another sector."""
+        last = self.energies[3 * len(self.energies) // 4 :]
+        if not last or last[-1] == np.inf:
+            return 0
+        # Most of the excess is common to both.
+        return float(
+            3 * np.std(last) / len(last) ** 0.5 + 0.2 * np.median(self.errors[-len(last) :])
+        )
+
     def _progress(self) -> Arrays:
         state = self.state
         chains = positions.collect(self.simulation.layout, state.spins, state.memory)
         carried = {"parameters": state.parameters, "carried": {"optimizer": state.optimizer}}
-        rest = {"chains": chains, "energies": np.array(self.energies)}
+        rest = {"chains": chains} | {name: np.array(getattr(self, name)) for name in _BY_STEP}
         return trees.named(jax.tree.map(to_host, carried) | rest)
 
-    def advance(self, steps: int, is_late: Callable[[], bool]) -> None:
-        """Up to so many steps in all. Ratios that overflow mark a state not worth going on with."""
+    def advance(self, steps: int, lateness: Callable[[], float]) -> None:
+        """Make up to so many steps in all, and fewer once `lateness` has passed 1.
+
+        Ratios that overflow mark a state not worth going on with.
+        """
         programs, before = self.simulation.programs, len(self.energies)
         while len(self.energies) < steps and np.inf not in self.energies[-1:]:
-            if len(self.energies) >= steps // 8 + 1 and is_late():
+            if self.energies and lateness() > (1 if len(self.energies) > steps // 8 else OVERDUE):
                 break
-            half = programs.local_half(self.state, lambda _: False)
-            self.state, info = programs.update(self.state, *half)
-            self.energies.append(float(to_host(info.energy)) if to_host(info.applied) else np.inf)
+            state, started = self.state, time.perf_counter()
+            self.state, info = programs.update(state, *programs.local_half(state, lambda _: False))
+            info = jax.tree.map(lambda value: to_host(value).item(), info)
+            self.energies.append(info.energy if info.applied else np.inf)
+            self.errors.append(info.variance / info.frequency)
+            self.seconds.append(time.perf_counter() - started)
+            energy = format_measured(info.energy, None)
+            self.notes.show(
+                f"{self.name.partition(' (')[0]}, step {len(self.energies)}, energy {energy}"
+            )
             self.notes.note(self.name, self._progress)
         if len(self.energies) > before:
             self.notes.keep(self.name, self._progress())

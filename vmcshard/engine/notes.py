@@ -13,6 +13,8 @@ class Notes(Protocol):
 
     def keep(self, task: str, found: Arrays) -> None: ...
 
+    def show(self, progress: str) -> None: ...
+
 
 class NoNotes:
     def recall(self, task: str) -> None:
@@ -23,3 +25,6 @@ class NoNotes:
 
     def keep(self, task: str, found: Arrays) -> None:
         """Nothing is kept."""
+
+    def show(self, progress: str) -> None:
+        """Nothing is shown."""

@@ -23,7 +23,7 @@ from vmcshard.parallel.collectives import all_gather, all_sum
 from vmcshard.parallel.mesh import Layout
 from vmcshard.sampling.sampler import Memory, Sampler, Sampling
 
-# In units of the Hamiltonian's size a site. Beyond the upper one, the default rate is unstable.
+# In units of `scale` and of `largest`.
 _STRENGTHS = 2.0, 12.0
 
 LogPsi = Callable[[Levels], PerSample]
@@ -68,6 +68,9 @@ class Penalty:
     sign: SignRule
     """Of ψ."""
     scale: float
+    """The size of the Hamiltonian's off-diagonal terms, a site."""
+    largest: float
+    """The size of all its terms, a site, which bounds a gap."""
     layout: Layout
     samples: int
     """Of each chain."""
@@ -109,8 +112,8 @@ class Penalty:
         energy: jax.Array,
         memory: Memory,
         keys: jax.Array,
-    ) -> tuple[PerChainSample, Memory]:
-        """Less their mean, and with the memory after the other states' chains have moved."""
+    ) -> tuple[PerChainSample, jax.Array, Memory]:
+        """Return the local values less their mean, λ, and where the lower states' chains stand."""
         real = jnp.repeat(self.layout.own_chains() < self.layout.chains, self.samples)
         values = jnp.zeros(len(levels), complex)
         for number, other in enumerate(self.others):
@@ -125,10 +128,11 @@ class Penalty:
             values += mean * jnp.exp(self._log_ratios(phi, psi, levels) + top)
         values = jnp.where(weights > 0, values.reshape(weights.shape), 0)
         overlap = all_sum((weights * values).sum())
-        return self._strength(energy, overlap.real) * (values - overlap), memory
+        strength = self._strength(energy, overlap.real)
+        return strength * (values - overlap), strength, memory
 
     def _strength(self, energy: jax.Array, overlap: jax.Array) -> jax.Array:
         """Twice the mean excitation energy of the orthogonal part of ψ, and so above the gap."""
         lowest = min((o.energy for o in self.others if o.energy is not None), default=-np.inf)
         strength = (self.scale + 2 * (energy - lowest)) / jnp.clip(1 - overlap, 0.01, 1)
-        return jnp.clip(strength, *(self.scale * bound for bound in _STRENGTHS))
+        return jnp.clip(strength, _STRENGTHS[0] * self.scale, _STRENGTHS[1] * self.largest)

@@ -13,6 +13,7 @@ from vmcshard.engine.step import Engine, Info, Local, Samples, State
 from vmcshard.estimators.observables import Values
 from vmcshard.models.ansatz import Parameters
 from vmcshard.operators.tables import Tables
+from vmcshard.optimizers import steering
 from vmcshard.parallel import activity, collectives, compiler, exchange, memory
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, outline, place, to_host
 from vmcshard.sampling.blur import BORN, Distribution
@@ -167,6 +168,7 @@ class Programs:
             rest = self._to_weigh(samples.spins, samples.stats.stream, distribution)
             calls.append((self.local, state.parameters, self.optimising, *rest))
             local = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
+        local = local._replace(probed=local.values[0] if self.engine.rule.steering else None)
         calls.append((self.update, state, samples, local))
         for program, *arguments in reversed(calls):  # the update takes longest
             program.start_compiling(*arguments)
@@ -216,7 +218,12 @@ class Programs:
         local = self.local(state.parameters, self.optimising, *drawn)
         if agree(self._overflowed(samples) or self._overflowed(local)):
             return self._repeat().local_half(state)
-        return samples, local
+        if not self.engine.rule.steering:
+            return samples, local
+        gauges, probed = state.optimizer[steering.KEY], local
+        if steering.is_due({"steps": to_host(gauges["steps"])}):
+            probed = self.local(gauges["probe"], self.optimising, *drawn)
+        return samples, local._replace(probed=probed.values[0])
 
     def _overflowed(self, found: Samples | Local) -> bool:
         if not self._may_overflow:

@@ -37,18 +37,20 @@ class EarlierStage:
         parameters = _split(state.parameters)[0] | entry["projection"]
         return state._replace(parameters=parameters, optimizer=entry["optimizer"], stages=())
 
-    def _whole(self, before: State, after: State, info: Info) -> tuple[State, Info]:
+    def whole(self, before: State, after: State) -> State:
+        """Return the run's state `before`, with the changes that this stage made to its own."""
         (model, projection), stages = _split(after.parameters), list(before.stages)
         stages[self.index] = {"projection": projection, "optimizer": after.optimizer}
         parameters, optimizer = before.parameters | model, before.optimizer
-        state = after._replace(parameters=parameters, optimizer=optimizer, stages=tuple(stages))
-        return state, info
+        return after._replace(parameters=parameters, optimizer=optimizer, stages=tuple(stages))
 
     def local_half(self, state: State, *agree: Agree) -> tuple[Samples, Local]:
         return self.programs.local_half(self.own(state), *agree)
 
     def update(self, state: State, samples: Samples, local: Local) -> tuple[State, Info]:
-        return self._whole(state, *self.programs.update(self.own(state), samples, local))
+        after, info = self.programs.update(self.own(state), samples, local)
+        return self.whole(state, after), info
 
     def traced_step(self, state: State) -> tuple[State, Info]:
-        return self._whole(state, *self.programs.traced_step(self.own(state)))
+        after, info = self.programs.traced_step(self.own(state))
+        return self.whole(state, after), info

@@ -31,6 +31,7 @@ from vmcshard.models.compiled import CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.forward import ratios_for
 from vmcshard.operators.tables import Tables
+from vmcshard.optimizers import steering
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.rules import Rule
 from vmcshard.parallel.collectives import all_gather, all_sum
@@ -71,6 +72,8 @@ class Info(NamedTuple):
     iterations: jax.Array
     fallback_shift: jax.Array
     """The larger diagonal shift with which a failed solve was repeated, or NaN."""
+    frequency: jax.Array
+    """The mean excitation energy by which a steered step was scaled, or NaN."""
 
 
 class ChainStats(NamedTuple):
@@ -97,6 +100,10 @@ class Local(NamedTuple):
     """The local values of each operator."""
     log_weights: jax.Array
     vanishes: jax.Array
+    diagonal: jax.Array | None = None
+    """The first operator's diagonal elements, which an optimiser that steers itself needs."""
+    probed: jax.Array | None = None
+    """The local energies at that optimiser's probe."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +138,16 @@ class Engine:
         distribution = self.sampling.distribution
         samples = self.sample(state, sampler, Purpose.OPTIMISE, distribution.power)
         wide = None if distribution == BORN else distribution
-        local = self.local(state.parameters, operators, samples.spins, samples.stats.stream, wide)
+        drawn = operators, samples.spins, samples.stats.stream, wide
+        local = self.local(state.parameters, *drawn)
+        if self.rule.steering:
+            gauges = state.optimizer[steering.KEY]
+            probed = jax.lax.cond(
+                steering.is_due(gauges),
+                lambda: self.local(gauges["probe"], *drawn).values[0],
+                lambda: local.values[0],
+            )
+            local = local._replace(probed=probed)
         return *self.update(state, samples, local), samples
 
     def sample(
@@ -163,9 +179,13 @@ class Engine:
         def evaluate(batch: tuple) -> Local:
             levels, rows, amplitudes, logs = _weigh(ratios, operators, distribution, *batch)
             values = tuple(row.local_values(len(levels)) for row in rows)
-            return Local(self.ansatz.space.to_values(levels), values, logs, amplitudes.vanishes)
+            found = Local(self.ansatz.space.to_values(levels), values, logs, amplitudes.vanishes)
+            if not self.rule.steering:
+                return found
+            parts = (part.real.sum(axis=1) for part in rows[0].diagonal)
+            return found._replace(diagonal=sum(parts, jnp.zeros(len(levels))))
 
-        is_plain = distribution is None and not self.ansatz.space.constraint
+        is_plain = distribution is None and not (self.ansatz.space.constraint or self.rule.steering)
         if is_plain and isinstance(ratios, CompiledRatios):
             levels = self._rows(spins)
             values, nodes = zip(*(ratios.local_values(t, levels) for t in operators), strict=True)
@@ -220,19 +240,18 @@ class Engine:
         proposals = self.layout.chains * self.sampling.proposals
         acceptance = all_sum(jnp.where(real, samples.stats.accepted, 0).sum()) / proposals
 
-        x = self.jacobian(state.parameters, local, weights)
-        deviations = energies - energy.mean
+        deviations, penalty = energies - energy.mean, jnp.zeros(())
         if self.penalty:
             keys = jax.random.wrap_key_data(samples.stats.stream, impl="threefry2x32")
             drawn = self._rows(local.spins), jnp.where(local.vanishes, 0, weights)
-            penalties, memory = self.penalty.local_values(
+            penalties, penalty, memory = self.penalty.local_values(
                 self.ansatz, state.parameters, *drawn, energy.mean.real, samples.memory, keys
             )
             deviations += penalties if jnp.iscomplexobj(deviations) else penalties.real
             samples = samples._replace(memory=memory)
-        residual = x.residual(deviations.ravel())
+        x, residual, optimizer, frequency = self._system(state, local, weights, deviations, penalty)
         clock = state.step, state.progress
-        new = self.rule.update(x, residual, state.parameters, state.optimizer, clock)
+        new = self.rule.update(x, residual, state.parameters, optimizer, clock)
 
         numbers = (energy.variance, acceptance, new.parameters)
         applied = (
@@ -251,8 +270,37 @@ class Engine:
             applied,
             new.iterations,
             new.fallback_shift,
+            frequency,
         )
         return state.after(samples)._replace(parameters=parameters, optimizer=optimizer), info
+
+    def _system(
+        self,
+        state: State,
+        local: Local,
+        weights: PerChainSample,
+        deviations: PerChainSample,
+        penalty: jax.Array,
+    ) -> tuple[Jacobian, jax.Array, optax.OptState, jax.Array]:
+        """Return X and e for the update rule, its state after this step's measurement, and ω."""
+        if not (steer := self.rule.steering):
+            x = self.jacobian(state.parameters, local, weights)
+            return x, x.residual(deviations.ravel()), state.optimizer, jnp.asarray(jnp.nan)
+        assert local.diagonal is not None and local.probed is not None
+        gauges, count = state.optimizer[steering.KEY], self.layout.chains * self.sampling.samples
+        weights, damping = steer.reweighed(gauges, weights, local.diagonal, count)
+        x = self.jacobian(state.parameters, local, weights)
+        response = x.residual(((local.probed - local.values[0]) / damping).ravel())
+        deviations /= damping
+        excess = x.by_row(deviations.real.ravel())
+        gauges = steer.measured(gauges, x, state.parameters, response, excess)
+        frequency = gauges["frequency"]
+        if self.penalty:
+            # The probe sees neither the penalty's strength nor its noise.
+            frequency = jnp.maximum(frequency, jnp.maximum(penalty / 3, steer.frequency))
+        deviations -= all_sum(jnp.where(weights > 0, weights * deviations, 0).sum())
+        residual = x.residual(deviations.ravel() / frequency)
+        return x, residual, state.optimizer | {steering.KEY: gauges}, frequency
 
     def weights(self, samples: Samples, local: Local) -> PerChainSample:
         """They sum to 1 over all devices, and padding has 0."""

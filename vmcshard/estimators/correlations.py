@@ -12,19 +12,21 @@ from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Recipe, copies, product
+from vmcshard.estimators.observables import Context, Recipe, averaged, copies, product
 from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.geometry.cluster import CellLattice
+from vmcshard.geometry.zones import Zones
 from vmcshard.models.ansatz import Ratios
 from vmcshard.operators.algebra import Operator
 from vmcshard.symmetry.cells import Cells
 
 MOST_CORRELATED_SITES = 1024
 MOST_CORRELATED_BONDS = 600
+_CORRELATIONS = ("correlations", "correlations_xx", "correlations_yy", "correlations_zz")
 
 
-def _geometry(graph: Graph, bonds: Any) -> dict[str, np.ndarray]:
+def _geometry(graph: Graph, bonds: Any) -> dict[str, Any]:
     found = {"bonds": np.reshape(bonds, (-1, 2)).astype(int)}
     return found | ({"positions": distances.compact_positions(graph)} if Cells.of(graph) else {})
 
@@ -44,21 +46,26 @@ def correlations(context: Context) -> Recipe:
         parts.append((product(space.local_size, a, a), pairs))
         parts.append((product(space.local_size, a + a), np.arange(sites)[:, None]))
 
+    averaging, mean = context.averaging, context.averaging.of_site_pairs(sites)
+
     def finish(means: np.ndarray) -> dict[str, Any]:
         found = {}
         for axis, row in zip(axes, context.unit**2 * means.reshape(len(axes), -1), strict=True):
             matrix = np.diag(row[len(pairs) :])
             matrix[pairs[:, 0], pairs[:, 1]] = matrix[pairs[:, 1], pairs[:, 0]] = row[: len(pairs)]
             found[axis] = matrix * (1 if axis == "Z" else np.outer(context.signs, context.signs))
-        named = {f"correlations_{2 * a.lower()}": found.get(a, found["X"]) for a in "XYZ"}
-        return {"correlations": sum(named.values()), **named}
+        x, y, z = (mean(found.get(axis, found["X"])) for axis in "XYZ")
+        if averaging.singlet is not None:
+            frame = np.outer(averaging.singlet, averaging.singlet)
+            z = (z + frame * (x + y)) / 3
+            x = y = frame * z
+        return dict(zip(_CORRELATIONS, (x + y + z, x, y, z), strict=True))
 
     graph, recipe = context.graph, copies(parts, space, finish)
-    if Cells.of(graph) is None:
-        return recipe
-    return replace(
-        recipe, labels={"correlations": _geometry(graph, distances.nearest_bonds(graph))}
-    )
+    if Cells.of(graph):
+        geometry = _geometry(graph, distances.nearest_bonds(graph))
+        recipe = replace(recipe, labels={"correlations": geometry})
+    return averaged(recipe, dict.fromkeys(_CORRELATIONS, averaging.words()))
 
 
 def structure_factor(context: Context) -> Recipe:
@@ -68,18 +75,19 @@ def structure_factor(context: Context) -> Recipe:
             "The structure factor needs the sites' positions. Use a lattice (graph= in a script), "
             "or measure the correlations."
         )
-    momenta = distances.momenta(context.graph)
-    angles = momenta @ np.asarray(context.graph.positions).T
-    recipe, waves = correlations(context), np.stack([np.cos(angles), np.sin(angles)])
+    recipe, zones = correlations(context), Zones(context.graph)
 
     def finish(means: np.ndarray) -> dict[str, Any]:
         found = recipe.finish(means)
         for part in ("", "_zz"):
-            sums = np.sum(waves @ found[f"correlations{part}"] * waves, axis=(0, 2))
-            found[f"structure_factor{part}"] = sums / context.space.sites
+            found[f"structure_factor{part}"] = zones.transform(found[f"correlations{part}"])
         return found
 
-    zone = {"momenta": momenta, "vectors": distances.vectors_of(context.graph)}
+    zone: dict[str, Any] = {
+        "momenta": zones.momenta,
+        "vectors": distances.vectors_of(context.graph),
+    }
+    zone |= {"averaged": context.averaging.words()}
     labels = recipe.labels | {"structure_factor": zone, "structure_factor_zz": zone}
     return replace(recipe, finish=finish, labels=labels)
 
@@ -89,7 +97,10 @@ def total_spin(context: Context) -> Recipe:
     recipe = correlations(context._replace(unit=0.5))
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        return {"total_spin": recipe.finish(means)["correlations"].sum()}
+        found = recipe.finish(means)
+        if context.averaging.singlet is None:
+            return {"total_spin": found["correlations"].sum()}
+        return {"total_spin": 3 * found["correlations_zz"].sum()}
 
     return replace(recipe, finish=finish, labels={})
 
@@ -118,6 +129,7 @@ def dimer_correlations(context: Context) -> Recipe:
     across = (product(size, axis, axis).terms.items() for axis in "XY")
     parts = Operator.collect(size, itertools.chain(*across)), product(size, "Z", "Z")
     recipe = copies([(part, bonds) for part in parts], space, None)
+    of_bonds, of_pairs = context.averaging.of_bonds(bonds)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         transverse, along = (by_copy(row, len(levels), len(bonds)) for row in rows[-2:])
@@ -125,11 +137,12 @@ def dimer_correlations(context: Context) -> Recipe:
         return jnp.hstack([local, local.conj()[:, upper[0]] * local[:, upper[1]]]).real
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        dimers, products = means[: len(bonds)], np.zeros((len(bonds), len(bonds)))
+        dimers, products = of_bonds(means[: len(bonds)]), np.zeros((len(bonds), len(bonds)))
         products[upper] = products[upper[::-1]] = means[len(bonds) :]
-        connected = context.unit**4 * (products - np.outer(dimers, dimers))
+        connected = context.unit**4 * (of_pairs(products) - np.outer(dimers, dimers))
         return {"dimers": context.unit**2 * dimers, "dimer_correlations": connected}
 
-    labels = dict.fromkeys(("dimers", "dimer_correlations"), _geometry(context.graph, bonds))
+    about = _geometry(context.graph, bonds) | {"averaged": context.averaging.words(rotations=False)}
+    labels = dict.fromkeys(("dimers", "dimer_correlations"), about)
     room = recipe.sample_bytes + 64 * len(upper[0])
     return Recipe(values, recipe.operators, recipe.ratios, room, finish, labels, quadratic=True)

@@ -15,7 +15,8 @@ class Average:
 
     For a structure factor, `momenta` holds the wave vector of each entry, in Cartesian axes, and
     `vectors` the lattice's. Correlations have the `bonds` of the lattice, which for dimers are
-    their entries, and its sites' `positions`.
+    their entries, and its sites' `positions`. `averaged` names the symmetries over which it is
+    averaged, if there are any.
     """
 
     mean: Any
@@ -25,6 +26,7 @@ class Average:
     vectors: np.ndarray | None = None
     bonds: np.ndarray | None = None
     positions: np.ndarray | None = None
+    averaged: str | None = None
 
 
 def jackknife(
@@ -33,10 +35,11 @@ def jackknife(
     weights: np.ndarray,
     counts: np.ndarray,
     rounding: float,
+    unit: float = 1,
 ) -> dict[str, Average]:
     """From each block's weighted sums (blocks, columns), its weight, and its number of samples.
 
-    No error is less than `rounding` times the largest entry of its array, or times 1.
+    No error is less than `rounding` times the largest entry of its array, or times `unit`.
     """
     sums, weights, counts = (array[counts > 0] for array in (sums, weights, counts))
     total, weight, samples, blocks = sums.sum(axis=0), weights.sum(), counts.sum(), len(counts)
@@ -47,6 +50,6 @@ def jackknife(
             squares[name] += (samples / count - 1) * (value - whole[name]) ** 2 / blocks
 
     def error(name: str) -> Any:
-        return np.maximum(np.sqrt(squares[name]), rounding * np.abs(whole[name]).max(initial=1))
+        return np.maximum(np.sqrt(squares[name]), rounding * np.abs(whole[name]).max(initial=unit))
 
     return {name: Average(whole[name], error(name), int(samples)) for name in whole}

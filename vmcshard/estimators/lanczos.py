@@ -9,12 +9,16 @@ import numpy as np
 
 from vmcshard.axes import Levels
 from vmcshard.batching import in_batches
-from vmcshard.estimators.local import Row, local_values
+from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Context, Recipe
 from vmcshard.models.ansatz import Ratios
 
 # The moments scatter far more between samples than between the neighbours of one.
 NEIGHBOURS = 8
+# No neighbour is less likely to be taken than this share of a typical one.
+_LEAST = 0.3
+# A smaller ratio of amplitudes may be rounding alone.
+_ZERO = 1e-6
 
 
 def _uniform(slots: jax.Array, levels: Levels, count: int) -> jax.Array:
@@ -44,6 +48,12 @@ def _some(sizes: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
     return columns, jnp.where(taken > 0, factors, 0)
 
 
+def _labels(shifts: jax.Array) -> jax.Array:
+    """Return a number for each change (..., sites), by which it is told from the others."""
+    mixing = np.random.default_rng(0).integers(2**55, size=shifts.shape[-1], dtype=np.uint64)
+    return (shifts.astype(jnp.uint64) * mixing).sum(axis=-1)
+
+
 def _moments(
     ratios: Ratios, row: Row, origin: float, levels: Levels, slots: jax.Array, batch: int
 ) -> jax.Array:
@@ -51,26 +61,43 @@ def _moments(
 
     With k = (Kψ)/ψ, they are k, |k|² and k* (K²ψ)/ψ, and the last needs k of the neighbours.
     """
-
-    def local(rows: jax.Array) -> jax.Array:
-        return local_values(ratios, row.tables, rows) - origin
-
-    first, sites = row.local_values(len(levels)) - origin, levels.shape[1]
+    first = row.local_values(len(levels)) - origin
+    sites, size = levels.shape[1], row.tables.space.local_size
     second = (sum(part.sum(axis=1) for part in row.diagonal) - origin) * first
-    if row.connections:
-        terms = jnp.hstack(row.terms[len(row.diagonal) :])
-        elements = jnp.hstack([connection.elements for connection in row.connections])
-        # Only the root of a ratio, since k is large where that is small.
-        sizes = jnp.sqrt(jnp.abs(elements * terms))
-        changes, factors = _some(sizes, _uniform(slots, levels, sizes.shape[1]))
-        shifts = jnp.vstack([connection.full_shifts(sites) for connection in row.connections])
-        shifts = jnp.where(factors[:, :, None] > 0, shifts[changes], 0)
-        moved = (levels[:, None] + shifts) % row.tables.space.local_size
-        theirs = in_batches(local, moved.reshape(-1, sites), batch).reshape(changes.shape)
-        taken = factors * jnp.take_along_axis(terms, changes, axis=1)
-        # Neighbours have much of k in common, and that part is summed over all of them.
-        common = theirs[:, :1]
-        second += (common * terms).sum(axis=1) + (taken * (theirs - common)).sum(axis=1)
+    if not row.connections:
+        return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real
+    every = jnp.vstack([connection.full_shifts(sites) for connection in row.connections])
+
+    def neighbours(batch: tuple[Levels, jax.Array]) -> tuple[jax.Array, ...]:
+        """Return their k, the ratio that leads back by the labelled change, and their log |ψ|."""
+        (theirs,), amplitudes = rows_of(ratios, [row.tables], batch[0])
+        is_present = jnp.hstack([connection.elements for connection in theirs.connections]) != 0
+        column = (is_present & (_labels(every) == batch[1][:, None])).argmax(axis=1, keepdims=True)
+        back = jnp.take_along_axis(jnp.hstack(theirs.ratios), column, axis=1)[:, 0]
+        return theirs.local_values(len(column)) - origin, back, amplitudes.log_modulus
+
+    terms = jnp.hstack(row.terms[len(row.diagonal) :])
+    elements = jnp.hstack([connection.elements for connection in row.connections])
+    # Only the root of a ratio, since k is large where that is small. Kψ need not be small even
+    # where ψ is zero, so every neighbour keeps a chance.
+    sizes = jnp.sqrt(jnp.abs(elements * terms))
+    typical = sizes.sum(axis=1) / jnp.maximum(jnp.abs(elements).sum(axis=1), 1e-300)
+    sizes = jnp.maximum(
+        sizes, _LEAST * jnp.where(typical > 0, typical, 1)[:, None] * jnp.abs(elements)
+    )
+    changes, factors = _some(sizes, _uniform(slots, levels, sizes.shape[1]))
+    shifts = jnp.where(factors[:, :, None] > 0, every[changes], 0)
+    moved = ((levels[:, None] + shifts) % size).reshape(-1, sites), _labels(-shifts % size).ravel()
+    theirs, back, logs = (a.reshape(changes.shape) for a in in_batches(neighbours, moved, batch))
+    taken, element = (jnp.take_along_axis(a, changes, axis=1) for a in (terms, elements))
+    # On a zero of ψ, k is relative to a tiny amplitude that stands in, and so must the ratio be.
+    between_zeros = jnp.exp(logs - row.log_modulus[:, None])
+    to_stand_in = element * jnp.where(back == 0, between_zeros, 1 / back)
+    applied = jnp.where(jnp.abs(taken) < _ZERO * jnp.abs(element), to_stand_in, taken) * theirs
+    # Neighbours have much of k in common, and that part is summed over all of them.
+    common = jnp.where(jnp.abs(taken) < _ZERO * jnp.abs(element), 0, theirs)[:, :1]
+    rest = jnp.where(factors > 0, factors * (applied - taken * common), 0)
+    second += (common * terms).sum(axis=1) + rest.sum(axis=1)
     return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real
 
 
@@ -92,4 +119,4 @@ def lanczos(context: Context) -> Recipe:
 
     changes = context.hamiltonian.changes
     size = 128 * changes + 3 * NEIGHBOURS * context.space.sites + 24 * context.hamiltonian.pieces
-    return Recipe(values, (), min(NEIGHBOURS, changes) * changes, size, finish)
+    return Recipe(values, (), min(NEIGHBOURS, changes) * changes, size, finish, unit=context.scale)

@@ -19,6 +19,8 @@ class Row(NamedTuple):
     diagonal: list[jax.Array]
     connections: list[Connections]
     ratios: list[jax.Array]
+    log_modulus: PerSample
+    """Of the amplitude that the ratios refer to, which on a zero of ψ is a tiny stand-in."""
 
     @property
     def terms(self) -> list[jax.Array]:
@@ -40,11 +42,13 @@ def rows_of(
     amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets])
     found = iter(amplitudes.ratios)
     rows = [
-        Row(tables, diagonal, buckets, list(itertools.islice(found, len(buckets))))
+        Row(
+            tables,
+            diagonal,
+            buckets,
+            list(itertools.islice(found, len(buckets))),
+            amplitudes.log_modulus,
+        )
         for tables, (diagonal, buckets) in zip(operators, elements, strict=True)
     ]
     return rows, amplitudes
-
-
-def local_values(ratios: Ratios, tables: Tables, levels: Levels) -> PerSample:
-    return rows_of(ratios, [tables], levels)[0][0].local_values(len(levels))

@@ -1,5 +1,6 @@
 """Observables of single spins, and of their sums."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +12,25 @@ import numpy as np
 from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Recipe, copies, product
+from vmcshard.estimators.observables import Context, Recipe, averaged, copies, product
+from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.models.ansatz import Ratios
+from vmcshard.models.layers import abs2
+from vmcshard.operators.algebra import Operator
 
 
 def magnetization(context: Context) -> Recipe:
-    space, sites = context.space, context.space.sites
+    space, sites, averaging = context.space, context.space.sites, context.averaging
     # In a sector of total Sz, ⟨σˣ⟩ = ⟨σʸ⟩ = 0.
     axes = "XYZ" if space.total is None else "Z"
     parts = [(product(space.local_size, a), np.arange(sites)[:, None]) for a in axes]
     patterns = {"magnetization_squared": np.ones(sites)}
     if (sides := _sublattices(context.graph)) is not None:
         patterns["staggered_magnetization_squared"] = sides
+    if averaging.singlet is not None:
+        return _of_singlet(context, sides)
+    mean = averaging.of_sites(sites)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         local = by_site_only.values(ratios, rows, levels, slots)
@@ -34,11 +41,57 @@ def magnetization(context: Context) -> Recipe:
         by_site = np.zeros((sites, 3))
         by_site[:, -len(axes) :] = context.unit * means[len(patterns) :].reshape(-1, sites).T
         by_site[:, :2] *= context.signs[:, None]
+        by_site = np.column_stack(list(map(mean, by_site.T)))
         squares = dict(zip(patterns, context.unit**2 * means, strict=False))
         return {"magnetization": by_site, "mean_magnetization": by_site.mean(axis=0), **squares}
 
     by_site_only = copies(parts, space, finish)
-    return replace(by_site_only, values=values)
+    return averaged(replace(by_site_only, values=values), {"magnetization": averaging.words()})
+
+
+def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Recipe:
+    """Return a recipe for ⟨M²⟩ and ⟨M⁴⟩ of the vector M = Σ sides · σ, over N² and N⁴."""
+    space, sites, size = context.space, context.space.sites, context.space.local_size
+    if sides is None:
+        return Recipe(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
+    pairs = np.stack(np.triu_indices(sites, 1), axis=1)
+    across = itertools.chain(*(product(size, axis, axis).terms.items() for axis in "XY"))
+    recipe = copies([(Operator.collect(size, across), pairs)], space, finish)
+    factors = 2 * (sides * context.signs * context.averaging.singlet)[pairs].prod(axis=1)
+
+    def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
+        z = 2 * (space.spin - levels)
+        on_sites = (size**2 - 1 - z**2).sum(axis=1)
+        square = by_copy(rows[-1], len(levels), len(pairs)) @ factors + on_sites + (z @ sides) ** 2
+        return jnp.stack([square.real / sites**2, abs2(square) / sites**4], axis=1)
+
+    return replace(recipe, values=values)
+
+
+def _of_singlet(context: Context, sides: np.ndarray | None) -> Recipe:
+    """A singlet has no moment, and each axis has a third of its staggered order."""
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        found = {"magnetization": np.zeros((context.space.sites, 3))}
+        found |= {"mean_magnetization": np.zeros(3), "magnetization_squared": np.zeros(())[()]}
+        order = {"staggered_magnetization_squared": context.unit**2 * means[0] / 3}
+        return found if sides is None else found | order
+
+    words = context.averaging.words(spatial=False)
+    return averaged(
+        _whole_vector(context, sides, finish), dict.fromkeys(finish(np.zeros(2)), words)
+    )
+
+
+def _binder_of_singlet(context: Context, sides: np.ndarray) -> Recipe:
+    """Averaged over all axes, ⟨M_z⁴⟩ is (3⟨M⁴⟩ − 16⟨M²⟩)/15, as M's parts do not commute."""
+
+    def finish(means: np.ndarray) -> dict[str, Any]:
+        second, fourth = means[0] / 3, (3 * means[1] - 16 * means[0] / context.space.sites**2) / 15
+        return {"binder": np.float64(np.nan), "staggered_binder": 1 - fourth / (3 * second**2)}
+
+    recipe = replace(_whole_vector(context, sides, finish), quadratic=True)
+    return averaged(recipe, {"staggered_binder": context.averaging.words(spatial=False)})
 
 
 def _sublattices(graph: Graph) -> np.ndarray | None:
@@ -54,6 +107,8 @@ def binder(context: Context) -> Recipe:
     space, patterns = context.space, {"binder": np.ones(context.space.sites)}
     if (sides := _sublattices(context.graph)) is not None:
         patterns["staggered_binder"] = sides
+        if context.averaging.singlet is not None:
+            return _binder_of_singlet(context, sides)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         means = (space.spin - levels) @ np.stack(list(patterns.values()), axis=1) / space.sites

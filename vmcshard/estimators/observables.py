@@ -1,7 +1,7 @@
 """What an observable with a name is: some local values, and a function of their means."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 
 from vmcshard.axes import Levels
 from vmcshard.config import registry
+from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.local import Row
 from vmcshard.estimators.tiled import by_copy, tiled
 from vmcshard.models.ansatz import Ratios
@@ -28,7 +29,10 @@ class Context(NamedTuple):
     """1 for σ, and 1/2 for S."""
     hamiltonian: Tables
     energy: float
+    scale: float
+    """The size of the Hamiltonian's off-diagonal terms."""
     batch: int
+    averaging: Averaging = Averaging()
 
 
 Values = Callable[[Ratios, list[Row], jax.Array, jax.Array], jax.Array]
@@ -51,6 +55,14 @@ class Recipe:
     """Of a result: the fields of `Average` that say what its entries are."""
     quadratic: bool = False
     """Whether it squares local values, so that a node of ψ counts."""
+    unit: float = 1
+    """The natural size of its results, which sets the rounding error of one that is zero."""
+
+
+def averaged(recipe: Recipe, words: dict[str, str | None]) -> Recipe:
+    """Return the recipe, with labels that say what each of these results is averaged over."""
+    labels = {name: recipe.labels.get(name, {}) | {"averaged": words[name]} for name in words}
+    return replace(recipe, labels=recipe.labels | labels)
 
 
 def recipe(name: str, context: Context) -> Recipe:

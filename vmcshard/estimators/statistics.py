@@ -31,11 +31,14 @@ class Estimate:
 
     def __str__(self) -> str:
         digits = 1 - math.floor(math.log10(self.error)) if 0 < self.error < math.inf else 8
-        digits = min(max(digits, 0), 15)
         notes = [f"variance {self.variance:.3g}"]
         notes += [] if self.tau is None else [f"τ {self.tau:.2f}"]
         notes += [] if self.r_hat is None else [f"R̂ {self.r_hat:.3f}"]
         notes += [f"{self.samples:,} samples"]
+        if digits > 15 and 0 < (size := max(abs(self.mean), self.error)) < 1e-2:
+            shown = min(digits + math.floor(math.log10(size)), 15)
+            return f"{self.mean:.{shown}e} ± {self.error:.1e} ({', '.join(notes)})"
+        digits = min(max(digits, 0), 15)
         return f"{self.mean:.{digits}f} ± {self.error:.{digits}f} ({', '.join(notes)})"
 
 

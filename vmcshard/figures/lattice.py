@@ -1,5 +1,6 @@
 """A lattice with its bonds and the numbers of its sites."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ class Sketch(NamedTuple):
     positions: np.ndarray
     bonds: dict[str, tuple[np.ndarray, np.ndarray]]
     """By name: the pairs of sites, and the vector from the first of each to the second."""
+    directed: Collection[str] = ()
+    """The names of the bonds whose directions matter, which get arrows."""
 
 
 def flat(points: np.ndarray) -> Any:
@@ -31,6 +34,21 @@ def _lines(starts: np.ndarray, vectors: np.ndarray, share: float, bulge: float) 
     return (starts + along * vectors + height).swapaxes(0, 1)
 
 
+def _arrows(
+    axes: Axes, ends: np.ndarray, vectors: np.ndarray, inside: np.ndarray, bulge: float, colour: str
+) -> None:
+    """Draw an arrow on each bond, and on both halves of one that crosses the boundary."""
+    leaving = _lines(ends[:, 0], vectors, 0.5, bulge)[:, -2:]
+    arriving = _lines(ends[~inside, 1], -vectors[~inside], 0.5, bulge)[:, :-3:-1]
+    tails, heads = np.concatenate([leaving, arriving]).swapaxes(0, 1)
+    along = (heads - tails) / np.linalg.norm(heads - tails, axis=1, keepdims=True)
+    length = float(np.clip(2 / len(ends) ** 0.5, 0.04, 0.2))
+    shape: Any = {"width": length / 10, "headwidth": 7, "headlength": 10, "headaxislength": 8}
+    axes.quiver(
+        *heads.T, *along.T, color=colour, pivot="middle", units="inches", scale=1 / length, **shape
+    )
+
+
 def _draw(axes: Axes, sketch: Sketch) -> None:
     places, is_chain = flat(sketch.positions), sketch.positions.shape[1] == 1
     for number, (name, (pairs, vectors)) in enumerate(sketch.bonds.items()):
@@ -43,6 +61,8 @@ def _draw(axes: Axes, sketch: Sketch) -> None:
         for side, sign in ((0, 1), (1, -1)):
             stubs = _lines(ends[~inside, side], sign * vectors[~inside], 0.5, bulge)
             axes.add_collection(LineCollection(list(stubs), linestyles=(0, (1, 1)), **style))
+        if name in sketch.directed:
+            _arrows(axes, ends, vectors, inside, bulge, style["colors"])
     size = float(np.clip(20_000 / len(places), 4, 330))
     axes.scatter(places[:, 0], places[:, 1], s=size, c="w", edgecolors="0.3", zorder=3)
     for site, (x, y) in enumerate(places if len(places) <= _MOST_NUMBERED else ()):
@@ -51,6 +71,7 @@ def _draw(axes: Axes, sketch: Sketch) -> None:
     axes.set_axis_off()
     if sketch.bonds:
         title = "bonds; dotted ones cross the boundary"
+        title += "; arrows leave a term's first site" * bool(sketch.directed)
         axes.figure.legend(loc="outside lower center", ncols=min(len(sketch.bonds), 4), title=title)
 
 

@@ -1,4 +1,4 @@
-"""Vectors, momenta and nearest neighbours of any NetKet lattice, tilted or not."""
+"""Vectors, distances and nearest neighbours of any NetKet lattice, tilted or not."""
 
 import itertools
 from typing import Any
@@ -54,15 +54,6 @@ def compact_positions(graph: nk.graph.Lattice) -> np.ndarray:
         return positions
     rows = periods(graph)
     return positions - np.floor((positions - positions[0]) @ np.linalg.inv(rows) + 1e-6) @ rows
-
-
-def momenta(graph: nk.graph.Lattice) -> np.ndarray:
-    """Those of the cluster, in Cartesian axes; with a basis, over two zones each way."""
-    zones, extent = min(len(graph.site_offsets), 2), np.asarray(graph.extent)
-    steps = np.indices(tuple(zones * extent)).reshape(len(extent), -1).T
-    cells = extent.prod()
-    turns = steps * (cells // extent) @ axes_of(graph).T % (zones * cells) / cells
-    return np.linalg.solve(vectors_of(graph), 2 * np.pi * turns.T).T
 
 
 def nearest_bonds(graph: Any) -> list[tuple[int, int]]:

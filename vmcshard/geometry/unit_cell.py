@@ -24,8 +24,12 @@ class CellBond(NamedTuple):
     offset: tuple[int, ...]
 
     @property
+    def reversed(self) -> "CellBond":
+        return CellBond(self.second, self.first, tuple(-n for n in self.offset))
+
+    @property
     def undirected(self) -> "CellBond":
-        return max(self, CellBond(self.second, self.first, tuple(-n for n in self.offset)))
+        return max(self, self.reversed)
 
 
 class Operation(NamedTuple):
@@ -96,6 +100,24 @@ class UnitCell:
         for g in found:
             places[g.images] += (self.fractions @ g.matrix + g.shift - g.cells) / len(found)
         return dataclasses.replace(self, vectors=vectors, basis=places @ vectors)
+
+    def vector(self, bond: CellBond) -> np.ndarray:
+        """Return the displacement from a bond's first site to its second."""
+        return self.basis[bond.second] - self.basis[bond.first] + bond.offset @ self.vectors
+
+    def round_triangles(self, bonds: list[CellBond]) -> list[CellBond]:
+        """Return the bonds that belong to a triangle, each pointing anticlockwise round it.
+
+        Return none outside a plane, or if triangles share a bond, which then has no direction.
+        """
+        both = {*bonds, *(bond.reversed for bond in bonds)}
+        found = []
+        for a, b in itertools.product(sorted(both), repeat=2) if len(self.vectors) == 2 else ():
+            back = CellBond(b.second, a.first, tuple((-np.add(a.offset, b.offset)).tolist()))
+            is_closed = a.second == b.first and back in both
+            if is_closed and np.linalg.det([self.vector(a), self.vector(b)]) > _EXACT:
+                found.append(a)
+        return found if len({bond.undirected for bond in found}) == len(found) else []
 
     def shell(self, number: int, most: np.ndarray) -> list[CellBond]:
         """Counted from 1, among the offsets of at most so many cells. Empty if there is none."""

@@ -69,8 +69,15 @@ class BuiltIn(nn.Module):
         return self
 
     @nn.nowrap
+    def at_mean_field(
+        self, own: Arrays, hamiltonian: Operator, space: Space, rng: np.random.Generator
+    ) -> Arrays | None:
+        """Return its weights `own`, moved to the best product state if the model can hold that."""
+        return None
+
+    @nn.nowrap
     def starts(
-        self, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
+        self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
         """Weights that are worth a trial, by how they were made. `own` are the model's."""
         return {"random": [own]}

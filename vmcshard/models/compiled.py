@@ -15,7 +15,6 @@ from vmcshard.models.ansatz import Amplitudes, Change, Ratios
 from vmcshard.operators.algebra import polynomials
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Connections, Tables
-from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
 
@@ -30,7 +29,7 @@ def projection(
     return (
         np.zeros((0, 0)) if jastrow is None else jastrow.astype(float),
         projector.elements[:, :-2].astype(np.int32),
-        elements.flips(projector.elements),
+        projector.flipped,
         projector.factors.astype(complex),
         projector.weights(space).astype(complex),
         np.zeros(len(projector), complex) if learned is None else learned.astype(complex),

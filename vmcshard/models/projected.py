@@ -14,7 +14,6 @@ from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import exp, real_dot
-from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
 
 LEARNED = "symmetry_coefficients"
@@ -73,7 +72,7 @@ class Projected(Ansatz):
 
     def moved(self, levels: Levels) -> Images:
         """σ[p_k]."""
-        return elements.act(self.projector.elements, levels, self.space.local_size)
+        return self.projector.act(levels, self.space.local_size)
 
     def weighted(self, parameters: Parameters, levels: Levels, logs: jax.Array) -> tuple:
         """From log φ (n, terms): the terms over the largest φ, and the logarithm of that."""

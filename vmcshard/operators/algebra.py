@@ -212,6 +212,12 @@ class Operator:
         """The sum of the coefficients' sizes, which for spins 1/2 bounds every eigenvalue."""
         return sum(map(abs, self.terms.values()))
 
+    @functools.cached_property
+    def off_diagonal(self) -> float:
+        """The sum of the sizes of those coefficients whose terms move a spin."""
+        moving = (terms for change, terms in self.by_change.items() if change)
+        return sum(abs(weight) for terms in moving for weight in terms.values())
+
     @property
     def constant(self) -> complex:
         """The trace, divided by the dimension of the unconstrained space."""

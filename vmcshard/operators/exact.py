@@ -1,5 +1,6 @@
 """The exact ground state of a small system."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -15,6 +16,10 @@ from vmcshard.operators.tables import Tables
 MOST_STATES = 2**22
 MOST_ELEMENTS = 3 * 10**8
 _BATCH = 2**13
+# A diagonal that is this many times the rest slows Lanczos, and is worth dividing by.
+_STIFF = 30
+ROUGH = 1e-7
+"""A tolerance that tells the sector, and gives the energy well enough to judge a run."""
 
 
 def keys(levels: np.ndarray, count: int) -> np.ndarray:
@@ -48,15 +53,27 @@ def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
 
 
 def ground_state(
-    hamiltonian: Operator, space: Space, tolerance: float = 1e-12
+    hamiltonian: Operator, space: Space, tolerance: float = 1e-10
 ) -> tuple[float, np.ndarray]:
     """The lowest energy, and its amplitudes in the order of `all_levels`."""
     require_small(hamiltonian, space)
-    matrix = sparse_matrix(hamiltonian, space)
+    matrix, origin, unit = normalised(hamiltonian, space)
     if not any(hamiltonian.by_change):
-        diagonal = matrix.diagonal().real
-        return float(diagonal.min()), 1.0 * (np.arange(len(diagonal)) == diagonal.argmin())
-    return lowest(matrix, abs(hamiltonian.constant) + hamiltonian.scale, tolerance)
+        return origin - unit, 1.0 * (np.arange(matrix.shape[0]) == matrix.diagonal().argmin())
+    energy, vector = lowest(matrix, matrix.diagonal().real, tolerance)
+    return origin + unit * energy, vector
+
+
+def normalised(hamiltonian: Operator, space: Space) -> tuple[scipy.sparse.csr_array, float, float]:
+    """Return the matrix (H − origin)/unit, with that origin and unit.
+
+    Lanczos stops at an error relative to the eigenvalue, or to 10⁻¹¹ if that is smaller. So the
+    lowest eigenvalue is put at −1 or a little below, whatever the user's units and constant.
+    """
+    matrix, unit = sparse_matrix(hamiltonian, space), hamiltonian.off_diagonal or hamiltonian.scale
+    origin = float(matrix.diagonal().real.min()) + (unit := unit or 1.0)
+    matrix = matrix - origin * scipy.sparse.eye_array(matrix.shape[0])
+    return (matrix / unit).tocsr(), origin, unit
 
 
 def require_small(hamiltonian: Operator, space: Space, symmetries: int = 1) -> None:
@@ -72,14 +89,23 @@ def require_small(hamiltonian: Operator, space: Space, symmetries: int = 1) -> N
         )
 
 
-def lowest(matrix: Any, shift: float, tolerance: float = 1e-12) -> tuple[float, np.ndarray]:
-    """The lowest eigenpair. Lanczos needs that eigenvalue less `shift` to be far from zero."""
-    if matrix.shape[0] <= 512:
-        values, vectors = np.linalg.eigh(matrix @ np.eye(matrix.shape[0]))
-        return float(values[0]), vectors[:, 0]
-    shifted = scipy.sparse.linalg.LinearOperator(
-        matrix.shape, lambda v: matrix @ v - shift * v, dtype=matrix.dtype
-    )
-    start = np.random.default_rng(0).normal(size=matrix.shape[0])
-    values, vectors = scipy.sparse.linalg.eigsh(shifted, 1, which="SA", v0=start, tol=tolerance)
-    return float(values[0].real + shift), vectors[:, 0]
+def lowest(matrix: Any, diagonal: np.ndarray, tolerance: float) -> tuple[float, np.ndarray]:
+    """Return the lowest eigenpair of an operator, given the `normalised` matrix's diagonal.
+
+    `tolerance` is that of the residual. The eigenvalue's error goes as its square.
+    """
+    start = np.random.default_rng(0).normal(size=len(diagonal))
+    if len(diagonal) <= 512:
+        values, vectors = np.linalg.eigh(matrix @ np.eye(len(diagonal)))
+    elif diagonal.max() < _STIFF:
+        options = {"which": "SA", "v0": start, "tol": tolerance, "ncv": 30}
+        values, vectors = scipy.sparse.linalg.eigsh(matrix, 1, **options)
+    else:
+        inverse = scipy.sparse.diags_array(1 / (diagonal - diagonal.min() + 0.2))
+        reachable = max(tolerance, 1e-13 * diagonal.max())
+        options = {"M": inverse, "largest": False, "tol": reachable, "maxiter": 5000}
+        with warnings.catch_warnings(action="ignore"):  # of a residual that rounding holds up
+            values, vectors = scipy.sparse.linalg.lobpcg(
+                matrix, inverse @ start[:, None], **options
+            )
+    return float(values[0].real), vectors[:, 0]

@@ -14,6 +14,7 @@ from vmcshard.operators.algebra import (
     basis_matrix,
     factor,
     multiply_out,
+    polynomials,
     spin_matrix,
 )
 from vmcshard.operators.space import Space
@@ -38,6 +39,27 @@ def breaking(operator: Operator, letter: str) -> list[String]:
     tolerance = 1e-12 * operator.local_size * operator.scale
     commutator = Operator.collect(operator.local_size, pairs())
     return [string for string, weight in commutator.terms.items() if abs(weight) > tolerance]
+
+
+def uniform_field(operator: Operator, sites: int) -> float:
+    """Return h in the part h Σ σᶻ of an operator: the mean over the sites of its field along z."""
+    weights = (operator.terms.get(((site, 1),), 0).real for site in range(sites))
+    return sum(weights) / sites * polynomials(operator.local_size)[1, 0] / (operator.local_size - 1)
+
+
+def without_uniform_field(operator: Operator, sites: int) -> Operator:
+    """Return the operator less its constant and its uniform field, which at fixed Sz is one too."""
+    keys = [((site, 1),) for site in range(sites)]
+    mean = sum(operator.terms.get(key, 0) for key in keys) / sites
+    terms = operator.terms | {key: operator.terms.get(key, 0) - mean for key in keys} | {(): 0}
+    noise = 1e-12 * abs(mean)
+    kept = {s: c for s, c in terms.items() if abs(c) > (noise if len(s) == 1 else 0)}
+    return Operator(operator.local_size, kept)
+
+
+def is_isotropic(operator: Operator) -> bool:
+    """Return whether the operator commutes with every rotation of all spins."""
+    return not any(breaking(operator, axis) for axis in "ZX")
 
 
 def hermitian_parts(operator: Operator) -> list[Operator]:

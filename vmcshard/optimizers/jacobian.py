@@ -82,6 +82,12 @@ class Jacobian:
         parts = parts.reshape(*self.root_weights.shape[:2], -1)
         return jnp.where(self.root_weights > 0, 2 * self.root_weights * parts, 0).ravel()
 
+    def by_row(self, values: PerSample) -> RowVector:
+        """Return each sample's value in each of its rows, and 0 where it has no weight."""
+        values = batching.split(values, self.batch, "constant").reshape(self.root_weights.shape)
+        kept = jnp.where(self.root_weights > 0, values, 0)
+        return jnp.repeat(kept, self.coordinates.parts, axis=2).ravel()
+
     def apply(self, vector: ParameterVector) -> RowVector:
         """X v."""
         vector = self.unscaled(vector)

@@ -14,10 +14,11 @@ from vmcshard.config.schedule import Rate
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2
-from vmcshard.optimizers import scaling
+from vmcshard.optimizers import scaling, steering
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.schedules import value_of
 from vmcshard.optimizers.solvers import Method
+from vmcshard.optimizers.steering import Steering
 from vmcshard.parallel.collectives import all_sum, from_device
 
 # The shift of a solve whose metric is near 1.
@@ -39,6 +40,9 @@ class Update(NamedTuple):
 
 
 class Rule(Protocol):
+    @property
+    def steering(self) -> Steering | None: ...
+
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any: ...
 
     def update(
@@ -61,9 +65,12 @@ class Reconfiguration:
     weight_decay: float = 0
     scale_free: tuple[str, ...] = ()
     """The parameters that do not decay."""
+    steering: Steering | None = None
+    """With it, the residual comes in units of the measured ω, and so does the direction."""
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
-        return {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
+        state = {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
+        return state | ({steering.KEY: self.steering.init(parameters)} if self.steering else {})
 
     def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
         """X W, the shift for its solve, and the state that has seen X."""
@@ -81,22 +88,34 @@ class Reconfiguration:
     ) -> Update:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
         carried, guess = self.momentum * last, last
+        unit = self.steering.frequency if self.steering else 1
         if self.weight_decay:
             kept = {name: 0 * parameters[name] for name in self.scale_free}
             decaying = parameters | kept if kept else parameters
-            carried += self.weight_decay * x.coordinates.flatten(decaying)
+            carried += self.weight_decay / unit * x.coordinates.flatten(decaying)
         plain, (x, shift, state) = x, self.scaled(x, shift, state)
         if self.momentum or self.weight_decay:
             residual, guess = residual - plain.apply(carried), 0 * last
         solution = self.method.implementation.solve(x, residual, shift, guess, self.method)
         # Devices may round the solve differently, and parameters must not drift apart.
         used, direction = from_device(0, (solution.shift, carried + x.unscaled(solution.vector)))
-        rate = value_of(self.learning_rate, *clock)
+        correction = direction - carried
+        rate = unit * value_of(self.learning_rate, *clock)
+        if self.steering:
+            rate /= state[steering.KEY]["caution"]
         if self.norm_limit:
             rate = jnp.minimum(rate, self.norm_limit / jnp.linalg.norm(direction))
-        step = -self.trust(state) * rate * direction
+        rate *= self.trust(state)
+        if self.steering:
+            # The direction itself is shortened, so that momentum does not repeat an outlier.
+            direction *= jnp.minimum(steering.REACH / (rate * steering.length(plain, direction)), 1)
+        moved = optax.apply_updates(parameters, x.coordinates.unflatten(-rate * direction))
+        if self.steering:
+            along, size = x.coordinates.unflatten(correction), steering.length(plain, correction)
+            gauges = self.steering.after(state[steering.KEY], moved, along, size)
+            state = state | {steering.KEY: gauges}
         return Update(
-            optax.apply_updates(parameters, x.coordinates.unflatten(step)),
+            moved,
             self.after(state, direction),
             solution.ok,
             solution.iterations,
@@ -119,7 +138,7 @@ class March(Reconfiguration):
 
     def after(self, state: Any, direction: ParameterVector) -> Any:
         spread = self.beta * state["spread"] + abs2(direction - state["direction"])
-        return {"direction": direction, "spread": spread}
+        return state | {"direction": direction, "spread": spread}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +172,7 @@ class GradientDescent:
 
     transformation: optax.GradientTransformation
     factor: Rate = 1.0
+    steering = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         return jax.device_get(self.transformation.init(parameters))

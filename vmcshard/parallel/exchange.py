@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import json
 import os
 import sys
@@ -95,6 +96,13 @@ def on_first_rank(action: Callable[[], Any]) -> Any:
     if "error" in outcome:
         raise (InputError if outcome["status"] == InputError.status else RunError)(outcome["error"])
     return outcome["value"]
+
+
+def from_first_rank(make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Return the arrays that rank 0 makes. Ranks may round differently, and must still agree."""
+    file = io.BytesIO()
+    on_first_rank(lambda: np.savez(file, allow_pickle=False, **make()))
+    return dict(np.load(io.BytesIO(broadcast(file.getvalue()))))
 
 
 def require_same(values: dict[str, Any]) -> None:

@@ -191,8 +191,10 @@ class _Stage:
         scale_free, problem, penalty = traits(self.plan.model).scale_free, self.plan.problem, None
         if problem.others:
             sizes = layout, self.stage.sampling.samples, found.batches.forward
-            penalty = Penalty(problem.others, problem.sign, defaults.energy_scale(problem), *sizes)
-        rule = rules.rule_for(self.stage.optimizer, found.method, self.parameters, scale_free)
+            scale, largest = defaults.sizes(problem)
+            penalty = Penalty(problem.others, problem.sign, scale, largest, *sizes)
+        about = self.parameters, scale_free, defaults.steering(problem)
+        rule = rules.rule_for(self.stage.optimizer, found.method, *about)
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,
             self.working,

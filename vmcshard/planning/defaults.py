@@ -13,6 +13,7 @@ from vmcshard.config.sampler import Direct, Metropolis
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
 from vmcshard.models.built_in import traits
+from vmcshard.optimizers.steering import Steering
 from vmcshard.planning.problem import Problem
 from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.choice import default_move
@@ -28,7 +29,7 @@ _MOST_PARAMETERS, _MOST_COMPLEX = 6000, 2400
 # Shared complex weights for a unit of effort. On a chain, the solve limits them.
 _SHARED_WEIGHTS = 175
 # A table of the translations grows as the square of the sites.
-_MOST_SYMMETRIC_SITES = 2560
+MOST_SYMMETRIC_SITES = 2560
 # The rate times the Hamiltonian's size a site. SR turns unstable at about three times this.
 _RATE = 0.06
 # The weight decay times the rate. Without it, an invariant RBM's filters grow and cancel each other
@@ -49,7 +50,7 @@ def _units(problem: Problem, effort: float, real: bool) -> float:
 
 
 def _translations(problem: Problem) -> np.ndarray | None:
-    cells = Cells.of(problem.graph) if problem.space.sites <= _MOST_SYMMETRIC_SITES else None
+    cells = Cells.of(problem.graph) if problem.space.sites <= MOST_SYMMETRIC_SITES else None
     return cells.translations if cells and problem.has_translations(cells) else None
 
 
@@ -59,13 +60,13 @@ def most_symmetries(problem: Problem, own_model: bool, whole: bool = False) -> i
     A `whole` one holds any plane lattice's space group and the spin flip.
     """
     sites, translations = problem.space.sites, _translations(problem)
-    if sites > _MOST_SYMMETRIC_SITES:
+    if sites > MOST_SYMMETRIC_SITES:
         return 2
     most = (24 if whole else 16) * sites
     if not own_model:
         shared = 16 * len(translations) if problem.is_stoquastic and translations is not None else 0
         most = int(max(4 * _units(problem, 1, _is_real(problem)) / sites, 2 * sites, shared))
-    return min(most, 2 * _MOST_SYMMETRIC_SITES**2 // sites)
+    return min(most, 2 * MOST_SYMMETRIC_SITES**2 // sites)
 
 
 def _flip_is_even(problem: Problem, projector: Projector) -> Projector | None:
@@ -129,21 +130,32 @@ def takes_real_part(problem: Problem, symmetry: Symmetry) -> bool:
 
 
 def pretraining_steps(projector: Projector | None) -> int:
-    return 200 if projector and (projector.learned or not projector.is_positive) else 0
+    return 100 if projector and (projector.learned or not projector.is_positive) else 0
 
 
-def pretraining_optimizer(problem: Problem) -> SR:
-    return SR(2 * _rate(problem), 1e-2, tolerance=1e-5, norm_limit=0.5)
+def pretraining_optimizer(problem: Problem, steered: bool) -> SR:
+    rate = 2 * _RATE / sizes(problem)[0 if steered else 1]
+    return SR(rate, 1e-2, tolerance=1e-5, norm_limit=0.5, steered=steered)
+
+
+def sizes(problem: Problem) -> tuple[float, float]:
+    """Return the size a site of the Hamiltonian's off-diagonal terms, and that of all its terms.
+
+    The two are equal for an isotropic exchange, of which two thirds are off the diagonal.
+    """
+    varying, sites = problem.varying, problem.space.sites
+    moving = 1.5 * problem.energy_scale / sites
+    return moving, max(varying.norm / sites, moving)
+
+
+def steering(problem: Problem) -> Steering:
+    """Return the first guess of the mean excitation energy, which a steered run then measures."""
+    frequency = 3 * sizes(problem)[0]
+    return Steering(frequency, frequency * problem.space.sites**0.5 / 5)
 
 
 def _rate(problem: Problem) -> float:
-    size = sum(abs(weight) for string, weight in problem.hamiltonian.terms.items() if string)
-    return _RATE * problem.space.sites / (size or 1)
-
-
-def energy_scale(problem: Problem) -> float:
-    """The sum of the Hamiltonian's coefficients, a site."""
-    return _RATE / _rate(problem)
+    return _RATE / sizes(problem)[0]
 
 
 def learning_rate(problem: Problem, model: Model) -> float:
@@ -215,9 +227,13 @@ def optimizer_kind(model: Model) -> type[SPRING]:
     return Whitened if traits(model).training.whitened else SPRING
 
 
-def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
+def optimizer(asked: Optimizer, problem: Problem, model: Model, own_model: bool) -> Values:
     training = traits(model).training
     rate = 0.01 if asked.kind == "adam" else learning_rate(problem, model)
+    # With a model of their own and an optimiser that NetKet has, users expect NetKet's step.
+    steered = isinstance(asked, SPRING if own_model else SR)
+    if not steered and asked.kind != "adam":
+        rate *= np.divide(*sizes(problem)).item()  # such a step must be stable under every term
     # X†X grows with the copies that share a weight, and the shift must keep up.
     copies = traits(model).copies()
     values: dict[str, Any] = {"learning_rate": rate, "diag_shift": copies / 1000, "norm_limit": 0}
@@ -229,7 +245,12 @@ def optimizer(asked: Optimizer, problem: Problem, model: Model) -> Values:
             "weight_decay": _DECAY / rate if copies > 1 else 0,
             "beta": 0.995,
         }
+    if asked.kind == SPRING.kind and problem.is_small and not (own_model or problem.others):
+        # The samples cover much of a small space, so they bear a longer and a finer step. The
+        # penalty of an excited state is too noisy for that.
+        values["learning_rate"] = Schedule("cosine", 2 * rate, rate / 10)
+        values |= {"diag_shift": values["diag_shift"] / 10, "norm_limit": 0.4}
     if isinstance(asked, Whitened):
         values |= {"diag_shift": copies**0.5 / 5000, "momentum": 0.8, "beta": 0.95}
         values["weight_decay"] = training.decay / rate or values["weight_decay"] / 3
-    return values | {"tolerance": 1e-5}
+    return values | {"tolerance": 1e-5, "steered": steered}

@@ -33,7 +33,7 @@ class StoredStage:
             projector,
             bool(projector and projector.real),
             {"blur": 0} | records.without_code(record["sampler"]),  # format 1 has none
-            records.without_code(record["optimizer"]) | {"solver": None},
+            {"steered": False} | records.without_code(record["optimizer"]) | {"solver": None},
         )
 
     def has(self, symmetry: Symmetry | None) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Origin
-from vmcshard.config.optimizer import Optimizer
+from vmcshard.config.optimizer import SR, Optimizer
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.settings import values_of
@@ -39,6 +39,10 @@ class StagePlan:
     @property
     def chains(self) -> int:
         return values_of(self.sampler)["chains"]
+
+    @property
+    def is_steered(self) -> bool:
+        return isinstance(self.optimizer, SR) and bool(self.optimizer.steered)
 
     @functools.cached_property
     def sampling(self) -> Sampling:

@@ -35,6 +35,8 @@ class Problem:
     """Why the model got no rule, if the Hamiltonian has one."""
     others: tuple[LowerState, ...] = ()
     """The states that ψ is to be orthogonal to."""
+    sz_is_open: bool = False
+    """Whether the space's total Sz is only a first guess, and trials are to find the lowest."""
 
     @classmethod
     def of(cls, hamiltonian: NetKetOperator, graph: Graph, sign: str) -> "Problem":
@@ -69,6 +71,22 @@ class Problem:
     def rotated(self) -> Operator:
         """The Hamiltonian that the model sees."""
         return self.sign.rotate(self.hamiltonian)
+
+    @functools.cached_property
+    def varying(self) -> Operator:
+        """The Hamiltonian as written, without the terms that are constant in this space."""
+        written = self.hamiltonian
+        if self.space.total is not None:
+            return properties.without_uniform_field(written, self.space.sites)
+        return Operator(written.local_size, {s: c for s, c in written.terms.items() if s})
+
+    @property
+    def energy_scale(self) -> float:
+        """The sum of the off-diagonal coefficients, against which an error of the energy counts.
+
+        Unlike the energy itself, it is the same with a constant or a large diagonal term.
+        """
+        return self.hamiltonian.off_diagonal or self.varying.norm or 1.0
 
     @functools.cached_property
     def is_stoquastic(self) -> bool:

@@ -10,10 +10,12 @@ from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FROZEN, is_freezing
 from vmcshard.models.projected import Projected
 from vmcshard.parallel.mesh import Layout
+from vmcshard.planning import records
 from vmcshard.planning.plan import StagePlan
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record, describe, describe_model, in_words
 from vmcshard.planning.simulation import Simulation
+from vmcshard.symmetry import sectors
 
 _CHAINS_A_GPU = 256
 
@@ -87,8 +89,30 @@ def _contest_notes(contest: Record | None) -> list[str]:
     ]
 
 
-def notes(simulation: Simulation, contest: Record | None = None) -> list[str]:
-    """The choices in words, for the terminal and the logs."""
+def _sz_notes(search: Record | None) -> list[str]:
+    if not search:
+        return []
+    trials = (
+        f"{trial['energy'] or math.inf:.6g} at {trial['total_sz']:g}" for trial in search["trials"]
+    )
+    return [
+        f"taking the ground state's sector, total_sz = {search['total_sz']:g}, found by trials "
+        f"with the energies {', '.join(trials)}"
+    ]
+
+
+def rival_sectors(search: Record) -> list[str]:
+    """Return a warning if the trials could not tell the lowest total Sz from others."""
+    rivals = " and ".join(f"{value:g}" for value in search["rivals"])
+    return [
+        f"The trials chose total_sz = {search['total_sz']:g}, but found {rivals} too close in "
+        "energy to tell, so the magnetisation may be that of another sector. Scan "
+        "hamiltonian.total_sz over these."
+    ] * bool(rivals)
+
+
+def notes(simulation: Simulation, searches: Record) -> list[str]:
+    """Return the choices in words. `searches` are the settings with what any trials found."""
     plan, problem, coordinates = simulation.plan, simulation.problem, simulation.coordinates
     space, last, method = problem.space, plan.last, simulation.resources.method
     sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
@@ -96,10 +120,11 @@ def notes(simulation: Simulation, contest: Record | None = None) -> list[str]:
     optimizer = describe(last.optimizer) | ({"solver": method.solver} if method else {})
     notes = [
         *plan.config.notes,
+        *_sz_notes(searches.get("sz_search")),
         f"problem: {space.sites} sites of spin {space.spin:g}{sector}, "
         f"{len(problem.hamiltonian.terms):,} terms",
         *(f"orthogonal to {other.name}" for other in problem.others),
-        *_contest_notes(contest),
+        *_contest_notes(searches.get("contest")),
         f"sign rule: {_sign_rule(problem)}",
         *plan.notes,
         f"model: {in_words(describe_model(plan.model))}; {coordinates.count:,} parameters, "
@@ -152,7 +177,7 @@ def _carries_signs(simulation: Simulation) -> bool:
 
 
 def warnings(simulation: Simulation) -> list[str]:
-    problem, found = simulation.problem, []
+    problem, found = simulation.problem, list(simulation.plan.config.warnings)
     if not (problem.is_stoquastic or _carries_signs(simulation)):
         advice = 'or set sign = "marshall"' if problem.own_signs else 'and sign = "auto"'
         found.append(
@@ -171,6 +196,13 @@ def warnings(simulation: Simulation) -> list[str]:
         for other in problem.others
         if other.energy is None
     ]
+    plan = simulation.plan
+    if sectors.names_sector(plan.last.symmetry) and plan.origins["model.symmetry"] != "given":
+        found.append(
+            f"The run keeps the sector {records.describe_symmetry(plan.last.symmetry)} of the run "
+            "that it starts from, which need not hold the ground state. Name it as symmetry if it "
+            'is meant, and else set symmetry = "auto" in a new directory.'
+        )
     if is_freezing(simulation.plan.model) and FROZEN not in simulation.ansatz.fixed:
         found.append(
             "All parameters are trained: the model of a frozen NetKet state does not say which are "

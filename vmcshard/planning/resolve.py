@@ -9,7 +9,7 @@ from vmcshard.config import settings
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Merge
-from vmcshard.config.optimizer import OPTIMIZERS, Optimizer
+from vmcshard.config.optimizer import OPTIMIZERS, SR, Optimizer
 from vmcshard.config.sampler import SAMPLERS, Metropolis
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
@@ -72,10 +72,10 @@ def _pretraining(steps: int, problem: Problem, model: Model, last: StagePlan) ->
 
     Projecting a featureless model leaves a polynomial with nodes in arbitrary places, and these
     trap the optimisation. The model alone soon finds a state of broken symmetry, whose projection
-    has nearly the right signs. Conserved products of σᶻ make no such nodes, and are kept.
+    has nearly the right signs. Conserved products are kept, since it would end in other values.
     """
-    projector = wavefunction.reduced(last.projector and last.projector.diagonal, model, problem)
-    optimizer = defaults.pretraining_optimizer(problem)
+    projector = wavefunction.reduced(last.projector and last.projector.unpermuted, model, problem)
+    optimizer = defaults.pretraining_optimizer(problem, last.is_steered)
     return StagePlan(Stage(steps=steps), "none", projector, last.sampler, optimizer)
 
 
@@ -131,12 +131,14 @@ class _Stages:
         run = self.config.optimizer
         values = settings.given(run) if type(run) is type(asked) else {}
         values |= dict(own) if isinstance(own, Mapping) else settings.given(asked)
+        if "learning_rate" in values and isinstance(asked, SR):
+            values.setdefault("steered", False)
         asked = settings.of_kind("stage.optimizer", OPTIMIZERS, values, asked.kind)
         merged = self.merge.table(
             f"{prefix}optimizer",
             settings.values_of(asked),
             stored.optimizer if type(asked) is kind else {},
-            defaults.optimizer(asked, self.problem, model),
+            defaults.optimizer(asked, self.problem, model, self.own_model),
         )
         return type(asked)(**merged)
 

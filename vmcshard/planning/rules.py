@@ -15,6 +15,7 @@ from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Parameters
 from vmcshard.optimizers.rules import GradientDescent, March, Reconfiguration, Rule, Whitened
 from vmcshard.optimizers.solvers import Method
+from vmcshard.optimizers.steering import Steering
 
 _RULES: dict[str, type[Reconfiguration]] = {"march": March, "whitened": Whitened}
 _STEPS = np.array([0, *(2**k for k in range(21))], np.int32)
@@ -42,8 +43,10 @@ def rule_for(
     optimizer: AnyOptimizer,
     method: Method | None,
     parameters: Parameters,
-    scale_free: tuple[str, ...] = (),
+    scale_free: tuple[str, ...],
+    steering: Steering,
 ) -> Rule:
+    """Return the update rule. It gets the `steering` if the optimiser asks for that."""
     if isinstance(optimizer, SR | SGD):
         least("learning_rate", optimizer.learning_rate)
         values = {k: v for k, v in values_of(optimizer).items() if k not in ("solver", "tolerance")}
@@ -51,7 +54,8 @@ def rule_for(
             return GradientDescent(getattr(optax, optimizer.kind)(1.0), values["learning_rate"])
         assert method
         kind = _RULES.get(optimizer.kind, Reconfiguration)
-        return kind(method=method, scale_free=scale_free, **values)
+        own = steering if values.pop("steered") else None
+        return kind(method=method, scale_free=scale_free, steering=own, **values)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(
             "optimizer must be vmcshard.SR(...) or an optax transformation such as "

@@ -18,8 +18,9 @@ from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Info, State
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.built_in import traits
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.parallel import activity, mesh
+from vmcshard.parallel import activity, exchange, mesh
 from vmcshard.planning import own_signs, resources
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
@@ -63,6 +64,22 @@ class Simulation:
     @property
     def stages(self) -> tuple[EarlierStage | Programs, ...]:
         return *self.earlier, self.programs
+
+    @functools.cached_property
+    def start(self) -> Parameters:
+        """The parameters of a new run's first step. All ranks must ask for them together.
+
+        With small weights, all spins point along x. Where signs matter, that may be an eigenstate
+        or lead to a domain wall, so the default model starts from the mean field instead.
+        """
+        plan, problem = self.plan, self.problem
+        is_default = plan.config.model is None and plan.variables is None
+        if not (is_default and problem.is_small) or problem.is_stoquastic or problem.others:
+            return self.parameters
+        own, rng = trees.named(self.parameters), np.random.default_rng(plan.config.seed)
+        about = own, problem.rotated, problem.space, rng
+        found = exchange.from_first_rank(lambda: traits(plan.model).at_mean_field(*about) or own)
+        return trees.restore(found, self.parameters)
 
     def log_psi(self, parameters: Parameters, levels: np.ndarray) -> np.ndarray:
         """For host arrays, on this rank alone."""
@@ -161,7 +178,7 @@ class Simulation:
 
     def init(self) -> State:
         self.compile()
-        return self.state(0, self.parameters)
+        return self.state(0, self.start)
 
     def step(self, state: State) -> tuple[State, Info]:
         """In the stage that the state's step belongs to, also under a user's `jit`."""

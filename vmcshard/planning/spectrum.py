@@ -8,6 +8,7 @@ import numpy as np
 from vmcshard.batching import ceil_div
 from vmcshard.config.types import Symmetry
 from vmcshard.engine.penalty import LowerState
+from vmcshard.operators.exact import ROUGH
 from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import search, sectors
@@ -52,6 +53,6 @@ def sought(problem: Problem, symmetry: Symmetry) -> Sought | None:
         if not search.is_small(written, space, len(sector[0])):
             return None
     lower = [_amplitudes(other, space) for other in problem.others]
-    energy, vector = lowest_state(written, space, sector, lower, tolerance=1e-9)
+    energy, vector = lowest_state(written, space, sector, lower, ROUGH)
     signs = (-1.0) ** problem.sign.parity(space.all_levels())
     return Sought(energy, signs * np.array([vector, *lower], complex))

@@ -5,71 +5,106 @@ A script's Hilbert space counts as given.
 """
 
 import dataclasses
+from collections.abc import Mapping
 
 import netket as nk
 import numpy as np
 
 from vmcshard.config.config import Config
-from vmcshard.config.sampler import Metropolis
+from vmcshard.config.sampler import Direct, Metropolis
 from vmcshard.config.stage import Stage
-from vmcshard.models.built_in import traits
-from vmcshard.operators import exact
+from vmcshard.config.types import Symmetry
+from vmcshard.operators import properties
+from vmcshard.operators.exact import ROUGH
 from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.records import Record
+from vmcshard.symmetry import sectors
+from vmcshard.symmetry.exact import lowest_state
 
 _MOST_ELEMENTS = 4 * 10**7
 
 
-def within(problem: Problem, total_sz: float) -> Problem:
+def within(problem: Problem, total_sz: float | None) -> Problem:
     hilbert = nk.hilbert.Spin(problem.space.spin, problem.space.sites, total_sz=total_sz)
-    return dataclasses.replace(problem, space=Space.of(hilbert))
+    return dataclasses.replace(problem, space=Space.of(hilbert), sz_is_open=False)
 
 
-def _lanczos_can_tell(problem: Problem) -> bool:
+def _can_be_fixed(problem: Problem) -> bool:
+    """Exchanges might not reach all that a constraint allows."""
+    is_plain = isinstance(problem.space.hilbert, nk.hilbert.Spin) and not problem.space.constraint
+    return is_plain and problem.has_free_total_sz
+
+
+def as_stored(problem: Problem, settings: Record) -> Problem:
+    """Return the problem in the sector that a stored run of it chose."""
+    stored = settings["hamiltonian"]
+    is_same_space = (stored["sites"], stored["spin"]) == (problem.space.sites, problem.space.spin)
+    if is_same_space and stored["total_sz"] is not None and _can_be_fixed(problem):
+        return within(problem, stored["total_sz"])
+    return problem
+
+
+def with_lower_states(problem: Problem) -> Problem:
+    """Return an excited state's problem in the sector that trials chose for the ground state."""
+    if not (problem.sz_is_open and problem.others):
+        return problem
+    total_sz, space = problem.others[0].ansatz.space.total_sz, problem.space
+    return within(problem, None if abs(total_sz or 0) == space.sites * space.spin else total_sz)
+
+
+def _lanczos_can_tell(problem: Problem, symmetries: int) -> bool:
     """Over all values of Sz, there are five times the states of a problem that `is_small`."""
-    changes = max(len(problem.hamiltonian.by_change), problem.space.sites)
+    changes = max(len(problem.hamiltonian.by_change), problem.space.sites, symmetries)
     return problem.space.dimension * changes <= _MOST_ELEMENTS
 
 
-def _by_lanczos(problem: Problem) -> float | None:
-    space, hamiltonian = problem.space, problem.hamiltonian
-    if not _lanczos_can_tell(problem):
-        return None
-    _, amplitudes = exact.ground_state(hamiltonian, space)
+def _by_lanczos(problem: Problem, named: tuple | None) -> float:
+    space = problem.space
+    _, amplitudes = lowest_state(problem.hamiltonian, space, named, tolerance=ROUGH)
     weights = np.bincount(space.all_levels().sum(axis=1), np.abs(amplitudes) ** 2)
-    largest = space.sites * space.spin
-    # Degenerate sectors all have some weight. A polarised state leaves chains nothing to do.
-    found = min((largest - total for total in np.flatnonzero(weights > 1e-4)), key=abs)
-    return float(found) if abs(found) < largest else None
+    # Degenerate sectors all have some weight.
+    return float(min(space.sites * space.spin - np.flatnonzero(weights > 1e-4), key=abs))
+
+
+def _flips_spins(symmetry: Symmetry | None) -> bool:
+    if isinstance(symmetry, Mapping):
+        return "spin_flip" in symmetry
+    return "flip" in str(symmetry).lower()
 
 
 def in_ground_sector(
-    config: Config, problem: Problem, lowest: bool, likely: bool = False
+    config: Config, problem: Problem, lowest: bool, excited: bool
 ) -> tuple[Problem, list[str]]:
-    """In that sector, if the model is the default or a pair product, with no symmetry or move.
+    """Return the problem at the ground state's total Sz, and what to say of that.
+
+    Where neither a theorem nor Lanczos can tell, the problem's `sz_is_open`, and trials decide.
+    Sz stays free if the sampler or a symmetry that is named needs that.
 
     Args:
         lowest: whether a theorem puts the ground state at the smallest |Sz|.
-        likely: whether to assume that, where Lanczos cannot tell.
+        excited: whether the run seeks an excited state, which a sector of one state lacks.
     """
-    space = problem.space
-    parts: list[Config | Stage] = [config, *(config.stages or ())]
-    moves = [part.sampler.move for part in parts if isinstance(part.sampler, Metropolis)]
-    model = None if traits(config.model).has_signs else config.model
-    named = [model, *moves, *(part.symmetry for part in parts)]
-    if any(choice is not None for choice in named) or not problem.has_free_total_sz:
+    space, parts = problem.space, list[Config | Stage]([config, *(config.stages or ())])
+    samplers = [part.sampler for part in parts if isinstance(part.sampler, Metropolis)]
+    leaves_sectors = any(s.move == "flip" or isinstance(s, Direct) for s in samplers)
+    if leaves_sectors or not _can_be_fixed(problem):
         return problem, []
-    if not isinstance(space.hilbert, nk.hilbert.Spin) or space.constraint:
+    last = config.symmetry if parts[-1].symmetry is None else parts[-1].symmetry
+    named = None
+    if sectors.names_sector(last):
+        named = sectors.explicit(last, problem.hamiltonian, space, problem.graph)
+    least, largest = space.spin * space.sites % 1, space.spin * space.sites
+    flips = any(_flips_spins(part.symmetry) for part in parts)
+    if not named and (lowest or properties.is_isotropic(problem.hamiltonian)):
+        total_sz, why = least, "as in any such XXZ model"
+    elif _lanczos_can_tell(problem, len(named[0]) if named else 1):
+        total_sz, why = _by_lanczos(problem, named), "found by Lanczos"
+    elif named or flips:
         return problem, []
-    least = space.spin * space.sites % 1
-    if likely and not lowest and not _lanczos_can_tell(problem):
-        return within(problem, least), [
-            f"assuming the lowest sector, total_sz = {least:g}, as is usual for an antiferromagnet "
-            "without a field; scan total_sz to make sure"
-        ]
-    total_sz = least if lowest else _by_lanczos(problem)
-    if total_sz is None:
+    else:
+        return dataclasses.replace(within(problem, least), sz_is_open=True), []
+    if (flips and total_sz) or (excited and abs(total_sz) == largest):
         return problem, []
-    why = "as in any such XXZ model" if lowest else "found by Lanczos"
     note = f"taking the ground state's sector, total_sz = {total_sz:g}, {why}"
     return within(problem, total_sz), [note]

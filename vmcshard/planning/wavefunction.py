@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -78,12 +79,20 @@ def _projector(
 
 
 def projector_for(
-    problem: Problem, symmetry: Symmetry, own_model: bool, real: bool, whole: bool = False
+    problem: Problem,
+    symmetry: Symmetry,
+    own_model: bool,
+    real: bool,
+    whole: bool = False,
+    affordable: float = math.inf,
 ) -> Projector | None:
-    """With `real`, the real part is taken where it can be."""
+    """Return the projector, with `real` its real part where that can be taken.
+
+    "auto" takes no more symmetries than are `affordable`.
+    """
     # Parity's minus signs would hide that a user's model is positive where it must not be.
     parity = not own_model or real or problem.is_stoquastic
-    most = defaults.most_symmetries(problem, own_model, whole)
+    most = int(min(defaults.most_symmetries(problem, own_model, whole), affordable))
     found = _projector(problem, symmetry, most, parity, own_model)
     if real and found and not found.real and _can_be_real(problem, found):
         return found.real_part()

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.stats
 
 from vmcshard.errors import InputError
+from vmcshard.reports import staleness
 from vmcshard.reports.measured import observables
 from vmcshard.storage import columns, observed
 from vmcshard.storage.directory import RunDirectory
@@ -62,8 +63,10 @@ def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
         if (result := place.read_result()) is None or result["energy"]["error"] is None:
             warnings.append(f"{place.path} has no result with an error bar, and is left out.")
             continue
-        warnings += [f"{place.path}: {text}" for text in result["warnings"]]
-        yield Run(place, place.read_settings(), result)
+        settings = place.read_settings()
+        doubts = result["warnings"] + staleness.warnings(place, settings)
+        warnings += [f"{place.path}: {text}" for text in doubts]
+        yield Run(place, settings, result)
 
 
 def lengths(runs: list[Record]) -> tuple[np.ndarray, int]:

@@ -27,12 +27,12 @@ def report(scan: ScanDirectory) -> dict[str, Any]:
     for name, values in scan.points().items():
         found: dict[str, Any] = {"state": "pending"}
         try:
-            if scan.point(name).settings.exists():
+            if scan.point(name).has_begun():
                 found = status.report(scan.point(name))
         except InputError as error:
             found = {"state": "failed", "reason": str(error)}
-        if found["state"] != "running" and scan.failure(name).is_file():
-            reason = scan.failure(name).read_text(errors="replace").strip()
+        if found["state"] != "running" and (failure := scan.point(name).failure).is_file():
+            reason = failure.read_text(errors="replace").strip()
             found |= {"state": "failed", "reason": reason}
         points.append({"point": name, "values": values, **found})
     states = {point["state"].replace("pending", "stopped") for point in points}

@@ -3,11 +3,18 @@
 import statistics
 from typing import Any
 
+from vmcshard.reports import staleness
 from vmcshard.storage import lock, ranklog
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.files import json_lines
 
 _RECENT_BYTES = 2**14
+# Stands in for the settings while trials are still choosing them.
+_UNCHOSEN: dict[str, Any] = {
+    "run": {"steps": None, "max_time": None},
+    "sampler": {"samples": None},
+    "hamiltonian": {"sites": None},
+}
 
 
 def _last(events: list[ranklog.Event], name: str) -> ranklog.Event:
@@ -24,12 +31,14 @@ def _failure(directory: RunDirectory, events: list[ranklog.Event]) -> str | None
     return None
 
 
-def _state(directory: RunDirectory, events: list[ranklog.Event], done: bool) -> tuple:
+def _state(
+    directory: RunDirectory, events: list[ranklog.Event], phase: dict[str, Any], done: bool
+) -> tuple:
     if lock.is_held(directory.lock):
         return "running", None
     if done or directory.result.is_file():
         return "finished", None
-    if signal := _last(events, "stopped").get("signal"):
+    if signal := phase.get("stopped") or _last(events, "stopped").get("signal"):
         return "stopped", f"by {signal}, after a checkpoint; rerun to go on"
     if failure := _failure(directory, events):
         return "failed", failure
@@ -37,10 +46,14 @@ def _state(directory: RunDirectory, events: list[ranklog.Event], done: bool) -> 
 
 
 def report(directory: RunDirectory) -> dict[str, Any]:
-    settings, result = directory.read_settings(), directory.read_result()
+    is_early = directory.has_begun() and not directory.settings.is_file()
+    settings, result = _UNCHOSEN if is_early else directory.read_settings(), directory.read_result()
+    phase = next(json_lines(directory.phase), {})
     events = ranklog.latest_start(directory.log(0))
     rows = [row for row in json_lines(directory.history, _RECENT_BYTES) if "seconds" in row][-20:]
-    state, reason = _state(directory, events, result is not None)
+    state, reason = _state(directory, events, phase, result is not None)
+    if state == "running" and (not phase or phase["stopped"]):
+        phase = {"name": "set-up"}
     limits, last = settings["run"], rows[-1] if rows else {}
     steps = last.get("step", -1) + 1
     seconds = statistics.median(row["seconds"] for row in rows) if rows else None
@@ -53,6 +66,8 @@ def report(directory: RunDirectory) -> dict[str, Any]:
     found = {
         "state": state,
         "reason": reason,
+        "phase": None if state == "finished" else phase.get("name"),
+        "progress": None if state == "finished" else phase.get("progress"),
         "step": last.get("step"),
         "steps": steps,
         "target_steps": limits["steps"],
@@ -70,4 +85,5 @@ def report(directory: RunDirectory) -> dict[str, Any]:
         found |= {"energy": energy["mean"], "error": energy["error"], "seconds_left": 0}
         found |= {key: result[key] for key in ("steps", "warnings", "v_score", "observables")}
         found["variance"] = energy["variance"]
+    found["warnings"] = found["warnings"] + staleness.warnings(directory, settings)
     return found

@@ -22,6 +22,7 @@ class Columns(NamedTuple):
     names: list[str]
     sites: tuple[int, int]
     coupling: int | None
+    """The columns of the first site and of the second, and that of the coupling."""
     unclear: list[int]
     """Columns of numbers that might be a coupling too."""
 
@@ -30,7 +31,8 @@ class Columns(NamedTuple):
         return [*self.sites, *([] if self.coupling is None else [self.coupling])]
 
     def __str__(self) -> str:
-        roles = dict(zip(self.used, ("a site", "a site", "the coupling"), strict=False))
+        words = "the first site", "the second site", "the coupling"
+        roles = dict(zip(self.used, words, strict=False))
         return ", ".join(
             f"{repr(name[:30]) if name else f'column {k + 1}'} is {roles.get(k, 'left out')}"
             for k, name in enumerate(self.names)
@@ -42,6 +44,7 @@ def _words(name: str) -> str:
 
 
 def named_sites(names: list[str]) -> tuple[int, int] | None:
+    """Return the columns of a bond's first and second site, if the names tell them."""
     # Names as they are written come first: of J, i and j, the capital is the coupling.
     for spelt in (names, list(map(_words, names))):
         for ends, (a, b) in itertools.product(_ENDS, itertools.permutations(range(len(names)), 2)):
@@ -51,7 +54,7 @@ def named_sites(names: list[str]) -> tuple[int, int] | None:
                 continue
             rest = _words("".join(stem.groups()))
             if (rest or first.isalpha()) and not _COUPLING.search(rest):
-                return min(a, b), max(a, b)
+                return a, b
     return None
 
 
@@ -68,9 +71,9 @@ def _names_in(line: Row, bonds: list[Row]) -> list[str] | None:
     names, width = line.cells, len(bonds[0].cells)
     if len(names) > 20 or not (sites := named_sites(names)):
         return None
+    known = all(k in sites or _is_known(name) for k, name in enumerate(names))
     if line.is_comment:
-        known = all(k in sites or _is_known(name) for k, name in enumerate(names))
-        return names if known and len(names) == width else None
+        return names if known and len(names) >= width else None
     # R and pandas write no name above their row numbers.
     start = 0 if line.text[0].isspace() and not bonds[0].text[0].isspace() else 1
     if len(names) == width - 1 and _counts_rows(bonds, 0, start):
@@ -80,7 +83,8 @@ def _names_in(line: Row, bonds: list[Row]) -> list[str] | None:
     spare = names[width:]
     if len(names) < width or all(_LABEL.search(_words(name)) for name in spare):
         return names + [""] * (width - len(names))
-    return None
+    # A title may name sites too, but a header over an empty column has little else to say.
+    return names if known or (len(spare) == 1 and max(sites) < width) else None
 
 
 def _names(above: list[Row], bonds: list[Row]) -> list[str]:
@@ -97,13 +101,13 @@ def columns_of(above: list[Row], bonds: list[Row]) -> Columns:
     """Names decide where they are known, and positions elsewhere."""
     names = _names(above, bonds)
     words, sites = list(map(_words, names)), named_sites(names[:20])
-    free = [k for k in range(len(bonds[0].cells)) if k not in (sites or ())]
+    free = [k for k in range(len(names)) if k not in (sites or ())]
     couplings = [k for k in free if _COUPLING.search(words[k])]
 
     def is_label(k: int) -> bool:
         if _LABEL.search(words[k]) or (k == 0 and not names[0] and any(names)):
             return True
-        if sites and k < sites[0]:
+        if sites and k < min(sites):
             return _counts_rows(bonds, k, 0) or _counts_rows(bonds, k, 1)
         # Text after the sites may be a mistyped coupling, unless a header tells.
         cells = (cell for row in bonds for cell in row.cells[k : k + 1])
@@ -114,6 +118,6 @@ def columns_of(above: list[Row], bonds: list[Row]) -> Columns:
         if len(unknown) < 2:
             unknown, couplings = free, []
         sites, unknown = (unknown[0], unknown[1]), unknown[2:]
-    if not couplings and unknown and unknown[0] > sites[1]:
+    if not couplings and unknown and unknown[0] > max(sites):
         couplings, unknown = unknown[:1], unknown[1:]
     return Columns(names, sites, next(iter(couplings), None), couplings[1:] + unknown)

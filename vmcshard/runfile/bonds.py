@@ -73,6 +73,10 @@ def _columns(path: Path, above: list[Row], rows: list[Row]) -> Columns:
             "Remove it, or name it coupling or label."
         )
         raise _refusal(path, rows[0], problem if name else _FORM)
+    if max(columns.used) >= max(len(row.cells) for row in rows):
+        name = columns.names[max(columns.used) if columns.coupling is None else columns.coupling]
+        problem = f"the column {name[:30]!r} is empty. Fill it in, or take it out of the header."
+        raise _refusal(path, rows[0], problem)
     return columns
 
 

@@ -10,9 +10,12 @@ from vmcshard.config.config import Config
 from vmcshard.config.run import Limits
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
+from vmcshard.planning import total_sz
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
-from vmcshard.runfile import build, lower_states, schema
+from vmcshard.planning.records import Record
+from vmcshard.reports import staleness
+from vmcshard.runfile import build, factories, lower_states, schema
 from vmcshard.runs import excited, session, start
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.result import Result
@@ -22,45 +25,54 @@ from vmcshard.storage.directory import RunDirectory
 _ANY_MEMORY = 2**46
 
 
-def _has_free_sz(output: Path) -> bool:
-    place = RunDirectory(output)
-    return place.settings.is_file() and place.read_settings()["hamiltonian"]["total_sz"] is None
+def _stored(output: Path) -> Record | None:
+    """Return what the run in that directory has fixed of its problem, if there is a run."""
+
+    def read() -> Record | None:
+        if not (place := RunDirectory(output)).settings.is_file():
+            return None
+        settings = place.read_settings()
+        return {key: settings.get(key) for key in ("format", "source", "hamiltonian", "sampler")}
+
+    return exchange.on_first_rank(read)
 
 
-def prepared(run: schema.RunFile, output: Path | None = None) -> tuple[Config, Problem]:
-    """With the states of `orthogonal_to`. A stored run that has assumed no total Sz stays so."""
-    is_free = output and exchange.on_first_rank(lambda: _has_free_sz(output))
-    config, problem = build.config_of(run, assume_sz=not is_free)
-    return config, excited.orthogonal_to(problem, lower_states.of(run))
+def prepared(run: schema.RunFile, stored: Record | None = None) -> tuple[Config, Problem]:
+    """Return the configuration, and the problem with the states of `orthogonal_to`."""
+    config, problem = build.config_of(run, stored)
+    problem = excited.orthogonal_to(problem, lower_states.of(run))
+    return config, total_sz.with_lower_states(problem)
 
 
-def _arguments(
-    run: schema.RunFile, problem: Problem, output: Path, quiet: bool
-) -> start.RunArguments:
-    return start.RunArguments(
+def _asked(
+    run: schema.RunFile, output: Path, quiet: bool
+) -> tuple[Config, Problem, start.RunArguments]:
+    config, problem = prepared(run, stored := _stored(output))
+    arguments = start.RunArguments(
         Limits(run.steps, run.max_time),
         output.absolute(),
         None if run.init_from is None else Path(run.init_from),
         run.checkpoint.given(),
-        build.measuring_of(run, problem),
+        build.measuring_of(run, problem, stored),
         None,
         quiet=quiet,
     )
+    files = [*filter(None, [run.lattice.file]), *factories.files_of(run.factories)]
+    inputs = exchange.on_first_rank(lambda: staleness.digests(files))
+    return dataclasses.replace(config, inputs=inputs), problem, arguments
 
 
 def execute(run: schema.RunFile, output: Path, quiet: bool) -> Result:
-    config, problem = prepared(run, output)
-    return session.run(config, problem, _arguments(run, problem, output, quiet))
+    return session.run(*_asked(run, output, quiet))
 
 
 def rehearse(run: schema.RunFile, output: Path) -> None:
     """Refuses what `execute` would, but for the memory, which is that of other nodes."""
-    (config, problem), journal = prepared(run, output), Journal(None)
+    (config, problem, arguments), journal = _asked(run, output, True), Journal(None)
     directory = RunDirectory(output.absolute())
     on_disk = Stored.read(directory, journal.warn) if directory.holds_run() else None
     compute = dataclasses.replace(config.compute, memory=_ANY_MEMORY)
     config = dataclasses.replace(config, compute=compute)
-    arguments = _arguments(run, problem, output, True)
     start.checked(config, problem, arguments, simulation_of, journal, on_disk)
 
 

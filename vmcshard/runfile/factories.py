@@ -1,17 +1,72 @@
 """`factory = "file.py:function"`, which runs the named file."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
+import os
+import site
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.reports import staleness
+
+_PACKAGE, _SYSTEM = Path(__file__).parent.parent, ("/proc", "/sys", "/dev", "/etc")
+# The files that each factory has read or imported, and the set that is being filled now.
+_read: dict[str, set[str]] = {}
+_filling: list[set[str]] = []
+_imported: dict[str, dict[str, str]] = {}
+"""The user's modules that factories have imported, each with the digest of its file."""
+
+
+def _is_the_users(path: str) -> bool:
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages(), _PACKAGE, *_SYSTEM)
+    is_library = any(Path(path).is_relative_to(folder) for folder in installed)
+    return Path(path).is_file() and not is_library and Path(path).suffix != ".pyc"
+
+
+@functools.cache
+def _watch_opening() -> None:
+    def note(event: str, arguments: tuple) -> None:
+        if _filling and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            _filling[-1].update([str(Path(arguments[0]).absolute())] * is_read)
+
+    sys.addaudithook(note)
+
+
+@contextlib.contextmanager
+def _recorded(reference: str) -> Iterator[None]:
+    """Note the user's files that the block opens or imports. Changed modules are loaded anew."""
+    for name in [name for name, then in _imported.items() if staleness.digests(then) != then]:
+        del _imported[name]
+        sys.modules.pop(name, None)
+    _watch_opening()
+    before, opened = set(sys.modules), {reference.rpartition(":")[0]}
+    _filling.append(opened)
+    try:
+        yield
+    finally:
+        _filling.pop()
+        for name in sys.modules.keys() - before:
+            file = vars(sys.modules[name]).get("__file__")
+            _imported.update(
+                {name: staleness.digests([file])} if file and _is_the_users(file) else {}
+            )
+    # A module that an earlier call has imported may serve this one too.
+    _read[reference] = {*filter(_is_the_users, opened), *itertools.chain(*_imported.values())}
+
+
+def files_of(references: Iterable[str]) -> list[str]:
+    """Return the user's files that these factories read or imported when they were last called."""
+    return sorted({path for reference in references for path in _read.get(reference, ())})
 
 
 @contextlib.contextmanager
@@ -45,7 +100,7 @@ def call(reference: str, couplings: Mapping[str, float] | None, /, **offered: An
     module = sys.modules[module_name] = importlib.util.module_from_spec(specification)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # it may import its neighbours, as a script could
-    with _explained(path):
+    with _explained(path), _recorded(reference):
         loader.exec_module(module)
         if not callable(function := getattr(module, name, None)):
             raise InputError(f"{path} defines no function {name}. Correct the name in factory.")

@@ -115,6 +115,26 @@ def _of_kind(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
     return terms
 
 
+def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
+    """Say so where `j` or a factory meets a doubled bond, and the file leaves its count open."""
+    if table.kind in (None, "terms") and table.factory is None:
+        return []
+    couplings = table.j or [1.0]
+    used = [n for n, j in enumerate(couplings, 1) if j] if len(couplings) > 1 else ["bonds"]
+    if not (pair := next(filter(None, map(lattice.doubled_bond, used)), None)):
+        return []
+    if table.factory and lattice.doubled == "twice":
+        raise InputError(
+            'doubled = "twice" does not go with a factory, whose graph has each bond once. Remove '
+            "doubled, and let the factory add the second terms."
+        )
+    other = "" if table.factory else '; lattice.doubled = "twice" counts both ways'
+    return [
+        f"sites that are neighbours both ways round a short direction, such as {pair[0]} and "
+        f"{pair[1]}, have one bond, which counts once as in NetKet{other}"
+    ] * (lattice.doubled is None)
+
+
 def _name_unpaired(terms: list[list[Term]], operator: Operator, units: str) -> None:
     """Refuses a list of terms that is not Hermitian, by the term's place in the file."""
     unpaired = set(operator.differences(operator.adjoint()))
@@ -164,18 +184,20 @@ def _is_isotropic(table: schema.Hamiltonian, operator: Operator) -> bool:
     # Stored runs of kind = "terms" on listed sites have a free total Sz.
     if table.kind == "terms" and not any(term.on for term in table.terms):
         return False
-    return not any(properties.breaking(operator, axis) for axis in "ZX")
+    return properties.is_isotropic(operator)
 
 
 def build(
     table: schema.Hamiltonian, lattice: Lattice, choose_sz: bool
 ) -> tuple[Space, Operator, list[str]]:
+    notes = _doubled_notes(table, lattice)
     if table.factory is not None:
         space, operator = _from_factory(table, lattice)
         note = 'the factory\'s operator is taken as given; units = "spin" only labels the results'
-        return _constrained(space, table, lattice), operator, [note] * (table.units == "spin")
+        notes += [note] * (table.units == "spin")
+        return _constrained(space, table, lattice), operator, notes
     spin, sites, total_sz = table.spin or 0.5, lattice.graph.n_nodes, table.total_sz
-    listed, notes = placed(table.terms or (), table, lattice, "hamiltonian"), []
+    listed = placed(table.terms or (), table, lattice, "hamiltonian")
     terms = [*_of_kind(table, lattice), *itertools.chain(*listed)]
     operator = operator_of(terms, round(2 * spin + 1), table.units)
     _name_unpaired(listed, operator, table.units)
@@ -186,14 +208,6 @@ def build(
             "multiplet of an isotropic Heisenberg model"
         )
     return _constrained(_space(spin, sites, total_sz), table, lattice), operator, notes
-
-
-def is_antiferromagnet(run: schema.RunFile, problem: Problem) -> bool:
-    """True of a frustrated XXZ model with no ferromagnetic coupling, on equivalent sites."""
-    table, is_uniform = run.hamiltonian, run.lattice.kind not in ("custom", "edges")
-    couplings = [*(table.j or ()), table.delta or 0]
-    is_xxz = table.kind == "heisenberg" and not table.terms
-    return is_xxz and min(couplings) >= 0 and is_uniform and not problem.is_stoquastic
 
 
 def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem) -> bool:

@@ -35,6 +35,7 @@ class Lattice(Table):
     extent: Annotated[list[Count], Listed] | None = None
     supercell: list[Annotated[list[Whole], Listed]] | None = None
     periodic: Annotated[list[StrictBool], Listed] | None = None
+    doubled: Annotated[str, by(quantities.choice, ["once", "twice"])] | None = None
     file: StrictStr | None = None
     vectors: Points | None = None
     basis: Points | None = None
@@ -46,7 +47,7 @@ class Lattice(Table):
         if self.kind != "custom":
             self._refuse(reason, "vectors", "basis", "bonds")
         if self.kind == "edges":
-            self._refuse(reason, "extent", "supercell", "periodic")
+            self._refuse(reason, "extent", "supercell", "periodic", "doubled")
             if self.file is None:
                 raise ValueError('kind = "edges" needs file, the path of the list of bonds.')
             return self

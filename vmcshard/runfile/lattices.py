@@ -1,6 +1,9 @@
 """The [lattice] table as a NetKet graph and its bonds."""
 
+import collections
 import dataclasses
+import itertools
+import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +12,7 @@ import netket as nk
 import numpy as np
 
 from vmcshard.errors import InputError
-from vmcshard.geometry.cluster import CellLattice, Cluster
+from vmcshard.geometry.cluster import CellLattice, Cluster, Pair
 from vmcshard.geometry.unit_cell import CellBond, UnitCell
 from vmcshard.runfile import lattice_table
 from vmcshard.runfile.bonds import Bond, read_bonds
@@ -31,10 +34,6 @@ _HONEYCOMB = {
 }
 _SQUARES = UnitCell(2 * np.eye(2), np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]]))
 _DIMERS = [CellBond(0, 3, (0, 0)), CellBond(1, 2, (1, -1))]
-_ONCE = (
-    "a pair of sites that are neighbours both ways round a short periodic direction "
-    "counts once, as in NetKet, and a direction of one cell is open"
-)
 
 
 @dataclass(frozen=True)
@@ -45,38 +44,82 @@ class Lattice:
     notes: list[str]
     cluster: Cluster | None = None
     named: dict[str, list[CellBond]] = dataclasses.field(default_factory=dict)
+    doubled: str | None = None
+    """How often a bond counts that meets itself round a short direction, if the file says."""
+    listed: list[Bond] | None = None
+    """The bonds of `on = "bonds"`, where a bond file or a stored run lists them."""
+
+    def in_cell(self, on: int | str) -> dict[int | str, list[CellBond]]:
+        """Return the bonds of one cell that `on` stands for, by their name or shell."""
+        if (cluster := self.cluster) is None:
+            raise InputError(f'A bond file has no {on!r}. Use on = "bonds", or list the sites.')
+        if isinstance(on, int):
+            return {on: cluster.shell(on)}
+        if on in self.named:
+            return {on: self.named[on]}
+        if on == "bonds":
+            return dict[int | str, list[CellBond]](cluster.cell.bonds.items()) or self.in_cell(1)
+        if on == "triangle_bonds":
+            if bonds := self.triangle_bonds:
+                return {on: bonds}
+            raise InputError(
+                'on = "triangle_bonds" needs a plane lattice whose triangles share no bond, such '
+                'as the kagome lattice. Use on = "bonds", or name the bonds of a custom cell.'
+            )
+        known = ", ".join(map(repr, dict.fromkeys([*self.named, "bonds", "sites", "pairs"])))
+        raise InputError(
+            f"The lattice has no bonds named {on!r}. Use {known}, or the number of a "
+            "neighbour shell."
+        )
+
+    @property
+    def triangle_bonds(self) -> list[CellBond]:
+        """The bonds of one cell that run anticlockwise round triangles; none if that is unclear."""
+        if self.cluster is None:
+            return []
+        own = list(itertools.chain(*self.in_cell("bonds").values()))
+        return self.cluster.cell.round_triangles(own)
+
+    def doubled_bond(self, on: int | str) -> Pair | None:
+        """Return two sites that `on` joins both ways round a short direction, if there are any."""
+        for bonds in self.in_cell(on).values() if self.cluster else ():
+            assert self.cluster
+            counts = collections.Counter((min(p), max(p)) for p in self.cluster.pairs(bonds))
+            if found := next((pair for pair in counts if counts[pair] > 1), None):
+                return found
+        return None
 
     def bonds(self, on: int | str) -> list[Bond]:
-        """Of a neighbour shell, or of a name."""
-        if self.cluster is None and on in (1, "bonds"):
-            return self.shells[0]
-        if self.cluster is None:
-            raise InputError(f'A bond file has no {on!r}. Use on = "bonds", or list the sites.')
-        if isinstance(on, str) and on not in self.named:
-            if on == "bonds":
-                return self.shells[0]
-            known = ", ".join(map(repr, dict.fromkeys([*self.named, "bonds", "sites", "pairs"])))
+        """Return the bonds on which a term is placed, each from its first site to its second."""
+        if self.listed is not None and (on == "bonds" or (on == 1 and self.cluster is None)):
+            return self.listed
+        parts, twice = self.in_cell(on), self.doubled == "twice"
+        assert self.cluster
+        found = [bond for name in parts for bond in _bonds(self.cluster, name, parts[name], twice)]
+        if self.doubled is None and (pair := self.doubled_bond(on)):
             raise InputError(
-                f"The lattice has no bonds named {on!r}. Use {known}, or the number of a "
-                "neighbour shell."
+                f"on = {json.dumps(on)} joins the sites {pair[0]} and {pair[1]} both ways round a "
+                "short direction of the lattice, and papers count such a bond in two ways. In "
+                '[lattice], set doubled = "twice" for a term on each way round, or doubled = '
+                '"once" for one term, as NetKet has it.'
             )
-        return _bonds(self.cluster, on, self.named)
+        return found
 
 
-def _bonds(cluster: Cluster, on: int | str, named: dict[str, list[CellBond]]) -> list[Bond]:
-    what = f"neighbour shell {on}" if isinstance(on, int) else f"bonds named {on!r}"
-    pairs = cluster.pairs(cluster.shell(on) if isinstance(on, int) else named[on])
+def _bonds(cluster: Cluster, name: int | str, in_cell: list[CellBond], twice: bool) -> list[Bond]:
+    what = f"neighbour shell {name}" if isinstance(name, int) else f"bonds named {name!r}"
+    pairs = cluster.pairs(in_cell)
     if any(i == j for i, j in pairs):
         raise InputError(
             f"The lattice is too small for its {what}: round it, a site would be bonded to itself. "
             "Use more cells."
         )
-    if not pairs and isinstance(on, int):
+    if not pairs and isinstance(name, int):
         raise InputError(f"The lattice has no {what}. Use more cells, or a nearer shell.")
-    once: dict[frozenset, Bond] = {}
-    for i, j in pairs:
-        once.setdefault(frozenset((i, j)), (i, j, 1.0))
-    return list(once.values())
+    once: dict[frozenset, Pair] = {}
+    for pair in pairs:
+        once.setdefault(frozenset(pair), pair)
+    return [(i, j, 1.0) for i, j in (pairs if twice else once.values())]
 
 
 def from_bonds(bonds: list[Bond], columns: str = "") -> Lattice:
@@ -87,7 +130,7 @@ def from_bonds(bonds: list[Bond], columns: str = "") -> Lattice:
     notes += [f"bond file: {columns}"] * bool(columns)
     if free := sorted(set(range(sites)) - used):
         notes.append(f"{len(free)} of the sites have no bond, the first being site {free[0]}")
-    return Lattice(graph, [bonds], notes)
+    return Lattice(graph, [bonds], notes, listed=bonds)
 
 
 def _cell(table: lattice_table.Lattice) -> UnitCell:
@@ -126,7 +169,7 @@ def _from_netket(
     return graph, bonds
 
 
-def _coloured(cluster: Cluster, shells: int) -> dict[int | str, list[Bond]]:
+def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[int | str, list[Bond]]:
     """The graph's bonds: the cell's own if it has any, and else the shells."""
     named = dict(cluster.cell.bonds)
     if named and shells > 1:
@@ -137,8 +180,9 @@ def _coloured(cluster: Cluster, shells: int) -> dict[int | str, list[Bond]]:
                 'the neighbour shells. Use terms, such as {op = "dot", on = '
                 f'"{next(iter(named))}", weight = 0.5}}.'
             )
-    places = named if named and shells == 1 else range(1, shells + 1)
-    return {on: _bonds(cluster, on, named) for on in places}
+    if named and shells == 1:
+        return {name: _bonds(cluster, name, named[name], twice) for name in named}
+    return {n: _bonds(cluster, n, cluster.shell(n), twice) for n in range(1, shells + 1)}
 
 
 def _cluster(table: lattice_table.Lattice) -> tuple[Cluster, str]:
@@ -166,22 +210,20 @@ def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None =
         return from_bonds(stored) if stored else from_bonds(*read_bonds(Path(table.file)))
     cluster, shape = _cluster(table)
     named = _HONEYCOMB if table.kind == "honeycomb" else dict(cluster.cell.bonds)
+    twice = table.doubled == "twice"
     if table.kind in _BUILDERS and not table.supercell:
         name = f"{table.kind} {shape.partition(',')[0]}"
-        graph, bonds = _from_netket(table.kind, cluster, shells, name)
-        counts = [str(len(shell)) for shell in bonds]
-        short = bool((cluster.extent[table.periodic] <= 2 * shells).any())
+        graph, edges = _from_netket(table.kind, cluster, shells, name)
+        coloured = _coloured(cluster, shells, twice) if twice else dict(enumerate(edges, 1))
     else:
-        coloured = _coloured(cluster, shells)
-        graph = CellLattice(cluster, ([b[:2] for b in some] for some in coloured.values()))
-        counts = [
-            f"{len(some)}" + f" {on}" * (on in named and on != "unnamed")
-            for on, some in coloured.items()
-        ]
-        of_cell = (named[on] if isinstance(on, str) else cluster.shell(on) for on in coloured)
-        short = sum(len(cluster.pairs(some)) for some in of_cell) > graph.n_edges
-        short |= cluster.periodic.tolist() != table.periodic
-        bonds = list(coloured.values())
-        bonds = bonds if shells > 1 else [[bond for some in bonds for bond in some]]
+        once = _coloured(cluster, shells, twice=False)
+        graph = CellLattice(cluster, ([b[:2] for b in some] for some in once.values()))
+        coloured = _coloured(cluster, shells, twice) if twice else once
+    counts = (
+        f"{len(some)}" + f" {on}" * (on in named and on != "unnamed")
+        for on, some in coloured.items()
+    )
     notes = [f"lattice: {table.kind} {shape}, {graph.n_nodes} sites, {' + '.join(counts)} bonds"]
-    return Lattice(graph, bonds, notes + [_ONCE] * short, cluster, named)
+    notes += ["a direction of one cell is open"] * (cluster.periodic.tolist() != table.periodic)
+    bonds = list(coloured.values()) if shells > 1 else [list(itertools.chain(*coloured.values()))]
+    return Lattice(graph, bonds, notes, cluster, named, table.doubled)

@@ -19,7 +19,8 @@ from vmcshard.planning import records, total_sz
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.simulation import Simulation
-from vmcshard.runfile import build, reader
+from vmcshard.reports import staleness
+from vmcshard.runfile import build, reader, stored_lattice
 from vmcshard.runs.outcome import Outcome
 from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
@@ -46,9 +47,10 @@ def _simulation(
     trust: bool,
 ) -> Simulation:
     settings, source = stored.settings, stored.settings.get("source") or {}
+    doubts: list[str] = []
     if run := reader.stored(settings, RunDirectory(Path(stored.name)).settings):
-        lattice = build.lattice_of(run, source.get("bonds"))
-        graph = lattice.graph
+        lattice = stored_lattice.as_trained(run, settings, reads_file=False)
+        graph, doubts = lattice.graph, stored_lattice.warnings(run, lattice, settings)
     if hamiltonian is not None:
         problem = Problem.of(hamiltonian, graph, "none")
     elif run is None:
@@ -57,8 +59,8 @@ def _simulation(
         if factory := run.hamiltonian.factory or run.hamiltonian.constraint:
             _may_run(factory, "hamiltonian", trust)
         problem, _ = build.problem_of(run, lattice)
-    if run and problem.has_free_total_sz and settings["hamiltonian"]["total_sz"] is not None:
-        problem = total_sz.within(problem, settings["hamiltonian"]["total_sz"])
+    if run:
+        problem = total_sz.as_stored(problem, settings)
     if model is None and settings["model"]["kind"] == records.CUSTOM:
         if run is None or not run.model.factory:
             raise InputError(
@@ -77,6 +79,7 @@ def _simulation(
         stages=(),
         seed=settings["seed"],
         source=source or None,
+        warnings=tuple(doubts),
     )
     earlier = dataclasses.replace(stored.earlier(config, problem), compute={})
     return simulation_of(config, problem, earlier)
@@ -119,6 +122,8 @@ def load(
         outcome.warnings = summary["warnings"]
     else:
         outcome.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
+    outcome.warnings += [w for w in simulation.plan.config.warnings if w not in outcome.warnings]
+    outcome.warnings += exchange.on_first_rank(lambda: staleness.warnings(place, stored.settings))
     if sampler is None and stored.settings["sampler"]["move"] == records.CUSTOM:
         outcome.warnings.append(
             "The run had a move of its own, and new samples will use the default. Pass sampler=."

@@ -103,7 +103,8 @@ def validate(table: dict[str, Any], path: Path) -> RunFile:
 def stored(settings: dict[str, Any], path: Path) -> RunFile | None:
     """The run file that settings.json holds, if the run had one."""
     source = settings.get("source") or {}
-    return validate({k: v for k, v in source.items() if k != "bonds"}, path) if source else None
+    keys = {key: value for key, value in source.items() if key in RunFile.model_fields}
+    return validate(keys, path) if source else None
 
 
 def read(path: Path, overrides: Sequence[str] = ()) -> RunFile:

@@ -9,12 +9,12 @@ from pathlib import Path
 import jax
 
 from vmcshard import terminal
-from vmcshard.cluster import signals, startup
+from vmcshard.cluster import signals, startup, watchdog
 from vmcshard.cluster.dealing import shard
 from vmcshard.errors import InputError, Interrupted, RunError
 from vmcshard.parallel import activity, exchange
-from vmcshard.reports import scan_status
-from vmcshard.runfile import build, execution
+from vmcshard.reports import scan_status, staleness
+from vmcshard.runfile import build, directions, execution
 from vmcshard.runfile.scan import Point, Scan
 from vmcshard.runfile.schema import RunFile
 from vmcshard.runs.voting import vote
@@ -28,27 +28,24 @@ def _say(text: str, quiet: bool = False) -> None:
         terminal.tell(text)
 
 
-def _inputs_changed(run: RunFile, since: float) -> bool:
-    names = [run.lattice.file, *(name.rpartition(":")[0] for name in run.factories)]
-    # The change time also tells of an older file that was moved here.
-    return any(not p.is_file() or p.stat().st_ctime > since for p in map(Path, filter(None, names)))
-
-
 def _is_done(point: Point, place: RunDirectory) -> bool:
-    """Finished, and with the run file and the files that it names as they are now."""
+    """Return whether the point has finished, with its run file and its inputs as they are now."""
     if not (place.result.is_file() and place.settings.is_file()):
         return False
-    if _inputs_changed(point.run, min(p.stat().st_mtime for p in (place.settings, place.result))):
-        return False
     try:
-        stored = dict(place.read_settings().get("source") or {})
+        settings = place.read_settings()
     except InputError:  # running the point will say so
         return False
-    now = json.loads(json.dumps(point.run.model_dump(exclude_none=True), default=str))
-    for table in (stored, now):
-        table.pop("bonds", None)
-        table.pop("init_from", None)
-    return stored == now
+    run, inputs = point.run, settings.get("inputs", {})
+    # Format 2 has no digests, and may have been made with other bonds. Running the point tells.
+    if settings["format"] < 3 and (run.lattice.file or run.factories or directions.directed(run)):
+        return False
+    if staleness.changes(settings) or staleness.digests(inputs) != inputs:
+        return False
+    stored = settings.get("source") or {}
+    now = json.loads(json.dumps(run.model_dump(exclude_none=True), default=str))
+    keys = RunFile.model_fields.keys() - {"init_from"}
+    return all(stored.get(key) == now.get(key) for key in keys)
 
 
 def _neighbour(point: Point, scan: Scan, directory: ScanDirectory) -> str | None:
@@ -81,7 +78,7 @@ def _run_point(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) 
 
 
 def _note_failure(directory: ScanDirectory, point: Point, text: str | None) -> None:
-    path = directory.failure(point.name)
+    path = directory.point(point.name).failure
     with writing(path):
         path.unlink(missing_ok=True)
         if text is not None:
@@ -122,6 +119,8 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
     exchange.on_first_rank(lambda: directory.declare({p.name: p.values for p in scan.points}))
     done = exchange.on_first_rank(lambda: [_is_done(p, directory.point(p.name)) for p in own])
     failed, begun, summary_due = [], False, 0.0
+    summarise = functools.partial(scan_status.write_summary, directory)
+    watchdog.before_stopping.extend([summarise] * first)
     try:
         for number, (point, finished) in enumerate(zip(own, done, strict=True), 1):
             failure = None
@@ -137,13 +136,14 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
                 _note_failure(directory, point, failure)
             if first and not finished and (now := time.perf_counter()) > summary_due:
                 with activity.doing("compiling"):
-                    scan_status.write_summary(directory)
+                    summarise()
                 # It reads every point, and may take a fiftieth of the time.
                 summary_due = now + 50 * (time.perf_counter() - now)
     finally:
         if first:
+            watchdog.before_stopping.remove(summarise)
             with activity.doing("compiling"):
-                scan_status.write_summary(directory)
+                summarise()
     exchange.share(None)
     if failed:
         raise RunError(

@@ -57,10 +57,15 @@ class Chains:
         distribution: Distribution,
         notes: Callable[[], Notes],
         steps: int,
+        spent: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        """The run has cost about so many `steps` of these programs."""
+        """The run has cost about so many `steps` of these programs.
+
+        Args:
+            spent: gives the share of an estimate's time that has passed, alike on all ranks.
+        """
         self.programs, self.state, self.distribution = programs, state, distribution
-        self.layout, self._notes = programs.engine.layout, notes
+        self.layout, self._notes, self._spent = programs.engine.layout, notes, spent
         self._step = int(to_host(state.step))
         self._purpose = (measuring_at if distribution == BORN else estimating_at)(self._step)
         # The chains were last in equilibrium with the parameters before the last update.
@@ -83,14 +88,17 @@ class Chains:
         done, state = 0, self.state
         if kept := notes.recall(task):
             done = int((kept := dict(kept)).pop("draws"))
+            self._settling = int(kept.pop("settling", self._settling))
             state = self._after(done, kept)
 
         def progress() -> Arrays:
             standing = positions.collect(self.layout, state.spins, state.memory)
-            return standing | {"draws": np.array(done)}
+            return standing | {"draws": np.array(done), "settling": np.array(self._settling)}
 
         while done < self._settling:
             done, state = done + 1, self._draw(state)[0]
+            self._settling = done if self._spent() > 1 / 3 else self._settling
+            notes.show(f"the chains settle, {done} draws of {self._settling}")
             notes.note(task, progress)
         notes.keep(task, progress())
         return self._draw(state)

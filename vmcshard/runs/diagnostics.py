@@ -4,55 +4,127 @@ import numpy as np
 
 from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.operators import paulis, properties
 from vmcshard.planning.problem import Problem
 from vmcshard.runs.stability import BLOCK, FROZEN, best_steps
 from vmcshard.storage.history import History
 
 FEW_STEPS = 20
 """Fewer say nothing of whether the energy has settled."""
-# The relative error of the energy is typically a tenth of the V-score.
-_POOR = 0.05
-_EXACT = 1e-5
+# These three are errors of the energy, over the problem's `energy_scale`.
+_EXACT, _RIGHT, _UNSTABLE = 1e-6, 1.5e-4, 2e-3
+# N · variance over the square of that scale. Such an error is typically an eighth of it.
+_POOR = 0.01
+# The V-score takes the energy for at most so many times that scale.
+_DEEPEST = 4
+# A measured ⟨S²⟩ may lie this far from S(S + 1).
+_IMPURE = 0.1
+# Beyond this, the search for conserved products takes too long.
+_MOST_SITES = 2560
 
 
 def v_score(energy: Estimate, problem: Problem) -> float | None:
-    """Wu et al., Science 386, 296 (2024)."""
-    gap = abs(energy.mean - problem.hamiltonian.constant)
-    return problem.space.sites * energy.variance / gap**2 if gap else None
+    """Return the V-score of Wu et al., Science 386, 296 (2024), as large diagonal terms leave it.
+
+    Such a term would make any state seem good, by lowering its energy far below the trace.
+    """
+    written, space = problem.hamiltonian, problem.space
+    field = 2 * (space.total_sz or 0) * properties.uniform_field(written, space.sites)
+    depth = min(abs(energy.mean - written.constant - field), _DEEPEST * problem.energy_scale)
+    return space.sites * energy.variance / depth**2 if depth else None
+
+
+def _score(energy: Estimate, problem: Problem) -> float:
+    return problem.space.sites * energy.variance / problem.energy_scale**2
 
 
 def is_eigenstate(energy: Estimate, problem: Problem) -> bool:
-    """So nearly that chains need not move, and that the way there says nothing."""
-    scale = problem.hamiltonian.scale
-    return not scale or energy.variance <= _EXACT * scale**2
+    """Return whether the local energy is so constant that it is right wherever the chains are."""
+    return _score(energy, problem) <= _EXACT
 
 
 def poor_state(energy: Estimate, problem: Problem) -> str | None:
-    if (score := v_score(energy, problem) or np.inf) < _POOR:
+    if _score(energy, problem) < _POOR:
         return None
     return (
-        f"The V-score is {score:.2g}, so this is a poor state: its energy may be a percent or more "
-        "above the ground state's, whatever the error bar. Try more steps, a larger model, other "
-        "seeds, and naming the sector with total_sz and symmetry."
+        f"The V-score is {v_score(energy, problem) or np.inf:.2g}, so this is a poor state: its "
+        "energy may be several tenths of a percent or more above the ground state's, whatever the "
+        "error bar. Try more steps, a larger model, other seeds, and naming the sector with "
+        "total_sz and symmetry."
     )
 
 
-def trapped(energy: Estimate, exact: float, problem: Problem) -> str | None:
-    """A gap is a small difference, so an excited state is held to more."""
-    excess, scale = energy.mean.real - exact, abs(exact - problem.hamiltonian.constant)
-    if excess <= max((0.002 if problem.others else 0.01) * scale, 4 * energy.error):
+def is_right(energy: Estimate, exact: float, problem: Problem) -> bool:
+    """Return whether the energy is close to the exact one, for all that its error bar allows."""
+    return abs(energy.mean.real - exact) + energy.error <= _RIGHT * problem.energy_scale
+
+
+def above_exact(energy: Estimate, exact: float, problem: Problem) -> str | None:
+    excess = energy.mean.real - exact
+    if abs(excess) <= max(
+        _RIGHT * problem.energy_scale, min(3 * energy.error, _UNSTABLE * problem.energy_scale)
+    ):
+        return None
+    cause = (
+        "above it, unconverged or in a local minimum. Try more steps, other seeds, or another model"
+    )
+    if excess < 0:
+        cause = "below it, so its samples miss a part of the state. Measure with more samples"
+    return (
+        f"Lanczos gives the energy {exact:.9g} for this small system, and the run ends "
+        f"{abs(excess):.2g} {cause}."
+    )
+
+
+def mixed_sectors(total_sz: np.ndarray, weights: np.ndarray) -> str | None:
+    """Warn if the samples, with these weights, have several values of a conserved total Sz."""
+    values, which = np.unique(total_sz, return_inverse=True)
+    shares = np.bincount(which.ravel(), weights.ravel()) / weights.sum()
+    if shares.max() > 1 - 1e-3:
         return None
     return (
-        f"Lanczos gives the energy {exact:.6g} for this small system, and the run ends "
-        f"{excess:.2g} above it, perhaps in a local minimum. Try more steps, other seeds, or "
-        "another model."
+        f"The Hamiltonian conserves the total Sz, but the state mixes sectors: it has "
+        f"{shares.max():.1%} of its weight at total_sz = {values[shares.argmax()]:g}. Its energy "
+        "is then too high, and its magnetisation is that of no eigenstate, unless the sectors are "
+        "degenerate. Fix total_sz in the Hilbert space; a run file finds it."
+    )
+
+
+def open_products(problem: Problem) -> str | None:
+    """Warn of many conserved products of Pauli matrices, such as the Kitaev model's fluxes."""
+    space = problem.space
+    if space.local_size > 2 or space.total is not None or space.sites > _MOST_SITES:
+        return None
+    # The parities along two axes are usual, and their sectors lie close together.
+    if (count := len(paulis.conserved(problem.hamiltonian, space.sites))) <= 2:
+        return None
+    return (
+        f"The Hamiltonian conserves {count} independent products of Pauli matrices, such as the "
+        "fluxes of the Kitaev model, and the system is too large to find their values in the "
+        "ground state. The run may have settled at others, several percent too high. Compare "
+        "seeds, and measure these products."
+    )
+
+
+def no_multiplet(measured: Average, problem: Problem) -> str | None:
+    """Warn if ⟨S²⟩ is no S(S + 1), although the Hamiltonian conserves the total spin."""
+    space = problem.space
+    least = abs(space.total_sz or space.sites * space.spin % 1)
+    spins = np.arange(least, space.sites * space.spin + 0.5)
+    nearest = spins[np.abs(spins * (spins + 1) - measured.mean).argmin()]
+    if not abs(measured.mean - nearest * (nearest + 1)) > _IMPURE + 3 * measured.error:
+        return None
+    return (
+        f"The Hamiltonian conserves the total spin, but total_spin is {measured.mean:.3g} ± "
+        f"{measured.error:.1g}, which is no S(S + 1); the nearest is {nearest * (nearest + 1):g}. "
+        "The state mixes several multiplets. Try more steps or another model."
     )
 
 
 def uneven_gap(gap: Average, upper: Estimate, lower: Estimate, problem: Problem) -> str | None:
     """The errors of two energies cancel in their gap only if the states are equally good."""
     scores = [v_score(energy, problem) or 0 for energy in (upper, lower)]
-    bias = abs((scores[0] - scores[1]) * (lower.mean - problem.hamiltonian.constant)) / 10
+    bias = abs(_score(upper, problem) - _score(lower, problem)) * problem.energy_scale / 8
     if bias <= max(0.2 * abs(gap.mean), 3 * gap.error):
         return None
     return (
@@ -101,7 +173,7 @@ def misleading(stored: Estimate, fresh: Estimate, problem: Problem) -> str | Non
     )
 
 
-def _falling(energies: np.ndarray, scale: float) -> str | None:
+def falling(energies: np.ndarray, scale: float) -> str | None:
     """Compares the two halves of the run's last fifth, or of its last 20 steps."""
     half = min(max(len(energies) // 10, 10), len(energies) // 2)
     if half < 2:
@@ -110,7 +182,7 @@ def _falling(energies: np.ndarray, scale: float) -> str | None:
     drop = tail[:half].mean() - tail[half:].mean()
     # Differences remove the trend from the scatter.
     noise = np.diff(tail).std() / np.sqrt(half)
-    if drop < max(4 * noise, 2e-4 * scale):
+    if drop < max(4 * noise, _RIGHT * scale):
         return None
     return (
         f"The energy was still falling at the end, by {drop:.2g} over the last {half} steps. "
@@ -118,7 +190,8 @@ def _falling(energies: np.ndarray, scale: float) -> str | None:
     )
 
 
-def _mixing(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | None:
+def unmixed(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | None:
+    """Judge the chains. `accepted` is each one's count out of `proposals`."""
     idle = np.mean(accepted == 0) if proposals >= 200 else 0
     if accepted.mean() < FROZEN * proposals or idle > 0.25:
         return (
@@ -134,18 +207,17 @@ def _mixing(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | Non
     return None
 
 
-def _unstable(energy: Estimate, history: History, constant: float) -> str | None:
+def unstable(energy: Estimate, history: History, scale: float) -> str | None:
     if len(history) < FEW_STEPS:
         return None
     best = best_steps(history, len(history) % BLOCK, len(history))
-    scale = abs(best.energy - constant)
-    if energy.mean.real - best.energy > max(5 * energy.error + 3 * best.scatter, 5e-3 * scale):
+    if energy.mean.real - best.energy > max(5 * energy.error + 3 * best.scatter, _UNSTABLE * scale):
         return (
             f"The final energy is well above the {best.energy:.6g} of earlier steps: the "
             "optimisation was unstable, or its chains were stuck. Lower learning_rate or raise "
             "sweep."
         )
-    if energy.variance > 100 * best.variance and energy.error > 1e-4 * scale:
+    if energy.variance > 100 * best.variance and energy.error > _RIGHT * scale:
         return (
             f"The final variance is {energy.variance:.2g}, against {best.variance:.2g} at earlier "
             "steps: outliers rule the energy, and neither it nor its error bar can be trusted. "
@@ -154,16 +226,10 @@ def _unstable(energy: Estimate, history: History, constant: float) -> str | None
     return None
 
 
-def examine(
-    energy: Estimate, history: History, accepted: np.ndarray, proposals: int, constant: float
-) -> list[str]:
-    """`accepted` is each chain's count out of `proposals`, at the final parameters."""
-    energies, scale = history.column("energy"), abs(energy.mean - constant)
-    found = [_mixing(energy, accepted, proposals)]
-    found.append(_unstable(energy, history, constant) or _falling(energies, scale))
-    if fallbacks := np.isfinite(history.column("fallback_shift")).sum():
-        found.append(
-            f"In {fallbacks} of {len(history)} steps the solve failed and a fallback used a larger "
-            "diag_shift. Raise diag_shift, or use double precision."
-        )
-    return [text for text in found if text]
+def failed_solves(history: History) -> str | None:
+    if not (fallbacks := np.isfinite(history.column("fallback_shift")).sum()):
+        return None
+    return (
+        f"In {fallbacks} of {len(history)} steps the solve failed and a fallback used a larger "
+        "diag_shift. Raise diag_shift, or use double precision."
+    )

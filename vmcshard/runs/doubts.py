@@ -1,5 +1,7 @@
 """Which of the `diagnostics` apply to a finished run."""
 
+import numpy as np
+
 from vmcshard.config.run import Measuring
 from vmcshard.parallel import exchange
 from vmcshard.planning import spectrum
@@ -8,46 +10,70 @@ from vmcshard.runs.loop import Loop
 from vmcshard.runs.outcome import Outcome
 
 
-def _trapped(outcome: Outcome) -> list[str]:
-    """A local minimum can look like an eigenstate. Only a state with signs is prone to one."""
+def _exact_energy(outcome: Outcome) -> float | None:
+    """Return that of the state that was sought, if Lanczos can tell it."""
     problem, symmetry = outcome.problem, outcome.simulation.plan.last.symmetry
-    if problem.is_positive or not problem.is_small or not outcome.steps:
-        return []
+    if not (problem.is_small and outcome.steps):
+        return None
+    return exchange.on_first_rank(
+        lambda: (exact := spectrum.sought(problem, symmetry)) and exact.energy
+    )
 
-    def doubt() -> str | None:
-        exact = spectrum.sought(problem, symmetry)
-        return exact and diagnostics.trapped(outcome.energy, exact.energy, problem)
 
-    return [text] if (text := exchange.on_first_rank(doubt)) else []
+def _convergence(outcome: Outcome, loop: Loop, exact: float | None) -> list[str | None]:
+    """Return the signs that the optimisation has not reached the state that it sought."""
+    problem, energy, timetable = outcome.problem, outcome.energy, loop.timetable
+    # On its way to an excited state, the energy may well have been lower.
+    recent = loop.recent.since(loop.step // 2) if problem.others else loop.recent
+    found = [
+        diagnostics.unstable(energy, recent, problem.energy_scale)
+        or diagnostics.falling(recent.column("energy"), problem.energy_scale),
+        diagnostics.failed_solves(loop.recent),
+    ]
+    if (
+        loop.out_of_time
+        and (loop.step - timetable.began) * timetable.is_last < diagnostics.FEW_STEPS
+    ):
+        found.append(
+            f"max_time ran out at step {loop.step}, too early for the energy to have settled. "
+            "It includes compiling. Rerun with a longer max_time."
+        )
+    elif exact is None:
+        found.append(diagnostics.poor_state(energy, problem))
+    if exact is not None:
+        return [*found, diagnostics.above_exact(energy, exact, problem)]
+    return found + ([] if problem.is_stoquastic else [diagnostics.open_products(problem)])
+
+
+def _mixed_sectors(outcome: Outcome) -> str | None:
+    if not outcome.problem.has_free_total_sz:
+        return None
+    measurement, space = outcome.measurement, outcome.problem.space
+    levels, logs = measurement.weighted(next(measurement.wide.draws(None)))
+    total_sz = space.sites * space.spin - levels.sum(axis=-1)
+    return diagnostics.mixed_sectors(total_sz, np.exp(logs - logs.max()))
 
 
 def of(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
-    """All ranks must call this."""
-    simulation, energy = loop.simulation, outcome.energy
+    """Return the reasons to doubt a finished run. All ranks must call this."""
+    simulation, energy, problem = loop.simulation, outcome.energy, outcome.problem
     accepted = simulation.layout.collect(outcome.measurement.wide.first.stats.accepted)
-    proposals = simulation.plan.last.sampling.proposals
-    constant = simulation.problem.hamiltonian.constant
-    found, timetable = [], loop.timetable
-    in_last_stage = (loop.step - timetable.began) * timetable.is_last
-    if len(simulation.plan.asked_stages) > 1 and not in_last_stage:
+    found: list[str | None] = []
+    timetable, exact = loop.timetable, _exact_energy(outcome)
+    if len(simulation.plan.asked_stages) > 1 and not (
+        timetable.is_last and loop.step > timetable.began
+    ):
         found.append(
             "The run ended before its last stage, whose wave function the result has. Raise steps "
             "or max_time, or shorten the earlier stages."
         )
-    if not diagnostics.is_eigenstate(energy, simulation.problem):
-        # On its way to an excited state, the energy may well have been lower.
-        recent = loop.recent.since(loop.step // 2) if simulation.problem.others else loop.recent
-        found += diagnostics.examine(energy, recent, accepted, proposals, constant.real)
-        if loop.out_of_time and in_last_stage < diagnostics.FEW_STEPS:
-            found.append(
-                f"max_time ran out at step {loop.step}, too early for the energy to have settled. "
-                "It includes compiling. Rerun with a longer max_time."
-            )
-        elif poor := diagnostics.poor_state(energy, simulation.problem):
-            found.append(poor)
-    found = found or _trapped(outcome)
-    if not simulation.problem.is_small and (peak := peaks.hidden(outcome.measurement)):
-        found.append(peak)
+    # The exact energy says more than any sign of convergence does.
+    is_right = exact is not None and diagnostics.is_right(energy, exact, problem)
+    if not (is_right and diagnostics.is_eigenstate(energy, problem)):
+        found.append(diagnostics.unmixed(energy, accepted, simulation.plan.last.sampling.proposals))
+    found += [] if is_right else _convergence(outcome, loop, exact)
+    found.append(_mixed_sectors(outcome))
+    found.append(None if problem.is_small else peaks.hidden(outcome.measurement))
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "
@@ -58,4 +84,4 @@ def of(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
             "The devices' copies of the parameters differed, which points to faulty hardware. "
             "See `vmcshard shards`, and repeat the run on other nodes."
         )
-    return found
+    return list(filter(None, found))

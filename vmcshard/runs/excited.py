@@ -68,7 +68,7 @@ def measure(outcome: Outcome) -> list[str]:
         outcome.observables.setdefault("gap", gap)
         if uneven := diagnostics.uneven_gap(gap, energy, lowest, outcome.problem):
             doubts.append(uneven)
-        if gap.mean < -4 * error - 1e-6 * abs(energy.mean):
+        if gap.mean < -4 * error - 1e-6 * outcome.problem.energy_scale:
             doubts.append(
                 f"This state lies {-gap.mean:.3g} below those that it is orthogonal to, so none of "
                 "them is the ground state. Repeat them with other seeds or another sector."

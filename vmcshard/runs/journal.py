@@ -1,9 +1,12 @@
 """Everything that one start of a run writes, to its directory and to the terminal."""
 
 import contextlib
+import json
 import secrets
 import signal
 import socket
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +14,7 @@ from typing import Any, NoReturn
 import jax
 
 from vmcshard.cluster import watchdog
-from vmcshard.errors import InputError, Interrupted
+from vmcshard.errors import InputError, Interrupted, RunError
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.mesh import Layout
 from vmcshard.runs.progress import Display
@@ -22,11 +25,13 @@ from vmcshard.storage.files import write_json, write_whole, writing
 from vmcshard.storage.lock import Lock
 from vmcshard.storage.ranklog import RankLog
 
+_PHASE_SECONDS = 2.0
+
 
 class Journal:
     """Every rank keeps its own log; rank 0 alone writes the other files.
 
-    Until `begin`, nothing is written but the lock, so a refusal leaves everything as it was.
+    Until the first `show`, only the lock is written, so a refusal leaves everything as it was.
     """
 
     def __init__(self, output: Path | None, quiet: bool = False) -> None:
@@ -37,9 +42,15 @@ class Journal:
         self._lock: Lock | None = None
         self._history: history.Writer | None = None
         self._created: list[Path] = []
+        self._phase: dict[str, Any] = {"name": "set-up", "progress": None, "stopped": None}
+        self._shown_at = 0.0
+        self._writing = threading.RLock()
+        self.unsaved: Callable[[], None] | None = None
+        """Writes progress that the host holds and the disk lacks, with no call to other ranks."""
 
     def claim(self) -> bool:
         """Locks the directory, and tells whether it holds a run."""
+        watchdog.before_stopping.append(self._abandon)
         return self.directory is not None and bool(exchange.on_first_rank(self._claim))
 
     def _claim(self) -> bool:
@@ -54,6 +65,21 @@ class Journal:
                 f"Cannot use {path} for output: {error.strerror}. Choose another directory."
             ) from None
         return self.directory.holds_run()
+
+    def show(self, phase: str, progress: str | None = None) -> None:
+        """Tell the terminal and `status` what the run is doing."""
+        if progress:
+            self.display.remark(f"{phase}: {progress}")
+        is_new = phase != self._phase["name"]
+        self._phase |= {"name": phase, "progress": progress}
+        if is_new or time.monotonic() - self._shown_at > _PHASE_SECONDS:
+            self._write_phase()
+
+    def _write_phase(self, **facts: Any) -> None:
+        self._shown_at = time.monotonic()
+        if self.directory and self._lock:
+            with contextlib.suppress(RunError):  # a full disk is reported where it matters
+                write_whole(self.directory.phase, json.dumps(self._phase | facts).encode() + b"\n")
 
     def begin(
         self,
@@ -136,17 +162,19 @@ class Journal:
 
     def save(self, saved: Checkpoint, keep: int) -> None:
         if self.directory and self._history and self._lock:
-            with activity.doing("compiling"):  # a file system may be as slow as a compiler
+            # A file system may be as slow as a compiler.
+            with activity.doing("compiling"), self._writing:
                 self._lock.verify()
                 self._history.sync()  # a checkpoint must never be ahead of the history
                 checkpoint.save(self.directory, saved, keep)
+                self.unsaved = None
                 for name in ("contest", "estimate"):  # they are of earlier states
                     self.directory.notes(name).unlink(missing_ok=True)
         self.log.write("checkpoint", step=saved.step)
 
     def save_notes(self, path: Path, data: bytes) -> None:
         if self.directory and self._lock:
-            with activity.doing("compiling"):
+            with activity.doing("compiling"), self._writing:
                 self._lock.verify()
                 with writing(path):
                     path.parent.mkdir(exist_ok=True)
@@ -158,7 +186,20 @@ class Journal:
             f"stopped by {name} with a checkpoint at step {step}{where}; rerun to go on"
         )
         self.log.write("stopped", signal=name, step=step)
+        if not (self.directory and self.directory.result.exists()):
+            self._write_phase(stopped=name)
         raise Interrupted
+
+    def _abandon(self) -> None:
+        """Save what can be, from another thread, just before TERM ends the process."""
+        self._writing.acquire()  # never released, so that nothing is written after this
+        if self.unsaved:
+            self.unsaved()
+        self.log.write("stopped", signal="SIGTERM")
+        if self.directory and self._lock:
+            if not self.directory.result.exists():
+                self._write_phase(stopped="SIGTERM")
+            self._lock.release()
 
     def finish(self, summary: dict[str, Any], found: observed.Observed) -> None:
         if self.directory and self._lock:
@@ -167,7 +208,13 @@ class Journal:
                 identity = Identity(summary["steps"], summary["state"])
                 observed.update(self.directory.observables, found, identity, summary["units"])
             write_json(self.directory.result, summary)
+            self.directory.phase.unlink(missing_ok=True)
         self.log.write("finished", step=summary["steps"])
+
+    def withdraw(self) -> None:
+        """Remove the record of the phase from a directory that a refusal leaves without a run."""
+        if self.directory and self._lock and not self.directory.settings.exists():
+            self.directory.phase.unlink(missing_ok=True)
 
     def close(self) -> None:
         self.display.close()
@@ -178,6 +225,8 @@ class Journal:
             self._lock.release()
         with contextlib.suppress(ValueError):
             watchdog.last_words.remove(self.error)
+        with contextlib.suppress(ValueError):
+            watchdog.before_stopping.remove(self._abandon)
         with contextlib.suppress(OSError):
             for folder in self._created:
                 folder.rmdir()

@@ -4,6 +4,7 @@ import hashlib
 import io
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,11 +16,13 @@ from vmcshard.runs.voting import vote
 from vmcshard.storage import checkpoint
 from vmcshard.storage.checkpoint import Arrays
 
-_WORDS = {"contest": "the contest", "estimate": "the final estimate"}
+_PHASES = {"contest": "contest", "estimate": "final estimate"}
+# After a batch that took this long, the host holds its progress in case TERM cuts the next short.
+SLOW = 1.0
 
 
 class Ledger:
-    """The `Notes` of a run directory. Those of another `key` count as none."""
+    """The `Notes` of a run, which its directory keeps. Those of another `key` count as none."""
 
     def __init__(
         self,
@@ -28,24 +31,25 @@ class Ledger:
         key: bytes,
         step: int,
         checkpointing: Checkpointing,
-        started: float = 0,
+        started: float,
     ) -> None:
-        assert journal.directory
         self.journal, self.step, self.checkpointing = journal, step, checkpointing
-        self.path, self.words = journal.directory.notes(name), _WORDS[name]
+        self.path, self.phase = journal.directory and journal.directory.notes(name), _PHASES[name]
         self.key = hashlib.sha256(key).hexdigest()[:16]
-        self._tasks = self._read()
+        self._tasks = self._read(self.path) if self.path else {}
         self.origin = started - float(self._tasks.get("clock", {}).get("seconds", 0))
         """`started`, less the time of the earlier starts."""
-        self._batches, self._saved_at = 0, time.perf_counter()
+        self._batches, self._saved_at, self._noted_at = 0, time.perf_counter(), time.perf_counter()
         self._behind = False
         """Whether there is a file, and tasks have ended since it was written."""
         self._on_disk = bool(self._tasks)
         if self._tasks:
-            self.journal.say(f"{self.words} goes on from its checkpoint")
+            self.journal.display.say(f"the {self.phase} goes on from its checkpoint")
+        journal.show(self.phase)
+        journal.unsaved = self._write_here
 
-    def _read(self) -> dict[str, Arrays]:
-        path, found = self.path, [b""]
+    def _read(self, path: Path) -> dict[str, Arrays]:
+        found = [b""]
         exchange.on_first_rank(
             lambda: found.insert(0, path.read_bytes() if path.is_file() else b"")
         )
@@ -53,13 +57,22 @@ class Ledger:
         if not checkpoint.is_sound(data):
             return {}
         with h5py.File(io.BytesIO(data), "r") as file:
-            same = (file.attrs["format"], file.attrs["key"]) == (checkpoint.FORMAT, self.key)
+            same = file.attrs["format"] <= checkpoint.FORMAT and file.attrs["key"] == self.key
             return {name: checkpoint.datasets(file[name]) for name in file} if same else {}
 
-    def write(self) -> None:
-        self._tasks["clock"] = {"seconds": np.array(time.perf_counter() - self.origin)}
+    @property
+    def seconds(self) -> float:
+        """The time since the `origin`."""
+        return time.perf_counter() - self.origin
+
+    def _write_here(self) -> None:
+        tasks = self._tasks | {"clock": {"seconds": np.array(self.seconds)}}
         attributes = {"format": checkpoint.FORMAT, "key": self.key}
-        self.journal.save_notes(self.path, checkpoint.sealed(attributes, self._tasks))
+        if self.path:
+            self.journal.save_notes(self.path, checkpoint.sealed(attributes, tasks))
+
+    def write(self) -> None:
+        self._write_here()
         exchange.share(None)  # no rank exits before the file is there
         self._on_disk, self._behind, self._saved_at = True, False, time.perf_counter()
 
@@ -68,11 +81,14 @@ class Ledger:
 
     def note(self, task: str, progress: Callable[[], Arrays]) -> None:
         """After a batch. All ranks must call this, and it stops them if a signal has come."""
+        if not self.path:
+            return
         self._batches += 1
-        due = self.checkpointing.is_due(self._batches, time.perf_counter() - self._saved_at)
-        decision = vote(checkpoint=due)
-        if decision.checkpoint or decision.signal:
-            self._tasks[task] = progress()
+        before, self._noted_at = self._noted_at, time.perf_counter()
+        due = self.checkpointing.is_due(self._batches, self._noted_at - self._saved_at)
+        decision = vote(checkpoint=due, slow=self._noted_at - before > SLOW)
+        if decision.checkpoint or decision.signal or decision.slow:
+            self._tasks[task] = {name: np.array(array) for name, array in progress().items()}
         if decision.signal:
             self.stop(decision.signal)
         if decision.checkpoint:
@@ -81,11 +97,15 @@ class Ledger:
     def keep(self, task: str, found: Arrays) -> None:
         self._tasks[task], self._behind = found, self._on_disk
 
+    def show(self, progress: str) -> None:
+        self.journal.show(self.phase, progress)
+
     def stop(self, number: int) -> None:
         self.write()
-        self.journal.interrupt(number, self.step, f", within {self.words}")
+        self.journal.interrupt(number, self.step, f", within the {self.phase}")
 
     def close(self) -> None:
         """A long estimate stays on disk, so that a rerun need not repeat it."""
+        self.journal.unsaved = None
         if self._behind:
             self.write()

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from vmcshard.config.run import Checkpointing
+from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Info, Local, Samples, State
 from vmcshard.errors import RunError
 from vmcshard.parallel import activity, exchange, memory
@@ -17,13 +18,17 @@ from vmcshard.planning.plan import StagePlan
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import phases, placement, resume
 from vmcshard.runs.journal import Journal
+from vmcshard.runs.ledger import SLOW
 from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.pace import Pace
+from vmcshard.runs.recovery import Recovery
 from vmcshard.runs.stability import Stability
 from vmcshard.runs.timetable import Timetable
 from vmcshard.runs.voting import Vote, vote
+from vmcshard.storage.checkpoint import Checkpoint
 from vmcshard.storage.files import strict
 from vmcshard.storage.history import History, Row
+from vmcshard.trees import Arrays
 
 Callback = Callable[[Row], Any]
 ADVICE = "Lower learning_rate, raise diag_shift, or start from smaller weights."
@@ -48,6 +53,8 @@ class Loop:
     origin: float
     """The clock's reading had all earlier starts of the run led straight up to this one."""
     saved_step: int | None
+    best: Arrays
+    """What the checkpoint holds for `Recovery`."""
     logged_shards: bool = False
     diverged_copies: bool = False
     out_of_time: bool = False
@@ -56,7 +63,7 @@ class Loop:
         self.step = int(to_host(self.state.step))
         self.limits = self.timetable.limits
         self._pace = Pace(self.journal.log)
-        self._saved_at = time.perf_counter()
+        self._saved_at = self._stepped_at = time.perf_counter()
         self._watch()
 
     def _watch(self) -> None:
@@ -64,7 +71,44 @@ class Loop:
         self.recent = self.history
         if self.simulation.plan.asked_stages and self.timetable.began:
             self.recent = self.history.since(self.timetable.began)
-        self._stability = Stability(self.recent, self.simulation.problem.hamiltonian.constant.real)
+        problem, stage = self.simulation.problem, self.simulation.stages[self.timetable.index]
+        self._stability = Stability(self.recent, problem.energy_scale)
+        programs = stage.programs if isinstance(stage, EarlierStage) else stage
+        # On its way to an excited state, the energy may well have to rise.
+        is_watched = programs.engine.rule.steering and not problem.others
+        self.recovery = Recovery(programs, problem, self.best) if is_watched else None
+        self.best = {}  # the next stage has another wave function
+
+    def _own(self, state: State) -> State:
+        stage = self.simulation.stages[self.timetable.index]
+        return stage.own(state) if isinstance(stage, EarlierStage) else state
+
+    def _change(self, change: Callable[[State], State]) -> None:
+        """Apply a function of the stage's own state to the run's."""
+        stage, after = self.simulation.stages[self.timetable.index], change(self._own(self.state))
+        self.state = stage.whole(self.state, after) if isinstance(stage, EarlierStage) else after
+
+    def _go_back(self, why: str) -> None:
+        assert self.recovery
+        self.journal.say(
+            f"step {self.step}: {why}, so the run goes back to its state of step "
+            f"{self.recovery.best_step}, at half the rate"
+        )
+        self._change(self.recovery.go_back)
+
+    def _keep_on_course(self, before: State) -> None:
+        """After a step from that state, go back or stop if the run has gone wrong."""
+        steps, recovery = self.step - self.timetable.began, self.recovery
+        if recovery and recovery.observe(self._own(before), self.history, steps):
+            self._go_back("the energy has jumped")
+        elif recovery and self.limits.fraction(self.step, 0) < 1:
+            self._change(lambda state: recovery.searched(state, steps))
+        elif not recovery and (fault := self._stability.fault()):
+            raise RunError(f"Stopped at step {self.step}: {fault}. {ADVICE} Use a new directory.")
+
+    def snapshot(self, state: State) -> Checkpoint:
+        best = self.recovery.kept if self.recovery else None
+        return resume.snapshot(self.simulation, state, self.facts, best)
 
     @property
     def stage(self) -> StagePlan:
@@ -92,8 +136,9 @@ class Loop:
 
     def _vote(self, stop: bool, checkpoint: bool, overflow: bool = False) -> Vote:
         percent = 100 * self.limits.time_fraction(time.perf_counter() - self.origin)
+        done, is_slow = stop or self.fraction >= 1, time.perf_counter() - self._stepped_at > SLOW
         with self._pace.waiting():
-            return vote(stop or self.fraction >= 1, checkpoint, int(min(percent, 100)), overflow)
+            return vote(done, checkpoint, int(min(percent, 100)), overflow, is_slow)
 
     def _sample(
         self, stop: bool, due: bool, first: int
@@ -120,6 +165,7 @@ class Loop:
         if not decision.done:
             self.journal.discard_result()
             self._advance(decision.percent, starting=True)
+            self.journal.show("optimisation")
         clock, peak = time.perf_counter(), memory.peak_resident()
         while not self._ends(decision, first):
             if self.step > first and (stop or self.fraction >= 1):
@@ -132,22 +178,27 @@ class Loop:
                 self.save()
             state, info = self._update(decision.percent, *half)
             if not info.applied:
-                self._give_up(info)
+                if not (self.recovery and self.recovery.can_go_back):
+                    self._give_up(info)
+                self._go_back(failure(info))
+                continue
             measured = self.monitor.row(self.step, self.timetable.index, self.state, half[0])
-            self.state, self.step, before, clock = state, self.step + 1, clock, time.perf_counter()
+            earlier, before = self.state, clock
+            self.state, self.step, clock = state, self.step + 1, time.perf_counter()
             activity.own.last_step = self.step - 1
             peak = memory.return_stranded_memory(peak)
             self.log_shards(half[0], self.stage)
             stop = self._record(info, clock - before, measured)
-            if fault := self._stability.fault():
-                raise RunError(
-                    f"Stopped at step {self.step}: {fault}. {ADVICE} Use a new directory."
-                )
+            self._keep_on_course(earlier)
             due = self.checkpointing.is_due(self.step, clock - self._saved_at)
             self._pace.tick(
                 self.step - 1, clock - self.origin, half[0], self.stage.sampling.proposals
             )
+            stage = self.timetable.index
             self._advance(decision.percent)
+            if decision.slow or stage != self.timetable.index:
+                self.hold()
+            self._stepped_at = time.perf_counter()
         self._pace.flush()
         self.out_of_time = decision.percent == 100 and self.limits.fraction(self.step, 0) < 1
         self.journal.display.close()
@@ -190,10 +241,13 @@ class Loop:
                 "acceptance": info.acceptance,
                 "iterations": info.iterations,
                 "fallback_shift": info.fallback_shift,
+                "frequency": info.frequency,
                 "seconds": seconds,
                 **measured,
             }
         )
+        if row["frequency"] is None:
+            del row["frequency"]
         if row["fallback_shift"] is not None:
             text = (
                 f"step {row['step']}: the solve failed at the requested diag_shift; "
@@ -211,12 +265,27 @@ class Loop:
         answer = self.callback(dict(row)) if self.callback else None
         return isinstance(answer, bool | np.bool_) and not answer
 
+    def hold(self) -> None:
+        """Keep the state on the host, to be saved if TERM cuts the next step short."""
+        if self.journal.directory:
+            saved = self.snapshot(self.state)
+            self.journal.unsaved = lambda: self.journal.save(saved, self.checkpointing.keep)
+
+    def end_at_best(self) -> None:
+        """Replace the final state by the best one before it, and save that."""
+        assert self.recovery
+        self.journal.say(
+            f"the last steps have raised the energy, so the result is the state of step "
+            f"{self.recovery.best_step}"
+        )
+        self._change(self.recovery.at_best)
+        self.recovery.kept, self.saved_step = {}, None
+        self.save()
+
     def save(self) -> None:
         if self.journal.directory is None or self.saved_step == self.step:
             return
-        self.journal.save(
-            resume.snapshot(self.simulation, self.state, self.facts), self.checkpointing.keep
-        )
+        self.journal.save(self.snapshot(self.state), self.checkpointing.keep)
         layout = self.simulation.layout
         own = placement.log_parameters(self.journal.log, layout, self.state, self.step)
         # Sharing also keeps the other ranks from running ahead of, or exiting before, the file.

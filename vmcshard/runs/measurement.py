@@ -15,6 +15,7 @@ from vmcshard.engine.programs import Programs
 from vmcshard.engine.step import State
 from vmcshard.errors import RunError
 from vmcshard.estimators import observables
+from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.jackknife import BLOCKS, Average, jackknife
 from vmcshard.estimators.statistics import Accumulator, Estimate, Support
 from vmcshard.models.projected import Projected
@@ -53,9 +54,8 @@ def context_of(simulation: Simulation, energy: float = 0.0) -> observables.Conte
     signs[list(problem.sign.sites)] = -1
     unit = 0.5 if simulation.plan.config.units == "spin" else 1.0
     batch = simulation.resources.batches.samples
-    return observables.Context(
-        problem.space, problem.graph, signs, unit, simulation.programs.on_host[1][0], energy, batch
-    )
+    hamiltonian = simulation.programs.on_host[1][0], energy, problem.energy_scale
+    return observables.Context(problem.space, problem.graph, signs, unit, *hamiltonian, batch)
 
 
 class Measurement:
@@ -81,8 +81,12 @@ class Measurement:
         self.rounding = 8 * float(np.finfo(simulation.coordinates.dtype).eps)
         """The relative error that the model's precision leaves in a local value."""
         self.notes: Notes = NoNotes()
+        self.spent: Callable[[], float] = lambda: 0.0
+        """Gives the share of its time that an estimate has used, if it has only so much."""
         self.born = Chains(self.programs, state, BORN, lambda: self.notes, self._steps)
         self._prepared: dict[str, Any] = {}
+        self.averaging: Averaging | None = None
+        """What named observables are averaged over, once one of them has needed that."""
 
     @property
     def default_samples(self) -> int:
@@ -101,7 +105,8 @@ class Measurement:
         for distribution in defaults.estimating(
             self.simulation.problem, self.simulation.plan.last.sampler
         ):
-            chains = Chains(self.programs, state, distribution, lambda: self.notes, self._steps)
+            about = lambda: self.notes, self._steps, lambda: self.spent()
+            chains = Chains(self.programs, state, distribution, *about)
             logs = self._local(self.programs.operators, next(chains.draws(None)))[1]
             weights = np.exp(logs - logs.max())
             if weights.mean() ** 2 >= _EVEN * np.mean(weights**2):
@@ -153,8 +158,13 @@ class Measurement:
 
         for batch in source(samples, after):
             batches += 1
-            if add(batch, sums):
+            if add(batch, sums) or self.spent() >= 1:
                 break
+            drawn = batches * batch.spins.shape[1] * self.simulation.layout.chains
+            self.notes.show(
+                f"{min(drawn, samples or drawn):,} samples"
+                + f" of {samples or 0:,}" * bool(samples)
+            )
             self.notes.note(task, progress)
         self.notes.keep(task, sums)
         return sums
@@ -215,11 +225,14 @@ class Measurement:
         has_nodes = isinstance(ansatz, Projected) and not ansatz.projector.is_positive
         return recipe.quadratic and has_nodes and bool(ansatz.cache_size)
 
-    def _summing(self, name: str, energy: float) -> tuple[observables.Recipe, Callable, tuple]:
+    def _summing(
+        self, name: str, energy: float, averaging: Averaging
+    ) -> tuple[observables.Recipe, Callable, tuple]:
         """A recipe, the program for its blocks, and its operators on the devices."""
-        if (key := f"{name} {energy}") not in self._prepared:
+        if (key := f"{name} {energy} {averaging.words()}") not in self._prepared:
             simulation, programs = self.simulation, self.programs
-            recipe = observables.recipe(name, context_of(simulation, energy))
+            context = context_of(simulation, energy)._replace(averaging=averaging)
+            recipe = observables.recipe(name, context)
             room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
             rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
             programs = programs.forward if self._needs_forward(recipe) else programs
@@ -229,12 +242,13 @@ class Measurement:
         return self._prepared[key]
 
     def _average(
-        self, name: str, energy: float, source: Source, samples: int
+        self, name: str, energy: float, source: Source, samples: int, averaging: Averaging
     ) -> tuple[dict[str, Average], Support]:
         """Blocks are groups of chains; with few chains, each is also cut into a few stretches."""
         programs, chains = self.programs, self.simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
-        (recipe, sum_up, own), task = self._summing(name, energy), f"{name} {energy} {samples}"
+        recipe, sum_up, own = self._summing(name, energy, averaging)
+        task = f"{name} {energy} {samples} {averaging.words()}"
         members, length = np.bincount(np.arange(chains) % groups), ceil_div(samples, chains)
         edges = np.arange(stretches + 1) * length // stretches
 
@@ -257,21 +271,29 @@ class Measurement:
         blocks = blocks.reshape(-1, blocks.shape[-1])
         counts = np.outer(np.diff(edges), members).ravel()
         weights, squares = blocks[:, :2].T
-        averages = jackknife(recipe.finish, blocks[:, 2:], weights, counts, self.rounding)
+        averages = jackknife(
+            recipe.finish, blocks[:, 2:], weights, counts, self.rounding, recipe.unit
+        )
         return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())
 
     def named(
-        self, name: str, energy: float, source: Source, samples: int, limit_cost: bool
+        self,
+        name: str,
+        energy: float,
+        source: Source,
+        samples: int,
+        limit_cost: bool,
+        averaging: Averaging,
     ) -> tuple[dict[str, Average], Support]:
         """With `limit_cost`, a costly observable takes fewer samples, and the energy's time."""
-        simulation, recipe = self.simulation, self._summing(name, energy)[0]
+        simulation, recipe = self.simulation, self._summing(name, energy, averaging)[0]
         if limit_cost:
             cost = 1 + recipe.ratios / (
                 self.programs.on_host[1][0].changes + simulation.shapes.sweep
             )
             cost *= _FORWARD_COST if self._needs_forward(recipe) else 1
             samples = min(max(int(2 * samples / cost), simulation.plan.last.samples), samples)
-        found, support = self._average(name, energy, source, samples)
+        found, support = self._average(name, energy, source, samples, averaging)
         for key, labels in recipe.labels.items():
             found[key] = dataclasses.replace(found[key], **labels)
         return found, support

@@ -53,7 +53,8 @@ class Monitor:
         found: observed.Observed = {}
         for name, observable in self._observables.items():
             if observable is None:
-                found |= measurement.named(name, 0.0, source, plan.samples, False)[0]
+                about = plan.samples, False, bool(self.simulation.problem.others)
+                found |= observing.named(measurement, name, 0.0, source, *about)[0]
             else:
                 found[name] = observing.estimate(
                     measurement, name, observable, source, plan.samples

@@ -18,6 +18,7 @@ from vmcshard.runs import amplitudes, diagnostics, observing, stored_samples
 from vmcshard.runs.chains import Source
 from vmcshard.runs.measurement import Measurement
 from vmcshard.runs.resume import Stored
+from vmcshard.runs.sought_symmetries import conserves_total_spin
 from vmcshard.storage import observed
 from vmcshard.storage.checkpoint import Identity
 from vmcshard.storage.directory import RunDirectory
@@ -137,8 +138,11 @@ class Outcome:
                 if name not in ("lanczos", "binder") and self.problem.looks_rotated:
                     self._doubt(ROTATED)
                 origin = self.energy.mean.real if name == "lanczos" else 0.0
-                averages = self.measurement.named(name, origin, source, samples, limit_cost)
-                found |= self._checked(name, *averages)
+                about = samples, limit_cost, bool(self.as_stored().settings.get("orthogonal_to"))
+                averages, support = observing.named(self.measurement, name, origin, source, *about)
+                found |= self._checked(name, averages, support)
+                if name == "total_spin" and conserves_total_spin(self.problem):
+                    self._doubt(diagnostics.no_multiplet(averages[name], self.problem))
         return found
 
     def observable(self, given: Any) -> Any:

@@ -1,6 +1,5 @@
 """Progress for people: a bar on a terminal, plain lines in a batch log."""
 
-import math
 import sys
 import time
 
@@ -8,12 +7,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from vmcshard import terminal
+from vmcshard.quantities import format_measured
 from vmcshard.storage.history import Row
 
 
 def _summary(row: Row) -> str:
-    error = "" if row["error"] is None else f" ± {row['error']:.6f}"
-    return f"energy {row['energy']:.6f}{error}  variance {row['variance']:.3g}"
+    energy = format_measured(row["energy"], row["error"])
+    return f"energy {energy}  variance {row['variance']:.3g}"
 
 
 class Display:
@@ -23,7 +23,7 @@ class Display:
         self.active, self.quiet = active, quiet
         self._bar: Progress | None = None
         self._started = time.monotonic()
-        self._printed = -math.inf
+        self._printed, self._has_steps = self._started, False
         self._pending: Row | None = None
 
     def say(self, text: str) -> None:
@@ -55,11 +55,21 @@ class Display:
             task = self._bar.task_ids[0]
             self._bar.update(task, completed=fraction, description=_summary(row), step=row["step"])
             return
-        self._pending, now = row, time.monotonic()
-        # Every two seconds at first, and once a minute in a long job.
-        if now - self._printed > min(max((now - self._started) / 20, 2), 60):
-            self._printed = now
+        is_first, self._pending, self._has_steps = not self._has_steps, row, True
+        if self._is_time() or is_first:
             self._flush()
+
+    def _is_time(self) -> bool:
+        """Return whether a line is due: every two seconds at first, and later each minute."""
+        now = time.monotonic()
+        if is_due := now - self._printed > min(max((now - self._started) / 20, 2), 60):
+            self._printed = now
+        return is_due
+
+    def remark(self, text: str) -> None:
+        """Show how far another phase than the optimisation has come, unless a line is just out."""
+        if self._is_time():
+            self.say(text)
 
     def _flush(self) -> None:
         if row := self._pending:

@@ -1,6 +1,7 @@
 """From a checkpoint to a state on whatever devices there are now, and back."""
 
 import dataclasses
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,7 @@ from vmcshard.storage import checkpoint, history
 from vmcshard.storage.checkpoint import Checkpoint
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.history import History
+from vmcshard.symmetry import sectors
 
 Say = Callable[[str], None]
 
@@ -92,6 +94,18 @@ class Stored:
         if self.settings["hamiltonian"]["fingerprint"] != problem.fingerprint:
             raise InputError(f"{self.name} holds a run of another Hamiltonian or sector. {fix}")
 
+    def check_sector_is_named(self, config: Config, fix: str) -> None:
+        """Refuse to stay in a sector that this run was given, and that is no longer asked for."""
+        asked, stages = self.settings["symmetry"]["asked"], config.stages or ()
+        is_open = config.symmetry is None and all(last.symmetry is None for last in stages[-1:])
+        was_given = self.settings.get("origins", {}).get("model.symmetry", "given") == "given"
+        if is_open and was_given and sectors.names_sector(asked):
+            raise InputError(
+                f"{self.name} holds a run in the sector symmetry = {json.dumps(asked)}, which is "
+                "no longer named. Name it again to go on with that state. For the ground state: "
+                + fix
+            )
+
     def check_problem(self, simulation: Simulation, fix: str) -> None:
         """Refuses to mix two runs in one directory."""
         path, old, new = self.name, self.settings, report.settings(simulation)
@@ -123,7 +137,9 @@ class Stored:
         return None
 
 
-def snapshot(simulation: Simulation, state: State, facts: dict[str, Any]) -> Checkpoint:
+def snapshot(
+    simulation: Simulation, state: State, facts: dict[str, Any], best: trees.Arrays | None = None
+) -> Checkpoint:
     """All ranks must call this, since it gathers the chains."""
     carried = state.parameters, state.optimizer, state.stages
     parameters, optimizer, stages = jax.tree.map(to_host, carried)
@@ -138,6 +154,7 @@ def snapshot(simulation: Simulation, state: State, facts: dict[str, Any]) -> Che
         spins=spins,
         memory=memory,
         stages=trees.named(stages),
+        best=best or {},
         probes={
             "spins": probes,
             "log_psi": simulation.log_psi(parameters, simulation.problem.space.to_levels(probes)),

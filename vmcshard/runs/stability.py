@@ -35,9 +35,9 @@ def best_steps(history: History, start: int, end: int) -> Best:
 
 
 class Stability:
-    def __init__(self, history: History, constant: float) -> None:
-        """`constant` is the Hamiltonian's trace per state."""
-        self.history, self.constant = history, constant
+    def __init__(self, history: History, scale: float) -> None:
+        """`scale` is the problem's `energy_scale`."""
+        self.history, self.scale = history, scale
         self._best, self._ranked = Best(np.inf, 0, 0, np.inf), 0
         self._moving, self._seen = np.inf, 0
 
@@ -49,7 +49,7 @@ class Stability:
         return None
 
     def _has_diverged(self) -> bool:
-        """Whether local energies that were once calm now scatter by more than the energy itself.
+        """Whether local energies that were once calm now scatter by more than the energy's scale.
 
         That happens when chains find a peak of ψ that the optimisation had never sampled.
         """
@@ -60,7 +60,7 @@ class Stability:
             self._best = min(self._best, best_steps(self.history, self._ranked, end))
             self._ranked = end
         recent = np.median(self.history.column("variance", -_LASTING))
-        return recent > max(1e4 * self._best.variance, (self._best.energy - self.constant) ** 2)
+        return recent > max(1e4 * self._best.variance, self.scale**2)
 
     def _has_collapsed(self) -> bool:
         """Whether chains that once moved have frozen, at an energy above any that they had then."""

@@ -16,6 +16,7 @@ from vmcshard.parallel import exchange
 from vmcshard.planning import records, report
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.records import Record
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import observing, resume, warm_start
 from vmcshard.runs.journal import Journal
@@ -56,7 +57,7 @@ class Start:
     stored: Stored | None
     """The run that goes on."""
     parameters: Any
-    """For a run that has no checkpoint."""
+    """Those of `init_from` or of the trials, for a run that has no checkpoint."""
     weights: trees.Arrays | None
     """Those of `init_from`."""
 
@@ -84,7 +85,7 @@ def require_same_simulation(simulation: Simulation) -> None:
 def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[str]:
     """Where no step is left, the result must not be credited to another optimiser."""
     old, new = before["optimizer"], settings["optimizer"]
-    if all(old.get(key) == new[key] for key in new.keys() - {"solver"}):
+    if all(({"steered": False} | old).get(key) == new[key] for key in new.keys() - {"solver"}):
         return []
     settings["optimizer"] = old
     return [
@@ -101,8 +102,10 @@ def checked(
     journal: Journal,
     on_disk: Stored | None,
     verdict: Verdict | None = None,
+    sz_search: Record | None = None,
 ) -> Start:
     """Makes every refusal of a run, but that of a step too large for the memory."""
+    sz_search = sz_search or (on_disk.settings.get("sz_search") if on_disk else None)
     if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
         on_disk.check_hamiltonian(problem, _ELSEWHERE)
         on_disk = None  # the winner's weights are not there, so the contest goes on
@@ -124,7 +127,11 @@ def checked(
         run.check_hamiltonian(problem, fix)
         lower = sorted(entry["state"] for entry in run.settings.get("orthogonal_to", ()))
         if lower != sorted(other.digest for other in problem.others):
-            raise InputError(f"{run.name} holds a run with other states in orthogonal_to. {fix}")
+            raise InputError(
+                f"{run.name} holds a run with other states in orthogonal_to, or they have moved on "
+                f"since. {fix}"
+            )
+        run.check_sector_is_named(config, fix)
     source, known = None, stored.earlier(config, problem) if stored else NOTHING
     if arguments.init_from is not None and not saved:
         # Settings without a checkpoint are of a start that made nothing, and give way.
@@ -146,10 +153,11 @@ def checked(
         weights = source.weights(simulation, Journal(None) if verdict else journal)
     elif verdict and verdict.weights:
         weights = verdict.weights(simulation.plan.model, trees.named(simulation.parameters))
-    parameters = trees.restore(weights or {}, simulation.parameters)
+    parameters = trees.restore(weights, simulation.parameters) if weights else None
 
     run_settings["init_from"] = before.get("init_from") if saved else source and source.name
     settings = {**report.settings(simulation), "run": run_settings, "source": config.source}
+    settings |= {"inputs": dict(config.inputs)} if config.inputs else {}
     origins = dict(simulation.plan.origins)
     if verdict and not source:
         origins |= {key: "chosen" for key in origins if origins[key] == "stored"}
@@ -157,6 +165,9 @@ def checked(
     if contest := verdict.record if verdict else stored and stored.settings.get("contest"):
         settings["contest"] = contest
     warnings = report.warnings(simulation)
+    if sz_search:
+        settings["sz_search"] = sz_search
+        warnings += report.rival_sectors(sz_search)
     had_own_move = stored and stored.settings["sampler"]["move"] == records.CUSTOM
     if had_own_move and not (config.sampler and config.sampler.move):
         warnings.append(

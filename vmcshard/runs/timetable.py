@@ -14,6 +14,8 @@ class Timetable:
     limits: Limits
     boundaries: list[list]
     """The step and the seconds at which each stage so far has ended."""
+    starts_anew: bool = False
+    """Whether every stage's schedules span that stage, as they do after a steered pre-training."""
 
     def __post_init__(self) -> None:
         self.boundaries = self.boundaries[: len(self.stages) - 1]
@@ -43,7 +45,7 @@ class Timetable:
 
     def progress(self, step: int, percent: int) -> float:
         """For schedules, which span the stage if it names one, and else the run."""
-        own = self.stages[self.index].schedules
+        own = self.stages[self.index].schedules or self.starts_anew
         return max((self._of_stage if own else self._of_run)(step, percent), 0)
 
     def advance(self, step: int, percent: int) -> bool:

@@ -17,10 +17,16 @@ class Vote(NamedTuple):
     percent: int
     """Of `max_time`. It is coarse, so that a generous limit does not steer the schedules."""
     overflow: int
+    slow: int
+    """Whether a piece of work has taken so long that the host should hold its result."""
 
 
 def vote(
-    done: bool = False, checkpoint: bool = False, percent: int = 0, overflow: bool = False
+    done: bool = False,
+    checkpoint: bool = False,
+    percent: int = 0,
+    overflow: bool = False,
+    slow: bool = False,
 ) -> Vote:
-    own = np.array([signals.received(), done, checkpoint, percent, overflow], np.int32)
+    own = np.array([signals.received(), done, checkpoint, percent, overflow, slow], np.int32)
     return Vote(*exchange.from_all(own).max(axis=0).tolist())

@@ -64,14 +64,24 @@ def exchange(hamiltonian: Operator, space: Space) -> Move:
     return Ladder(np.concatenate([bonds, bonds[:, ::-1]]), space.local_size)
 
 
+def _parts(hamiltonian: Operator, sites: int) -> tuple[set[tuple[int, int]], np.ndarray]:
+    """Return the bonds of the two-site changes, and each site's part of their graph."""
+    bonds = {(c[0][0], c[1][0]) for c in hamiltonian.by_change if len(c) == 2}
+    ends = np.array(sorted(bonds), int).reshape(-1, 2).T
+    adjacency = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
+    return bonds, scipy.sparse.csgraph.connected_components(adjacency, directed=False)[1]
+
+
+def moves_connect_all(hamiltonian: Operator, sites: int) -> bool:
+    """Return whether the Hamiltonian's two-site changes link every site to every other."""
+    return not _parts(hamiltonian, sites)[1].any()
+
+
 def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
     """The Hamiltonian's two-site changes, and further bonds if they leave sites unconnected."""
     if sites < 2:
         raise InputError("A single site with a fixed total_sz has one state. Remove total_sz.")
-    bonds = {(c[0][0], c[1][0]) for c in hamiltonian.by_change if len(c) == 2}
-    ends = np.array(sorted(bonds), int).reshape(-1, 2).T
-    adjacency = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
-    _, part = scipy.sparse.csgraph.connected_components(adjacency, directed=False)
+    bonds, part = _parts(hamiltonian, sites)
     bonds |= {(i, j) for i, j in itertools.pairwise(range(sites)) if part[i] != part[j]}
     return np.array(sorted(bonds), np.int32)
 

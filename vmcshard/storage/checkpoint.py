@@ -14,11 +14,13 @@ from vmcshard.errors import InputError
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.files import PARTIAL, write_whole
 
-FORMAT = 2
+FORMAT = 3
 # HDF5 leaves this many bytes at the start of the file to its user. They hold the checksum, so
 # damage is found before the library, which can crash on a damaged file, sees any of it.
 _HEADER = 512
 _MAGIC = b"vmcshard sha256 "
+# The groups that an earlier format may lack.
+_LATER = ("memory", "stages", "best")
 
 Arrays = dict[str, np.ndarray]
 
@@ -56,6 +58,8 @@ class Checkpoint:
     """The sampler's, of each chain."""
     stages: Arrays = field(default_factory=dict)
     """The projections and optimisers of the stages before the last."""
+    best: Arrays = field(default_factory=dict)
+    """The state to which a steered run would go back, in its present stage."""
 
     @property
     def positions(self) -> Arrays:
@@ -70,7 +74,7 @@ class Checkpoint:
 
     def encode(self) -> bytes:
         attributes = {"format": FORMAT, "step": self.step, "facts": json.dumps(self.facts)}
-        names = ("spins", "parameters", "fixed", "optimizer", "probes", "memory", "stages")
+        names = ("spins", "parameters", "fixed", "optimizer", "probes", *_LATER)
         return sealed(attributes, {name: getattr(self, name) for name in names})
 
     @classmethod
@@ -91,7 +95,7 @@ class Checkpoint:
                 spins=file["spins"][()],
                 probes=datasets(file["probes"]),
                 facts=json.loads(file.attrs["facts"]),
-                **{name: datasets(file[name]) for name in ("memory", "stages") if name in file},
+                **{name: datasets(file[name]) for name in _LATER if name in file},
             )
 
 

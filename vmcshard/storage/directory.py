@@ -11,7 +11,7 @@ from typing import Any
 from vmcshard.errors import InputError
 from vmcshard.storage.files import write_json
 
-FORMAT = 2
+FORMAT = 3
 _PACKAGES = ("vmcshard", "jax", "jaxlib", "netket", "flax", "optax", "numpy", "h5py")
 _SECTIONS = ("seed", "hamiltonian", "model", "symmetry", "sampler", "optimizer", "compute", "run")
 
@@ -35,6 +35,20 @@ class RunDirectory:
     @property
     def observables(self) -> Path:
         return self.path / "observables.h5"
+
+    @property
+    def phase(self) -> Path:
+        """What an unfinished run is doing, or was doing when it stopped."""
+        return self.path / "phase.json"
+
+    @property
+    def failure(self) -> Path:
+        """Why this point of a scan failed."""
+        return self.path / "failure.txt"
+
+    def has_begun(self) -> bool:
+        """Return whether a job has been here, even if it has not yet chosen its settings."""
+        return any(path.exists() for path in (self.settings, self.phase, self.lock))
 
     def notes(self, name: str) -> Path:
         """Of the "contest" or the "estimate", while that is under way."""
@@ -74,6 +88,11 @@ class RunDirectory:
         return False
 
     def read_settings(self) -> dict[str, Any]:
+        if not self.settings.is_file() and self.has_begun():
+            raise InputError(
+                f"The run in {self.path} has not reached its first step. `vmcshard status` shows "
+                "how far it is."
+            )
         if not self.settings.is_file():
             raise InputError(
                 f"{self.path} is not a run directory: it has no settings.json. "

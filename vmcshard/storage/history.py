@@ -16,7 +16,7 @@ from vmcshard.storage.files import json_lines, write_whole, writing
 Row = dict[str, Any]
 KEYS = (
     *("step", "energy", "error", "variance", "acceptance"),
-    *("iterations", "fallback_shift", "seconds"),
+    *("iterations", "fallback_shift", "frequency", "seconds"),
 )
 _COUNTS = ("step", "iterations")
 
@@ -62,6 +62,8 @@ class History:
         start = index % len(self) * len(KEYS)
         pairs = zip(KEYS, self._values[start : start + len(KEYS)], strict=True)
         row: Row = {k: None if math.isnan(v) else int(v) if k in _COUNTS else v for k, v in pairs}
+        if row["frequency"] is None:  # the rows of a run that is not steered have no such column
+            del row["frequency"]
         return row | self._measured.get(row["step"], {})
 
     def column(self, key: str, start: int = 0, end: int | None = None) -> np.ndarray:

@@ -16,7 +16,7 @@ from vmcshard.estimators.statistics import Entropy, Estimate
 from vmcshard.storage.checkpoint import Identity
 from vmcshard.storage.files import write_whole
 
-FORMAT = 2
+FORMAT = 3
 OVERLAP = "overlap_"
 """With the number of a state of `orthogonal_to`, it names the fidelity with that."""
 Observed = dict[str, Estimate | Average]
@@ -64,7 +64,9 @@ def unnamed_step(path: Path) -> int:
 
 
 def _value(group: h5py.Group) -> Estimate | Average:
-    fields = {key: item[()] if item.shape else item[()].item() for key, item in group.items()}
+    numbers = {key: item[()] for key, item in group.items() if key != "averaged"}
+    fields = {key: item if item.shape else item.item() for key, item in numbers.items()}
+    fields |= {"averaged": group["averaged"].asstr()[()]} if "averaged" in group else {}
     if "variance" in fields:
         fields = {"r_hat": None, "tau": None, **fields}
         if "sites" in fields:
@@ -80,11 +82,15 @@ def summary(found: Observed) -> dict[str, Any]:
         if isinstance(value, Estimate):
             return dataclasses.asdict(value)
         mean, error, samples = np.asarray(value.mean), np.asarray(value.error), value.samples
+        facts: dict[str, Any] = {"samples": samples}
+        facts |= {"averaged": value.averaged} if value.averaged else {}
         if mean.ndim < 2 and value.momenta is value.bonds is None:
-            return {"mean": mean.tolist(), "error": error.tolist(), "samples": samples}
-        facts: dict[str, Any] = {"shape": list(mean.shape), "samples": samples}
+            return {"mean": mean.tolist(), "error": error.tolist(), **facts}
+        facts["shape"] = list(mean.shape)
         if value.momenta is not None:
-            top = int(mean.argmax())
+            # Of peaks that symmetry makes equal, the one nearest to the origin.
+            highest = np.flatnonzero(~(mean < mean.max() - 1e-9 * abs(mean.max())))
+            top = highest[np.linalg.norm(value.momenta[highest], axis=1).round(9).argmin()]
             peak = {"momentum": value.momenta[top], "mean": mean[top], "error": error[top]}
             facts["peak"] = {key: item.tolist() for key, item in peak.items()}
         return facts
@@ -106,4 +112,5 @@ def in_words(found: Observed) -> list[str]:
             lines.append(f"{name}  peak {pair(entry['peak'])} at q = ({place})π")
         else:
             lines.append(f"{name}  {pair(entry) if 'mean' in entry else entry['shape']}")
+        lines[-1] += f"  (averaged over {entry['averaged']})" if "averaged" in entry else ""
     return lines

@@ -27,9 +27,6 @@ class ScanDirectory:
     def point(self, name: str) -> RunDirectory:
         return RunDirectory(self.path / name)
 
-    def failure(self, name: str) -> Path:
-        return self.path / name / "failure.txt"
-
     def check_place(self, for_scan: bool) -> None:
         """Refuses a directory that holds the other kind of job, or cannot be written."""
         if for_scan and RunDirectory(self.path).settings.exists():

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from vmcshard.operators import properties
 from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, factor
 from vmcshard.operators.space import Space
 
@@ -78,6 +79,8 @@ def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
     if flips(element):
         if space.total_sz:
             return False
+        if space.total is not None:
+            operator = properties.without_uniform_field(operator, space.sites)
         image = operator.map_sites(lambda _, code: _flipped(operator.local_size, code))
     target, tolerance = element.tolist(), 1e-12 * operator.scale
 

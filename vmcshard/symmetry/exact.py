@@ -36,21 +36,26 @@ def lowest_state(
     space: Space,
     sector: Sector | None = None,
     lower: Sequence[np.ndarray] = (),
-    tolerance: float = 1e-12,
+    tolerance: float = 1e-10,
 ) -> tuple[float, np.ndarray]:
     """Its energy and amplitudes. These and the `lower` states are in the order of `all_levels`."""
     if sector is None and not lower:
         return exact.ground_state(hamiltonian, space, tolerance)
     exact.require_small(hamiltonian, space, len(sector[0]) if sector else 1)
     project = _projection(space, sector) if sector else np.asarray
-    matrix, avoided = exact.sparse_matrix(hamiltonian, space), list(map(project, lower))
-    # Below this shift every state of the sector lies under the zeros of all the others.
-    shift = 1 + abs(matrix).sum(axis=1).max()
+    (matrix, origin, unit), avoided = (
+        exact.normalised(hamiltonian, space),
+        list(map(project, lower)),
+    )
+    # At this height, all other states lie above every state of the sector.
+    top, diagonal = 1 + abs(matrix).sum(axis=1).max(), matrix.diagonal().real
 
     def apply(vector: np.ndarray) -> np.ndarray:
-        penalty = sum(2 * shift * np.vdot(other, vector) * other for other in avoided)
-        return project(matrix @ vector.ravel() - shift * vector.ravel()) + penalty
+        vector = vector.ravel()
+        inside = project(vector)
+        penalty = sum(2 * top * np.vdot(other, vector) * other for other in avoided)
+        return matrix @ inside + top * (vector - inside) + penalty
 
     within = scipy.sparse.linalg.LinearOperator(matrix.shape, apply, dtype=complex)
-    energy, vector = exact.lowest(within, 0, tolerance)
-    return energy + shift, vector
+    energy, vector = exact.lowest(within, diagonal, tolerance)
+    return origin + unit * energy, vector

@@ -3,6 +3,7 @@
 φ is the model, under the sign rule. The masks m_k are what is left of that rule where it lacks
 the symmetry; for Marshall's rule in a sector of total Sz they vanish. With the `angles` of a
 classical order, φ also has the phase exp(i angles · levels), with levels counted from their middle.
+A term of a conserved product of σˣ or σʸ also flips some spins of σ, before it permutes them.
 """
 
 import dataclasses
@@ -12,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from vmcshard.operators.paulis import Product
 from vmcshard.operators.signs import SignRule
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements as group_elements
+
+_BY_TERM = ("elements", "coefficients", "masks", "toggles")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,8 @@ class Projector:
     real: bool = False
     """Whether only the real part of the sum is kept, which is the projection for time reversal."""
     angles: np.ndarray | None = None
+    toggles: np.ndarray | None = None
+    """The single spins 1/2 that each term flips, shape (terms, sites), if any term does."""
 
     @classmethod
     def plain(cls, elements: np.ndarray, coefficients: Any, description: str) -> "Projector":
@@ -62,6 +68,25 @@ class Projector:
     def __len__(self) -> int:
         return len(self.elements)
 
+    def _only(self, kept: np.ndarray, **changes: Any) -> "Projector":
+        """Return the projector with these of its terms."""
+        arrays = {name: getattr(self, name) for name in _BY_TERM}
+        chosen = {name: array[kept] for name, array in arrays.items() if array is not None}
+        return dataclasses.replace(self, **chosen | changes)
+
+    @property
+    def flipped(self) -> np.ndarray:
+        """Whether each term flips the spin of each site of σ, shape (terms, sites)."""
+        toggles = np.zeros(self.masks.shape, bool) if self.toggles is None else self.toggles > 0
+        return toggles ^ group_elements.flips(self.elements)[:, None]
+
+    def act(self, levels: Any, count: int) -> Any:
+        """Return what each term makes of levels (n, sites), shape (n, terms, sites)."""
+        moved = group_elements.act(self.elements, levels, count)
+        if self.toggles is None:
+            return moved
+        return moved ^ np.take_along_axis(self.toggles, self.elements[:, :-2], axis=1)
+
     @property
     def is_complex(self) -> bool:
         """Whether it turns the phase of its terms."""
@@ -74,7 +99,7 @@ class Projector:
         return (
             signs
             if self.angles is None
-            else signs * np.exp(1j * _turns(self.angles, self.elements))
+            else signs * np.exp(1j * _turns(self.angles, self.elements, self.flipped))
         )
 
     def weights(self, space: Space) -> np.ndarray:
@@ -82,7 +107,7 @@ class Projector:
         if self.angles is None:
             return self.coefficients
         return self.coefficients * np.exp(
-            -1j * space.spin * _turns(self.angles, self.elements).sum(axis=1)
+            -1j * space.spin * _turns(self.angles, self.elements, self.flipped).sum(axis=1)
         )
 
     @property
@@ -99,24 +124,30 @@ class Projector:
         words = ", ".join(filter(None, [self.description, "real part"]))
         return dataclasses.replace(self, real=True, description=words)
 
-    def with_parities(self, masks: np.ndarray, values: np.ndarray) -> "Projector":
-        """Times Σ value · Πσᶻ, each product over the sites of a mask."""
-        whole = len(masks) == 2 and masks[1].all()
-        words = f"Πσᶻ = {values[1]:+d}" if whole else f"{len(masks) - 1} products of σᶻ fixed"
-        return dataclasses.replace(
-            self,
-            elements=np.repeat(self.elements, len(masks), axis=0),
-            coefficients=np.outer(self.coefficients, values).ravel(),
-            masks=(self.masks[:, None] ^ masks).reshape(len(masks) * len(self), -1),
-            description=f"{self.description}, with {words}",
-        )
+    def with_products(self, values: dict[Product, int]) -> "Projector":
+        """Return the projector times 1 + value · P, for each conserved product P."""
+        elements, coefficients, masks = self.elements, self.coefficients, self.masks
+        toggles = np.zeros_like(masks)
+        for product, value in values.items():
+            x, z = product.arrays(masks.shape[1])
+            factors = value * product.phase * (1 - 2 * (masks @ x % 2))
+            coefficients = np.concatenate([coefficients, factors * coefficients])
+            elements = np.vstack([elements, elements])
+            masks, toggles = np.vstack([masks, masks ^ z]), np.vstack([toggles, toggles ^ x])
+        words = f"{len(values)} conserved product{'s' * (len(values) > 1)} of Pauli matrices fixed"
+        if list(values) == [parity := Product(0, 2 ** masks.shape[1] - 1)]:
+            words = f"Πσᶻ = {values[parity]:+d}"
+        found = self.plain(elements, coefficients, f"{self.description}, with {words}")
+        return dataclasses.replace(found, masks=masks, toggles=toggles if toggles.any() else None)
 
     @property
-    def diagonal(self) -> "Projector | None":
-        """The terms that move no spin, if there are several. They only forbid configurations."""
+    def unpermuted(self) -> "Projector | None":
+        """The terms of the conserved products alone, if there are any."""
         kept = (self.elements == np.arange(self.elements.shape[1])).all(axis=1)
-        parts = self.elements[kept], self.coefficients[kept].real, self.masks[kept]
-        return Projector(*parts, "conserved products of σᶻ") if kept.sum() > 1 else None
+        values = self.coefficients[kept]
+        changes = {"description": "conserved products", "real": False, "learned": False}
+        values = values if values.imag.any() else values.real
+        return self._only(kept, coefficients=values, **changes) if kept.sum() > 1 else None
 
     def cosets(self, invariance: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a model that these elements change by at most a phase, the `signs`.
@@ -125,7 +156,8 @@ class Projector:
         """
         firsts: dict[bytes, tuple[int, complex]] = {}
         indices, multiples = [], []
-        for index, (element, mask) in enumerate(zip(self.elements, self.masks, strict=True)):
+        labels = self.masks if self.toggles is None else self.masks + 2 * self.toggles
+        for index, (element, mask) in enumerate(zip(self.elements, labels, strict=True)):
             least = np.lexsort((element[invariance[:, -2]], element[invariance[:, 0]]))[0]
             key = element[invariance[least]].tobytes() + mask.tobytes()
             first, its_sign = firsts.setdefault(key, (index, signs[least]))
@@ -141,22 +173,16 @@ class Projector:
         sums = np.zeros_like(terms)
         np.add.at(sums, firsts, terms)
         kept = np.abs(sums) > 1e-9
-        return dataclasses.replace(
-            self,
-            elements=self.elements[kept],
-            coefficients=sums[kept] / np.abs(sums[kept]).max(initial=1e-9),
-            masks=self.masks[kept],
-        )
+        return self._only(kept, coefficients=sums[kept] / np.abs(sums[kept]).max(initial=1e-9))
 
     def within(self, members: np.ndarray, description: str) -> "Projector":
         """The terms with these elements, which are a subgroup."""
         known = {member.tobytes() for member in members}
         kept = np.array([element.tobytes() in known for element in self.elements])
-        parts = self.elements[kept], self.coefficients[kept], self.masks[kept]
-        return Projector(*parts, description, self.learned, self.real)
+        return self._only(kept, description=description, angles=None)
 
     def record(self) -> dict[str, Any]:
-        """As JSON. A term is one line: coefficient, spin flip, sites, and the sites of its mask."""
+        """As JSON. A term is one line: coefficient, spin flip, sites, mask and any toggles."""
 
         def line(element: np.ndarray, value: complex, mask: np.ndarray) -> str:
             parts = [value.real, value.imag], [int(group_elements.flips(element))]
@@ -165,6 +191,9 @@ class Projector:
 
         values = self.coefficients.astype(complex).tolist()
         terms = list(map(line, self.elements, values, self.masks))
+        if self.toggles is not None:
+            flips = (" ".join(map(str, np.flatnonzero(row))) for row in self.toggles)
+            terms = list(map("|".join, zip(terms, flips, strict=True)))
         return {
             "sector": self.description,
             "learned": self.learned,
@@ -178,16 +207,19 @@ class Projector:
         values = np.array([complex(*map(float, row[0])) for row in rows])
         flips = np.array([row[1] == ["1"] for row in rows])
         elements = group_elements.of(np.array([row[2] for row in rows], int), flips)
-        masks = np.zeros_like(elements[:, 2:], np.int8)
-        for mask, row in zip(masks, rows, strict=True):
-            mask[np.array(row[3], int)] = 1
+        masks, toggles = np.zeros((2, *elements[:, 2:].shape), np.int8)
+        for term, row in enumerate(rows):
+            for array, sites in zip((masks, toggles), row[3:], strict=False):
+                array[term, np.array(sites, int)] = 1
         values = values if values.imag.any() else values.real
-        return cls(elements, values, masks, record["sector"], record["learned"], record["real"])
+        about = record["sector"], record["learned"], record["real"]
+        return cls(elements, values, masks, *about, toggles=toggles if toggles.any() else None)
 
     @property
     def fingerprint(self) -> str:
         values = np.round(self.coefficients.astype(complex) * np.pi, 9) + 0
-        arrays = (self.elements, values, self.masks, np.array([self.learned, self.real]))
+        arrays = [self.elements, values, self.masks, np.array([self.learned, self.real])]
+        arrays += [] if self.toggles is None else [self.toggles]
         return hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]
 
 
@@ -195,7 +227,7 @@ def keeping_order(
     angles: np.ndarray, space: Space, invariance: np.ndarray, signs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The symmetries of a model that these phases leave it, and the phase that each gives ψ."""
-    turns = _turns(angles, invariance) - angles
+    turns = _turns(angles, invariance, group_elements.flips(invariance)[:, None]) - angles
     # Where the spins' sum is fixed, a turn of them all is a constant.
     uniform = turns[:, :1] if space.total is not None else 0
     kept = (np.abs(np.exp(1j * (turns - uniform)) - 1) < 1e-9).all(axis=1)
@@ -203,7 +235,6 @@ def keeping_order(
     return invariance[kept], signs[kept] * np.round(phases, 12)
 
 
-def _turns(angles: np.ndarray, elements: np.ndarray) -> np.ndarray:
+def _turns(angles: np.ndarray, elements: np.ndarray, flipped: np.ndarray) -> np.ndarray:
     """The angle that the term of each element gains from a level of each site."""
-    backwards = group_elements.flips(elements)[:, None]
-    return angles[np.argsort(elements[:, :-2], axis=1)] * (1 - 2 * backwards)
+    return angles[np.argsort(elements[:, :-2], axis=1)] * (1 - 2 * flipped)

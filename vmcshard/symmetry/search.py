@@ -11,8 +11,8 @@ import netket as nk
 import numpy as np
 
 from vmcshard.config.types import Graph
-from vmcshard.operators import exact
-from vmcshard.operators.algebra import LONGEST_FLIP, Operator
+from vmcshard.operators import exact, paulis
+from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import MOST_ENTRIES, Cells
@@ -21,7 +21,6 @@ from vmcshard.symmetry.projector import Projector
 # Up to this many matrix elements, Lanczos takes a few seconds.
 _MOST_ELEMENTS = 8 * 10**6
 _MOST_TERMS = 20_000
-_MOST_PARITIES = 8
 
 
 def point_group(graph: nk.graph.AbstractGraph) -> np.ndarray | None:
@@ -64,7 +63,7 @@ class _GroundState:
         self.space, self.states = space, space.all_levels()
         self.keys = exact.keys(self.states, space.local_size)
         if excited is None:
-            excited = exact.ground_state(operator, space, tolerance=1e-9)[1].astype(complex)[None]
+            excited = exact.ground_state(operator, space, exact.ROUGH)[1].astype(complex)[None]
         self.vector, self.lower = excited[0], excited[1:]
         # An excited state is only as symmetric as the variational states below it.
         self.least, self.slack = (0.25, 0.1) if len(self.lower) else (0.01, 1e-3)
@@ -94,30 +93,23 @@ class _GroundState:
                 return value
         return None
 
-    def parities(self, masks: np.ndarray) -> np.ndarray:
-        """The values of the products of σᶻ on these sites that have the greatest weight."""
-        values, which = np.unique(self.states @ masks.T % 2, axis=0, return_inverse=True)
-        weights = np.bincount(which, np.abs(self.vector) ** 2)
-        return 1 - 2 * values[(weights > weights.max() - 1e-6).argmax()]
+    def value_of(self, product: paulis.Product) -> int:
+        """Return the product's eigenvalue that has the greater weight, and keep only that part."""
+        x, z = product.arrays(self.space.sites)
+        image = np.searchsorted(self.keys, exact.keys(self.states ^ x, 2))
+        moved = product.phase * (1 - 2 * (self.states @ z % 2)) * self.vector[image]
+        value = 1 if np.vdot(self.vector, moved).real > -1e-6 else -1
+        self.vector = (part := self.vector + value * moved) / np.linalg.norm(part)
+        return value
 
 
-def _conserved_parities(operator: Operator, space: Space) -> np.ndarray:
-    """The sites of each conserved product of σᶻ, the empty one first; shape (products, sites).
-
-    They are used all or not at all, since chains reach no further than the operator's own flips.
-    """
-    none = np.zeros((1, space.sites), np.int8)
+def _conserved_products(operator: Operator, space: Space, terms: int) -> list[paulis.Product]:
+    """Return the products to be fixed by a projection of at most so many terms."""
     if space.total is not None or space.local_size > 2 or space.sites < 3:
-        return none
-    masks = np.arange(2**space.sites)
-    for change in sorted(operator.by_change, key=len):
-        even = np.bitwise_count(masks & sum(1 << site for site, _ in change)) % 2 == 0
-        if len(change) > LONGEST_FLIP and not even.all():
-            return none
-        masks = masks[even]
-    if len(masks) > _MOST_PARITIES or not any(operator.by_change):
-        return none
-    return (masks[:, None] >> np.arange(space.sites) & 1).astype(np.int8)
+        return []
+    if not (any(operator.by_change) and is_small(operator, space)):
+        return []
+    return paulis.commuting(operator, space.sites, terms.bit_length() - 1, bool(space.constraint))
 
 
 def is_small(operator: Operator, space: Space, symmetries: int = 1) -> bool:
@@ -137,14 +129,12 @@ def ground_sector(
 
     A stoquastic Hamiltonian has a positive ground state, which every symmetry leaves unchanged.
     For a small one, Lanczos tells. Otherwise the sector is unknown and is left to be learned.
-    With `parity`, a small one is also projected onto its conserved products of σᶻ, which a
-    model can hardly learn. `excited` holds a state to take in the ground state's place, and then
-    those that it is orthogonal to.
+    With `parity`, a small one is also projected onto its conserved products of Pauli matrices,
+    which a model can hardly learn. `excited` holds a state to take in the ground state's place,
+    and then those that it is orthogonal to.
     """
-    masks = np.zeros((1, space.sites), np.int8)
-    if parity and is_small(operator, space):
-        masks = _conserved_parities(operator, space)
-    most = max(min(most // len(masks), MOST_ENTRIES // space.sites), 1)
+    products = _conserved_products(operator, space, most) if parity else []
+    most = max(min(most >> len(products), MOST_ENTRIES // space.sites), 1)
     stoquastic &= excited is None
     ground, can_tell = None, not stoquastic and is_small(operator, space)
     generators: list[tuple[np.ndarray, complex]] = []
@@ -169,9 +159,11 @@ def ground_sector(
         whose = "ground" if excited is None else "excited"
         text = f"the {whose} state's sector of {len(group)} symmetries, {how}"
         projector = Projector.plain(members, values.conj(), text)
-        if len(masks) > 1:
+        if products:
             ground = ground or _GroundState(operator, space, excited)
-            return projector.with_parities(masks, ground.parities(masks))
+            if stoquastic:  # of degenerate ground states, a positive one has a part in that sector
+                ground.vector = np.abs(ground.vector)
+            return projector.with_products({p: ground.value_of(p) for p in products})
         return projector
     text = f"{len(group)} symmetries with learned coefficients, since the sector is unknown"
     return dataclasses.replace(Projector.plain(members, values, text), learned=True)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import netket as nk
 import numpy as np
@@ -55,6 +55,11 @@ def _require(members: np.ndarray, name: str, operator: Operator, space: Space) -
 
 def is_word(symmetry: Symmetry, word: str) -> bool:
     return isinstance(symmetry, str) and symmetry.lower() == word
+
+
+def names_sector(symmetry: Symmetry | None) -> TypeGuard[Mapping]:
+    """Return whether that symmetry gives quantum numbers, which need not be the ground state's."""
+    return isinstance(symmetry, Mapping) and bool(symmetry.keys() - {"real"})
 
 
 def named(

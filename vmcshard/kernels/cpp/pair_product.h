@@ -177,7 +177,7 @@ class PairProduct {
 
     INLINE Exchange seen_by(int64_t k, Exchange sites) const {
       const int* slots = &model_.slots_[k * model_.space.sites];
-      const bool flips = model_.projection.flips[k];
+      const bool flips = model_.projection.flips[k * model_.space.sites];
       return {slots[flips ? sites.j : sites.i], slots[flips ? sites.i : sites.j]};
     }
 

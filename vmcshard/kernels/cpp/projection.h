@@ -17,9 +17,9 @@ struct Projection {
   using Terms = Complex<V>;
   static constexpr int kWidth = kLanes<T>;
 
-  // Takes the v of a `Jastrow`, the permutations p (terms, sites), whether each flips the spins,
-  // the phases m, the coefficients c, and logarithms that are added to those of φ. Terms that only
-  // fill the last group repeat the first one, with the coefficient 0.
+  // Takes the v of a `Jastrow`, the permutations p (terms, sites), whether each flips each spin
+  // of σ, the phases m, the coefficients c, and logarithms that are added to those of φ. Terms that
+  // only fill the last group repeat the first one, with the coefficient 0.
   Projection(Call& call, const Space& space)
       : space(space), real(call.integer("real")), of_moduli(call.integer("modulus")) {
     jastrow = call.input<double>();
@@ -37,7 +37,8 @@ struct Projection {
       for (int site = 0; site < space.sites; ++site) {
         const int64_t from = term * space.sites + site, to = group * space.sites + site;
         set_lane(phases_[to], k % kWidth, phases[from]), has_phases |= phases[from].re != 1;
-        sources_[from] = permutations[from] + flips[term] * space.sites;
+        const int source = permutations[from];
+        sources_[from] = source + flips[term * space.sites + source] * space.sites;
       }
     }
   }

@@ -33,7 +33,8 @@ class ProjectedRBM : public Hidden {
         const int site = projection.permutations[k * space.sites + slot];
         for (int step = 1 - space.local_size; step < space.local_size; ++step) {
           if (step == 0) continue;
-          const int row = this->row({slot, projection.flips[k] ? -step : step});
+          const int row =
+              this->row({slot, projection.flips[k * space.sites + site] ? -step : step});
           Labels& labels = labels_[group * this->rows() + this->row({site, step})];
           labels.g[k % kWidth] = this->g(row);
           set_lane(labels.gain, k % kWidth, this->log_gains(row).first);

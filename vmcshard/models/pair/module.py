@@ -155,7 +155,7 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def starts(
-        self, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
+        self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
         return starts.for_trials(self, own, hamiltonian, count, rng)
 

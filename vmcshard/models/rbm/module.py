@@ -16,6 +16,7 @@ from vmcshard.models import enlarging
 from vmcshard.models.built_in import OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, parse_dtype, real_dot
 from vmcshard.models.rbm.shells import Shells
+from vmcshard.operators import mean_field
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.trees import Arrays
@@ -86,13 +87,30 @@ class RBM(OnLattice):
         return {key: np.zeros_like(template[key]) for key in absent} | weights
 
     @nn.nowrap
+    def at_mean_field(
+        self, own: Arrays, hamiltonian: Operator, space: Space, rng: np.random.Generator
+    ) -> Arrays | None:
+        """Without biases, one hidden unit holds the sum of that state and its flipped image."""
+        if self.invariant or not (space.is_centred and hamiltonian.off_diagonal):
+            return None
+        found = mean_field.biases(hamiltonian, space.sites, space.total is not None, rng)
+        found *= -2 / space.spacing
+        found = found if np.iscomplexobj(kernel := own["Dense/kernel"].copy()) else found.real
+        if self.bias:
+            return own | {"visible_bias": own["visible_bias"] + found}
+        kernel[:, 0] += found
+        return own | {"Dense/kernel": kernel}
+
+    @nn.nowrap
     def starts(
-        self, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
+        self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
         def shuffled() -> Arrays:
             return {name: rng.permuted(array) for name, array in own.items()}
 
-        return {"random": [shuffled() for _ in range(count)]}
+        found = {"random": [shuffled() for _ in range(count)]}
+        ordered = self.at_mean_field(own, hamiltonian, space, rng)
+        return found | ({"mean-field": [ordered]} if ordered else {})
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:

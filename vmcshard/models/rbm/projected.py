@@ -18,7 +18,6 @@ from vmcshard.models.projected import LEARNED, ClosedForm, is_node
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.ratios import take
 from vmcshard.operators.tables import Connections
-from vmcshard.symmetry import elements
 
 if TYPE_CHECKING:
     from vmcshard.models.rbm.ansatz import RBMAnsatz
@@ -115,7 +114,7 @@ class _Ratios:
         steps = np.arange(1 - space.local_size, space.local_size)
         slots = np.argsort(projector.elements[:, :-2], axis=1)
         slots = np.pad(slots, ((0, 0), (0, 1)), constant_values=space.sites)[..., None]
-        turn = np.where(elements.flips(projector.elements), -1, 1)[:, None, None]
+        turn = np.where(np.pad(projector.flipped, ((0, 0), (0, 1))), -1, 1)[..., None]
         self.rows = self.base.rows(slots, turn * steps).reshape(ansatz.terms, -1).T.astype(np.int32)
         gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
         gains = gains**steps if projector.angles is not None else gains ** (steps % 2)

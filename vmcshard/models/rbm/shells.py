@@ -55,6 +55,8 @@ class Shells:
         """Whether the factor is the same in all terms."""
         if elements.flips(projector.elements).any() and not space.is_centred:
             return False
+        if projector.toggles is not None:
+            return False
         moves = projector.elements[:, :-2]
         return all(np.array_equal(self.index[np.ix_(p, p)], self.index) for p in moves)
 

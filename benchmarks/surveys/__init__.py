@@ -1,0 +1,1 @@
+"""Hamiltonians with known answers, for benchmarks/survey.py."""

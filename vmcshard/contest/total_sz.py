@@ -1,0 +1,137 @@
+"""Finds the ground state's total Sz by short optimisations, where Lanczos cannot tell it.
+
+One small RBM and its compiled step serve all sectors, since the chains keep the total Sz that
+they start with. A few sectors across the whole range come first, so that a jump of the
+magnetisation is not missed, and the search then closes in on the lowest.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+from vmcshard import trees
+from vmcshard.config.config import Config
+from vmcshard.contest import entrants, trials
+from vmcshard.contest.entrants import Entrant
+from vmcshard.contest.recipe import Length
+from vmcshard.contest.trials import Trial
+from vmcshard.engine.notes import Notes
+from vmcshard.errors import RunError
+from vmcshard.models import RBM
+from vmcshard.operators import properties
+from vmcshard.parallel.mesh import to_host
+from vmcshard.planning import total_sz
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.records import Record
+from vmcshard.planning.simulation import Simulation
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.cells import Cells
+
+SHARE = 0.2
+"""Of `max_time`. After it the trials are cut short."""
+_FIRST_SECTORS = 5
+# The steps of every trial, and of the lowest one and its neighbours.
+_STEPS = 40, 120
+
+
+def possible(problem: Problem) -> list[float]:
+    """Return the values of Sz in rising order, without those that a uniform field rules out."""
+    space, written = problem.space, problem.hamiltonian
+    values = np.arange(-space.sites * space.spin, space.sites * space.spin + 0.5)
+    rest = properties.without_uniform_field(written, space.sites)
+    if elements.is_symmetry(
+        elements.spin_flip(space.sites), rest, total_sz.within(problem, None).space
+    ):
+        field = properties.uniform_field(written, space.sites)
+        values = values[values <= 0 if field > 0 else values >= 0]
+    return values.tolist()
+
+
+def _entrant(problem: Problem) -> Entrant:
+    cells, is_positive = Cells.of(problem.graph), problem.is_stoquastic
+    problem = problem if is_positive else entrants.classical(problem)
+    is_uniform = bool(cells and any(cells.periodic) and problem.has_translations(cells))
+    model = RBM(
+        alpha=2 if is_uniform else 1,
+        dtype="complex128",
+        invariant=is_uniform,
+        scale=0.2 / problem.space.sites**0.5 / (problem.space.local_size - 1),
+        positive=is_positive,
+        jastrow=is_positive,
+    )
+    return Entrant(model, problem)
+
+
+@dataclass
+class Search:
+    config: Config
+    problem: Problem
+    length: Length
+    notes: Notes
+    clock: Callable[[], float]
+    """The seconds that the run has taken."""
+    _trials: dict[float, Trial] = field(default_factory=dict)
+
+    @functools.cached_property
+    def _simulation(self) -> Simulation:
+        return trials.simulation_for(_entrant(self.problem), self.config)
+
+    def _energy(self, value: float, steps: int) -> float:
+        """Return that sector's energy after so many steps. It starts from the nearest so far."""
+        if value not in self._trials:
+            plan, parameters = self._simulation.plan, self._simulation.parameters
+            if self._trials:
+                nearest = min(self._trials, key=lambda other: abs(other - value))
+                parameters = jax.tree.map(to_host, self._trials[nearest].state.parameters)
+            plan = dataclasses.replace(plan, problem=total_sz.within(plan.problem, value))
+            simulation = dataclasses.replace(self._simulation, plan=plan)
+            about = f"total_sz {value:g}", "", trees.named(parameters), self.notes
+            self._trials[value] = Trial(simulation, *about)
+        steps = max(self.length.trial_steps(steps), 4)
+        self._trials[value].advance(steps, lambda: self.length.lateness(self.clock(), SHARE))
+        return self._trials[value].lowest(steps)
+
+    def _lowest(self, values: list[float]) -> int:
+        """Return the index of a sector that lies below its neighbours and all others tried."""
+        first = np.linspace(0, len(values) - 1, _FIRST_SECTORS).round().astype(int).tolist()
+        # A polarised state teaches the model nothing, so the others come before it.
+        wanted = sorted(dict.fromkeys(first), key=lambda index: abs(values[index]))
+        energies: dict[int, float] = {}
+        while wanted:
+            energies |= {index: self._energy(values[index], _STEPS[0]) for index in wanted}
+            best = min(energies, key=energies.__getitem__)
+            below = max((index for index in energies if index < best), default=best)
+            above = min((index for index in energies if index > best), default=best)
+            wanted = sorted({(below + best) // 2, (best + above + 1) // 2} - energies.keys())
+        energies = {}
+        while wanted := sorted(
+            {best - 1, best, best + 1} & set(range(len(values))) - energies.keys()
+        ):
+            energies |= {index: self._energy(values[index], _STEPS[1]) for index in wanted}
+            best = min(energies, key=energies.__getitem__)
+        return best
+
+    def held(self) -> Record:
+        """Return the sector that was found, each trial's energy, and rivals too close to tell."""
+        values = possible(self.problem)
+        found = values[self._lowest(values)]
+        energies = {value: self._trials[value].lowest() for value in sorted(self._trials)}
+        if energies[found] == math.inf:
+            raise RunError(
+                "Every trial for the total Sz gave NaN or infinite amplitudes. Set total_sz."
+            )
+
+        def is_rival(value: float) -> bool:
+            doubts = (self._trials[one].uncertainty for one in (value, found))
+            return value != found and energies[value] - energies[found] < math.hypot(*doubts)
+
+        return {
+            "total_sz": found,
+            "trials": [{"total_sz": value, "energy": energies[value]} for value in energies],
+            "rivals": list(filter(is_rival, energies)),
+        }

@@ -1,0 +1,63 @@
+"""Averages observables over symmetries of the state that a run seeks.
+
+That lowers their noise. Where the model breaks a symmetry that the state has, as an RBM does the
+spin rotations of a singlet, it also removes most of their bias.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse.csgraph
+
+Mean = Callable[[np.ndarray], np.ndarray]
+
+
+def _over_orbits(images: np.ndarray) -> Mean:
+    """Return the mean over the orbits of some permutations, of an array with as many entries."""
+    if not len(images):
+        return np.asarray
+    size = images.shape[1]
+    ends = np.tile(np.arange(size), len(images)), images.ravel()
+    links = scipy.sparse.coo_array((np.ones(images.size, bool), ends), (size, size))
+    orbits = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    counts = np.bincount(orbits)
+    return lambda array: (np.bincount(orbits, array.ravel()) / counts)[orbits].reshape(array.shape)
+
+
+def _of_pairs(images: np.ndarray) -> np.ndarray:
+    size = images.shape[1]
+    return (images[:, :, None] * size + images[:, None]).reshape(len(images), size**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Averaging:
+    generators: tuple[np.ndarray, ...] = ()
+    """Permutations of the sites, which generate the spatial symmetries."""
+    count: int | None = None
+    """The number of these symmetries, unless they are too many to count."""
+    singlet: np.ndarray | None = None
+    """For a singlet, −1 on the sites where the Hamiltonian is written with σˣ and σʸ inverted,
+    and 1 elsewhere. None for any other state."""
+
+    def _permutations(self, sites: int) -> np.ndarray:
+        return np.array(self.generators, int).reshape(-1, sites)
+
+    def of_sites(self, sites: int) -> Mean:
+        return _over_orbits(self._permutations(sites))
+
+    def of_site_pairs(self, sites: int) -> Mean:
+        return _over_orbits(_of_pairs(self._permutations(sites)))
+
+    def of_bonds(self, bonds: np.ndarray) -> tuple[Mean, Mean]:
+        """Return the means for bonds and for pairs of them, under the symmetries that keep them."""
+        numbers = {frozenset(bond): number for number, bond in enumerate(bonds.tolist())}
+        moved = ([numbers.get(frozenset(b)) for b in g[bonds].tolist()] for g in self.generators)
+        images = np.array([row for row in moved if None not in row], int).reshape(-1, len(bonds))
+        return _over_orbits(images), _over_orbits(_of_pairs(images))
+
+    def words(self, spatial: bool = True, rotations: bool = True) -> str | None:
+        """Say what a result is averaged over, given the averages that can change it."""
+        parts = [f"{self.count or 'all'} spatial symmetries"] * (spatial and bool(self.generators))
+        parts += ["spin rotations"] * (rotations and self.singlet is not None)
+        return " and ".join(parts) or None

@@ -1,0 +1,83 @@
+"""The wave vectors at which a lattice's structure factor is given, and the sum that gives it."""
+
+import functools
+from dataclasses import dataclass
+
+import netket as nk
+import numpy as np
+
+from vmcshard.geometry import distances
+
+# An open direction allows any wave number. It gets so many to a cell, by the number of such.
+_FINER = {0: 1, 1: 12, 2: 6, 3: 2}
+
+
+@dataclass(frozen=True)
+class Zones:
+    """As many Brillouin zones as it takes for S(q) to repeat, so that they hold its true peak."""
+
+    graph: nk.graph.Lattice
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """The sites of a cell, in units of the lattice vectors."""
+        offsets = np.asarray(self.graph.site_offsets, float)
+        return (offsets - offsets[0]) @ np.linalg.inv(distances.vectors_of(self.graph))
+
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        """The zones along each reciprocal vector.
+
+        Where S(q) repeats late or never, they reach twice the wave number of the closest sites.
+        """
+        places, vectors = self._places, distances.vectors_of(self.graph)
+        apart = (places[:, None] - places)[np.triu_indices(len(places), 1)]
+        closest = np.linalg.norm((apart - apart.round()) @ vectors, axis=1).min(initial=np.inf)
+        most = np.clip(np.ceil(2 * np.linalg.norm(vectors, axis=1) / closest), 1, 4 * len(places))
+        multiples = places[:, :, None] * np.arange(1, most.max() + 1)
+        repeats = (np.abs(multiples - multiples.round()) < 1e-3).all(axis=0)
+        return np.where(repeats.any(axis=1), repeats.argmax(axis=1) + 1, most).astype(int)
+
+    @functools.cached_property
+    def _mesh(self) -> np.ndarray:
+        extent = np.asarray(self.graph.extent)
+        is_open = ~np.asarray(self.graph.pbc) & (extent > 1)
+        return extent * np.where(is_open, _FINER[int(is_open.sum())], 1)
+
+    @functools.cached_property
+    def _turns(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each momentum, q·a/2π of each lattice vector a, and its point of the mesh."""
+        mesh, axes, size = self._mesh, distances.axes_of(self.graph), self._mesh.prod()
+        points = np.indices(tuple(mesh)).reshape(len(mesh), -1).T
+        first = points * (size // mesh) @ axes.T % size / size
+        zones = np.indices(tuple(self._counts)).reshape(len(mesh), -1).T
+        turns = (zones[:, None] + first).reshape(-1, len(mesh))
+        order = np.lexsort(turns.T[::-1])
+        return turns[order], order % size
+
+    @functools.cached_property
+    def momenta(self) -> np.ndarray:
+        """Those of the cluster, in Cartesian axes."""
+        return np.linalg.solve(distances.vectors_of(self.graph), 2 * np.pi * self._turns[0].T).T
+
+    @functools.cached_property
+    def _slots(self) -> np.ndarray:
+        """For each pair of sites, its place in an array by their offset and their two kinds."""
+        cells, kinds = self.graph.basis_coords[:, :-1], self.graph.basis_coords[:, -1]
+        offsets = np.moveaxis((cells[:, None] - cells) % self._mesh, 2, 0)
+        shape = *self._mesh, len(self._places), len(self._places)
+        return np.ravel_multi_index((*offsets, kinds[:, None], kinds), shape).ravel()
+
+    def transform(self, correlations: np.ndarray) -> np.ndarray:
+        """Return Σ_ij exp(i q·(r_i − r_j)) C_ij / N at each of the `momenta`."""
+        mesh, basis, (turns, points) = self._mesh, len(self._places), self._turns
+        sums = np.bincount(self._slots, correlations.ravel(), mesh.prod() * basis**2)
+        by_point = np.fft.ifftn(sums.reshape(*mesh, -1), axes=range(len(mesh)), norm="forward")
+        # The momenta that share a point of the mesh are one of each zone.
+        order = np.argsort(points, kind="stable")
+        waves = np.exp(2j * np.pi * turns[order] @ self._places.T).reshape(mesh.prod(), -1, basis)
+        found = np.empty(len(order))
+        found[order] = (
+            (waves @ by_point.reshape(-1, basis, basis) * waves.conj()).real.sum(2).ravel()
+        )
+        return found / len(correlations)
