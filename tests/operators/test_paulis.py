@@ -5,9 +5,12 @@ import itertools
 
 import netket as nk
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import vmcshard
+from tests import oracles
 from vmcshard.operators import paulis
 from vmcshard.operators.convert import convert
 
@@ -41,3 +44,24 @@ def test_all_conserved_products_are_found_and_those_that_are_fixed_commute(words
     assert all(commute(matrix_of(product), matrix) for product in found)
     fixed = [matrix, *map(matrix_of, paulis.commuting(operator, SITES, 7, diagonal_only=False))]
     assert all(commute(a, b) for a, b in itertools.combinations(fixed, 2))
+
+
+@pytest.mark.parametrize(("kernels", "count"), [(True, 1), (False, 3)])
+def test_the_default_model_has_the_ground_states_values(kernels, count, devices):
+    devices(count)
+    terms = {"XXIII": 0.7, "IYYII": -1.0, "IIXXI": 0.4, "IIIZZ": 0.9, "ZIIIX": 0.5, "YIIII": 0.3}
+    hamiltonian = nk.operator.PauliStrings(
+        nk.hilbert.Spin(0.5, 5), list(terms), list(terms.values())
+    )
+    vmc = vmcshard.VMC(hamiltonian, compute=vmcshard.Compute(kernels=kernels))
+    result = vmc.run(0, measure=8192)
+    psi, (levels, vectors) = oracles.state_of(result), np.linalg.eigh(oracles.dense(hamiltonian))
+    assert abs(result.energy.mean - oracles.full_sum(hamiltonian, psi)[0]) < 4 * result.energy.error
+    lowest = vectors[:, levels < levels[0] + 1e-9]
+    fixed = paulis.commuting(convert(hamiltonian), 5, 7, diagonal_only=False)
+    assert any(product.x for product in fixed)
+    for product in fixed:
+        matrix = dense("IZXY"[2 * x + z] for x, z in zip(*product.arrays(5), strict=True))
+        value = np.vdot(psi, matrix @ psi)
+        assert abs(value) == pytest.approx(1)
+        assert np.isclose(np.linalg.eigvalsh(lowest.conj().T @ matrix @ lowest), value).any()

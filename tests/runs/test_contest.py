@@ -1,5 +1,6 @@
 """The trials before a run, on rings that are declared too large for Lanczos."""
 
+import json
 import os
 import signal
 
@@ -48,14 +49,16 @@ def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, m
     assert vmcshard.load(tmp_path / "whole", hamiltonian=hamiltonian, graph=graph).steps == 100
     assert commands.call(capsys, "plot", tmp_path / "whole")[0] == 0
 
-    def advance(trial, steps, is_late, usual=trials.Trial.advance):
+    def advance(trial, steps, lateness, usual=trials.Trial.advance):
         if trial.kind == "random":
             os.kill(os.getpid(), signal.SIGUSR1)
-        usual(trial, steps, is_late)
+        usual(trial, steps, lateness)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(trials.Trial, "advance", advance)
         vmc.run(100, output=tmp_path / "hit")
+    found = json.loads(commands.call(capsys, "status", tmp_path / "hit", "--json")[1])
+    assert (found["state"], found["phase"]) == ("stopped", "contest")
     vmc.run(100, output=tmp_path / "hit", callback=lambda row: row["step"] < 3, measure=256)
     assert "the contest goes on from its checkpoint" in capsys.readouterr().err
     vmc.run(100, output=tmp_path / "hit", measure=256)

@@ -114,8 +114,8 @@ def _begin(
 
     def warming(state: State, draws: int) -> None:
         now = time.perf_counter()
-        journal.show("warm-up", f"{draws} draws")
         decision = vote(done=now - since.setdefault("first draw", now) > SHORT_WARM_UP)
+        journal.show("warm-up", f"{draws} draws" if decision.done else None)
         if decision.signal and decision.done:
             if unwarmed:  # further chains of a resumed run start again
                 facts = {"seconds": now - origin, "warmed": draws}
