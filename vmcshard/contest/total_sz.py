@@ -33,7 +33,7 @@ from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
 
 SHARE = 0.2
-"""Of `max_time`. After it the trials are cut short."""
+"""The trials are cut short after this share of `max_time`."""
 _FIRST_SECTORS = 5
 # The steps of every trial, and of the lowest one and its neighbours.
 _STEPS = 40, 120

@@ -63,7 +63,7 @@ class Trial:
     energies: list[float] = field(default_factory=list)
     """Of each step. The last is infinite if the trial has failed."""
     errors: list[float] = field(default_factory=list)
-    """For each step, the variance over the measured ω, which is about its energy's excess."""
+    """Each step's variance over the measured ω estimates how much too high its energy is."""
     seconds: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -37,8 +37,8 @@ class Averaging:
     count: int | None = None
     """The number of these symmetries, unless they are too many to count."""
     singlet: np.ndarray | None = None
-    """For a singlet, −1 on the sites where the Hamiltonian is written with σˣ and σʸ inverted,
-    and 1 elsewhere. None for any other state."""
+    """A singlet has −1 on the sites where the Hamiltonian is written with σˣ and σʸ inverted,
+    and 1 elsewhere. Any other state has None."""
 
     def _permutations(self, sites: int) -> np.ndarray:
         return np.array(self.generators, int).reshape(-1, sites)

@@ -20,7 +20,7 @@ class Row(NamedTuple):
     connections: list[Connections]
     ratios: list[jax.Array]
     log_modulus: PerSample
-    """Of the amplitude that the ratios refer to, which on a zero of ψ is a tiny stand-in."""
+    """The ratios refer to this log |ψ|, which on a zero of ψ is that of a tiny stand-in."""
 
     @property
     def terms(self) -> list[jax.Array]:

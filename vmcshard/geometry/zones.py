@@ -46,7 +46,7 @@ class Zones:
 
     @functools.cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each momentum, q·a/2π of each lattice vector a, and its point of the mesh."""
+        """Return each momentum's q·a/2π for each lattice vector a, and its point of the mesh."""
         mesh, axes, size = self._mesh, distances.axes_of(self.graph), self._mesh.prod()
         points = np.indices(tuple(mesh)).reshape(len(mesh), -1).T
         first = points * (size // mesh) @ axes.T % size / size
@@ -57,12 +57,12 @@ class Zones:
 
     @functools.cached_property
     def momenta(self) -> np.ndarray:
-        """Those of the cluster, in Cartesian axes."""
+        """Return the cluster's momenta, in Cartesian axes."""
         return np.linalg.solve(distances.vectors_of(self.graph), 2 * np.pi * self._turns[0].T).T
 
     @functools.cached_property
     def _slots(self) -> np.ndarray:
-        """For each pair of sites, its place in an array by their offset and their two kinds."""
+        """Return the place of each pair of sites in an array by their offset and their kinds."""
         cells, kinds = self.graph.basis_coords[:, :-1], self.graph.basis_coords[:, -1]
         offsets = np.moveaxis((cells[:, None] - cells) % self._mesh, 2, 0)
         shape = *self._mesh, len(self._places), len(self._places)

@@ -66,7 +66,7 @@ class Reconfiguration:
     scale_free: tuple[str, ...] = ()
     """The parameters that do not decay."""
     steering: Steering | None = None
-    """With it, the residual comes in units of the measured ω, and so does the direction."""
+    """A steered rule gets its residual, and so its direction, in units of the measured ω."""
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         state = {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
