@@ -112,6 +112,8 @@ class VMC:
     ) -> Result:
         """Optimises until `steps` steps are done in total, or `max_time` is spent.
 
+        With neither, it makes 300 steps, and more if the default model has not converged by then.
+
         Args:
             output: the run directory. What it holds is resumed; without it nothing is written.
             init_from: the weights that start this run: a run directory or `Result`, a NetKet

@@ -87,6 +87,16 @@ def test_trials_find_the_sector_of_free_fermions_in_a_field(tmp_path, capsys, op
     assert found == pytest.approx(energy(down), abs=0.03)
 
 
+def test_trials_find_a_polarised_state_beyond_saturation(tmp_path, capsys, optimised):
+    terms = 'delta = 0\nterms = [{op = "Z", on = "sites", weight = 2.1}]'
+    file, output = run_file(tmp_path, chain(24), XXZ + terms), tmp_path / "run"
+    assert call(capsys, "run", file, "--output", output, "--set=steps=100")[0] == 0
+    assert settings(output)["hamiltonian"]["total_sz"] == -12
+    assert json.loads((output / "result.json").read_text())["energy"]["mean"] == pytest.approx(
+        -50.4
+    )
+
+
 def test_a_run_in_a_chosen_sector_loads(tmp_path, capsys):
     text = XXZ + "delta = 0.5\n[sampler]\nsamples = 32\n[measure]\nsamples = 32"
     file, output = run_file(tmp_path, chain(4), text), tmp_path / "run"

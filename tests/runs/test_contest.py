@@ -6,6 +6,7 @@ import signal
 
 import netket as nk
 import numpy as np
+import optax
 import pytest
 
 import vmcshard
@@ -13,6 +14,7 @@ from tests import building, commands, oracles
 from vmcshard.config.run import Limits
 from vmcshard.contest import positive, recipe, trials
 from vmcshard.contest.contest import Contest
+from vmcshard.engine.step import Engine
 from vmcshard.models import CNN, PairProduct
 from vmcshard.planning.earlier import StoredStage
 from vmcshard.planning.problem import Problem
@@ -64,6 +66,20 @@ def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, m
     vmc.run(100, output=tmp_path / "hit", measure=256)
     assert commands.energies(tmp_path / "hit") == commands.energies(tmp_path / "whole")
     assert commands.settings(tmp_path / "hit")["contest"] == settings["contest"]
+
+
+def test_a_trial_that_collapses_at_its_end_hands_on_its_best_state(too_large, monkeypatch):
+    def update(self, state, *rest, usual=Engine.update):
+        after, info = usual(self, state, *rest)
+        is_trial = self.layout.chains * self.sampling.samples == trials.SAMPLES
+        factor = 1 - 0.999 * is_trial * (state.step == 35)
+        return after._replace(parameters=optax.tree.scale(factor, after.parameters)), info
+
+    monkeypatch.setattr(Engine, "update", update)
+    hamiltonian, graph = frustrated_ring(10, 0.3)
+    model = vmcshard.models.RBM(alpha=2, dtype="complex128", scale=0.1)
+    result = vmcshard.VMC(hamiltonian, model, graph=graph, symmetry="translations").run(50)
+    assert result.history[0]["energy"] == pytest.approx(oracles.lowest(hamiltonian), rel=0.1)
 
 
 def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
@@ -169,7 +185,6 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
     result = vmc.run(1200, output=tmp_path, callback=lambda row: row["step"] < 300, measure=4096)
     settings = commands.settings(tmp_path)
     assert settings["model"]["dtype"] == "complex128"
-    assert settings["optimizer"]["kind"] == "whitened"
     energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
     assert energy == pytest.approx(oracles.lowest(hamiltonian), rel=1e-4)
     assert abs(result.energy.mean - energy) < 4 * result.energy.error

@@ -6,8 +6,9 @@ import optax
 import pytest
 
 import vmcshard
-from tests import oracles
+from tests import building, oracles
 from vmcshard.engine.step import Engine
+from vmcshard.recovery.best_state import BLOCK, Recovery
 
 RING = oracles.heisenberg(8)
 FIELD = sum(nk.operator.spin.sigmaz(RING.hilbert, site) for site in range(8))
@@ -58,24 +59,54 @@ def derailed(monkeypatch):
     return from_step
 
 
-def test_a_jump_is_taken_back_alike_on_any_layout_and_across_a_resume(
+def test_a_collapse_is_taken_back_alike_on_any_layout_and_across_a_resume(
     derailed, devices, tmp_path, capsys
 ):
-    derailed(40, 60)
-    whole = run(RING, 70)
-    assert "step 60: the energy has jumped" in capsys.readouterr().err
+    derailed(40, 44)
+    whole = run(RING, 50)
+    assert "step 44: the energy has jumped" in capsys.readouterr().err
     energies = column(whole)
-    assert energies[60] < energies[45:60].min() - 1
+    assert energies[44] < energies[41:44].min() - 1
     devices(3)
-    run(RING, 70, output=tmp_path, callback=lambda row: row["step"] < 54)
-    np.testing.assert_allclose(column(run(RING, 70, output=tmp_path)), energies, atol=1e-5)
+    run(RING, 50, output=tmp_path, callback=lambda row: row["step"] < 41)
+    np.testing.assert_allclose(column(run(RING, 50, output=tmp_path)), energies, atol=1e-5)
+
+
+@pytest.mark.parametrize(("rises", "jumps"), [([0, 1, 0, 1], False), ([0, 1, 1], True)])
+def test_a_smaller_rise_counts_once_it_has_lasted(rises, jumps):
+    simulation = building.simulation(RING, vmcshard.models.RBM())
+    recovery, state = Recovery(simulation.programs, simulation.problem, {}), simulation.init()
+    blocks = (np.full(BLOCK, 0.2 * rise) for rise in rises)
+    found = [recovery.observe(state, block, np.zeros(BLOCK), BLOCK) for block in blocks]
+    assert found == [False] * (len(rises) - 1) + [jumps]
 
 
 def test_a_run_never_ends_on_a_worse_state_than_it_had(derailed, tmp_path):
-    derailed(42, 45)
+    derailed(43, 45)
     result = run(RING, 45, output=tmp_path)
     assert column(result)[-1] > column(result)[40] + 1
     loaded = vmcshard.load(tmp_path, hamiltonian=RING)
     energy, _ = oracles.full_sum(RING, oracles.state_of(loaded))
     assert energy == pytest.approx(oracles.lowest(RING), abs=0.1)
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    monkeypatch.setattr("vmcshard.config.run._FIRST_STEPS", 10)
+
+
+def test_a_run_without_limits_goes_on_until_it_is_right(short_rounds, tmp_path):
+    sampler = vmcshard.Metropolis(chains=32, samples=128)
+    vmc = vmcshard.VMC(RING, sampler=sampler)
+    whole = vmc.run(measure={"samples": 1024})
+    assert whole.steps in (20, 40, 80, 160)
+    energy, _ = oracles.full_sum(RING, oracles.state_of(whole))
+    assert energy == pytest.approx(oracles.lowest(RING), rel=3e-4)
+    vmc.run(output=tmp_path, measure={"samples": 1024}, callback=lambda row: row["step"] < 14)
+    np.testing.assert_allclose(column(vmc.run(output=tmp_path)), column(whole), atol=1e-6)
+    assert vmc.run(10, measure={"samples": 1024}).steps == 10
+
+
+def test_a_model_of_the_user_gets_no_further_steps(short_rounds):
+    assert run(RING, None).steps == 10

@@ -13,6 +13,8 @@ from vmcshard.errors import InputError
 
 MOST_SAMPLES = 10**13
 RENYI = "renyi2"
+# A run without limits makes so many steps, and doubles them while it has not converged.
+_FIRST_STEPS, _MOST_STEPS = 300, 2400
 # The names of several results hold these.
 _RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos")
 
@@ -23,13 +25,25 @@ class Limits(Settings):
 
     steps: int | None = setting(quantities.count, least=0)
     max_time: float | None = setting(quantities.seconds)
+    open_ended: bool = False
+    """Whether the user set no limit, so that the run may take more steps if it needs them."""
 
     def merged(self, stored: Values, merge: Merge) -> "Limits":
-        """The two go together: an earlier count of steps would cap a new time."""
-        asked = values_of(self)
+        """Return the given limits, else the stored ones, else the default.
+
+        The two go together, since an earlier count of steps would cap a new time.
+        """
+        asked = {"steps": self.steps, "max_time": self.max_time}
         stored = stored if self == Limits() else {}
-        chosen = {"steps": 300} if self == Limits() and not stored else {}
-        return Limits(**merge.table("", asked, stored, chosen))
+        chosen = {"steps": _FIRST_STEPS} if self == Limits() and not stored else {}
+        open_ended = stored.get("open_ended", bool(chosen))
+        return Limits(**merge.table("", asked, stored, chosen), open_ended=open_ended)
+
+    def longer(self) -> "Limits | None":
+        """Return twice the steps, if the run is free to take them."""
+        if not (self.open_ended and self.steps) or self.steps >= _MOST_STEPS:
+            return None
+        return Limits(2 * self.steps, None, open_ended=True)
 
     def fraction(self, step: int, seconds: float) -> float:
         """How much of the run is done; 1 or more at its end. Time never runs out before step 1."""

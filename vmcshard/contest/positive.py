@@ -62,6 +62,7 @@ def recipe_for(problem: Problem, group: Projector | None, effort: float) -> Reci
     sampler, optimizer = {"samples": trials.SAMPLES}, {}
     if phase:
         sampler["sweep"] = math.ceil(space.sites * (space.local_size - 1) / 4)
+    if phase and model.invariant:  # without shared weights, its metric costs more than it gains
         optimizer = {"kind": Whitened.kind, "norm_limit": 0.1}
     if phase and model.invariant and group and group.is_positive:
         return _of_moduli(problem, model, sampler, optimizer)

@@ -48,7 +48,7 @@ class Images:
     @classmethod
     def of(cls, trial: Trial, group: np.ndarray, task: str) -> "Images":
         """Evaluate them, going on from the notes of that task. All ranks must call this."""
-        simulation, state, notes = trial.simulation, trial.state, trial.notes
+        simulation, state, notes = trial.simulation, trial.unexposed, trial.notes
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
         space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
         firsts, multiples = whole.cosets(*wavefunction.invariance(simulation.plan.model, problem))

@@ -76,6 +76,8 @@ class Search:
     clock: Callable[[], float]
     """The seconds that the run has taken."""
     _trials: dict[float, Trial] = field(default_factory=dict)
+    _aligned: dict[float, float] = field(default_factory=dict)
+    """The energies of the fully polarised sectors, which have one state each."""
 
     @functools.cached_property
     def _simulation(self) -> Simulation:
@@ -83,6 +85,11 @@ class Search:
 
     def _energy(self, value: float, steps: int) -> float:
         """Return that sector's energy after so many steps. It starts from the nearest so far."""
+        space = self.problem.space
+        if abs(value) == space.sites * space.spin:
+            level = 0 if value > 0 else space.local_size - 1
+            self._aligned[value] = properties.when_aligned(self.problem.hamiltonian, level)
+            return self._aligned[value]
         if value not in self._trials:
             plan, parameters = self._simulation.plan, self._simulation.parameters
             if self._trials:
@@ -99,7 +106,6 @@ class Search:
     def _lowest(self, values: list[float]) -> int:
         """Return the index of a sector that lies below its neighbours and all others tried."""
         first = np.linspace(0, len(values) - 1, _FIRST_SECTORS).round().astype(int).tolist()
-        # A polarised state teaches the model nothing, so the others come before it.
         wanted = sorted(dict.fromkeys(first), key=lambda index: abs(values[index]))
         energies: dict[int, float] = {}
         while wanted:
@@ -120,14 +126,15 @@ class Search:
         """Return the sector that was found, each trial's energy, and rivals too close to tell."""
         values = possible(self.problem)
         found = values[self._lowest(values)]
-        energies = {value: self._trials[value].lowest() for value in sorted(self._trials)}
+        energies = {value: trial.lowest() for value, trial in self._trials.items()} | self._aligned
+        energies = dict(sorted(energies.items()))
         if energies[found] == math.inf:
             raise RunError(
                 "Every trial for the total Sz gave NaN or infinite amplitudes. Set total_sz."
             )
 
         def is_rival(value: float) -> bool:
-            doubts = (self._trials[one].uncertainty for one in (value, found))
+            doubts = (self._trials[one].uncertainty for one in {value, found} & self._trials.keys())
             return value != found and energies[value] - energies[found] < math.hypot(*doubts)
 
         return {

@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,16 +18,18 @@ from vmcshard.engine import positions
 from vmcshard.engine.notes import Notes
 from vmcshard.engine.step import State
 from vmcshard.models.built_in import traits
+from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import defaults
 from vmcshard.planning.build import simulation_of
 from vmcshard.planning.earlier import Earlier
 from vmcshard.planning.simulation import Simulation
 from vmcshard.quantities import format_measured
+from vmcshard.recovery.best_state import BLOCK, Recovery
 from vmcshard.trees import Arrays, part
 
 SAMPLES = 256
-_BY_STEP = ("energies", "errors", "seconds")
+_BY_STEP = ("energies", "errors", "excesses", "seconds")
 OVERDUE = 3
 """Trials that have taken so many times their share of `max_time` make no further step."""
 
@@ -63,6 +66,7 @@ class Trial:
     energies: list[float] = field(default_factory=list)
     """Of each step. The last is infinite if the trial has failed."""
     errors: list[float] = field(default_factory=list)
+    excesses: list[float] = field(default_factory=list)
     """Each step's variance over the measured ω estimates how much too high its energy is."""
     seconds: list[float] = field(default_factory=list)
 
@@ -70,6 +74,8 @@ class Trial:
         self._kept = self.notes.recall(self.name) or {}
         for name in _BY_STEP:
             setattr(self, name, self._kept.get(name, np.zeros(0)).tolist())
+        programs, problem = self.simulation.programs, self.simulation.problem
+        self._recovery = Recovery(programs, problem, part(self._kept, "best"))
 
     @functools.cached_property
     def state(self) -> State:
@@ -78,6 +84,11 @@ class Trial:
         carried = trees.restore(part(kept, "carried"), simulation.optimizers(parameters))
         simulation.compile()
         return simulation.state(len(self.energies), parameters, carried, part(kept, "chains"))
+
+    @property
+    def unexposed(self) -> State:
+        """The state, with all chains where ψ alone has led them."""
+        return self._recovery.for_measuring(self.state)
 
     def energy(self, steps: int | None = None) -> float:
         """Over the last quarter of so many steps, so that going on does not change a verdict."""
@@ -102,31 +113,48 @@ class Trial:
             return 0
         # Most of the excess is common to both.
         return float(
-            3 * np.std(last) / len(last) ** 0.5 + 0.2 * np.median(self.errors[-len(last) :])
+            3 * np.std(last) / len(last) ** 0.5 + 0.2 * np.median(self.excesses[-len(last) :])
         )
 
     def _progress(self) -> Arrays:
         state = self.state
         chains = positions.collect(self.simulation.layout, state.spins, state.memory)
         carried = {"parameters": state.parameters, "carried": {"optimizer": state.optimizer}}
-        rest = {"chains": chains} | {name: np.array(getattr(self, name)) for name in _BY_STEP}
+        rest: dict[str, Any] = {"chains": chains, "best": self._recovery.kept}
+        rest |= {name: np.array(getattr(self, name)) for name in _BY_STEP}
         return trees.named(jax.tree.map(to_host, carried) | rest)
+
+    def _keep_on_course(self, before: State) -> None:
+        """Go back if the step from that state has derailed the trial, and look for hidden peaks."""
+        recovery, steps = self._recovery, len(self.energies)
+        energies, errors = (np.array(values[-BLOCK:]) for values in (self.energies, self.errors))
+        if recovery.observe(before, energies, errors, steps):
+            self.state = recovery.go_back(self.state)
+        else:
+            self.state = recovery.searched(self.state, steps)
 
     def advance(self, steps: int, lateness: Callable[[], float]) -> None:
         """Make up to so many steps in all, and fewer once `lateness` has passed 1.
 
-        Ratios that overflow mark a state not worth going on with.
+        Ratios that overflow in the first steps mark a start not worth going on with.
         """
         programs, before = self.simulation.programs, len(self.energies)
         while len(self.energies) < steps and np.inf not in self.energies[-1:]:
             if self.energies and lateness() > (1 if len(self.energies) > steps // 8 else OVERDUE):
                 break
             state, started = self.state, time.perf_counter()
-            self.state, info = programs.update(state, *programs.local_half(state, lambda _: False))
+            agree = exchange.anywhere if len(self.energies) > BLOCK else lambda _: False
+            self.state, info = programs.update(state, *programs.local_half(state, agree))
             info = jax.tree.map(lambda value: to_host(value).item(), info)
+            if not info.applied and self._recovery.can_go_back:
+                self.state = self._recovery.go_back(state)
+                continue
             self.energies.append(info.energy if info.applied else np.inf)
-            self.errors.append(info.variance / info.frequency)
+            self.errors.append(info.error)
+            self.excesses.append(info.variance / info.frequency)
             self.seconds.append(time.perf_counter() - started)
+            if info.applied:
+                self._keep_on_course(state)
             energy = format_measured(info.energy, None)
             self.notes.show(
                 f"{self.name.partition(' (')[0]}, step {len(self.energies)}, energy {energy}"

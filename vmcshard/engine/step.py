@@ -20,6 +20,7 @@ import optax
 
 from vmcshard.axes import ChainSpins, Levels, PerChainSample
 from vmcshard.batching import in_batches, split, total
+from vmcshard.engine import steered
 from vmcshard.engine.penalty import Penalty
 from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Values
@@ -240,7 +241,7 @@ class Engine:
         proposals = self.layout.chains * self.sampling.proposals
         acceptance = all_sum(jnp.where(real, samples.stats.accepted, 0).sum()) / proposals
 
-        deviations, penalty = energies - energy.mean, jnp.zeros(())
+        deviations, penalty = energies - energy.mean, None
         if self.penalty:
             keys = jax.random.wrap_key_data(samples.stats.stream, impl="threefry2x32")
             drawn = self._rows(local.spins), jnp.where(local.vanishes, 0, weights)
@@ -250,8 +251,11 @@ class Engine:
             deviations += penalties if jnp.iscomplexobj(deviations) else penalties.real
             samples = samples._replace(memory=memory)
         x, residual, optimizer, frequency = self._system(state, local, weights, deviations, penalty)
-        clock = state.step, state.progress
-        new = self.rule.update(x, residual, state.parameters, optimizer, clock)
+        clock, log_psi = (
+            (state.step, state.progress),
+            lambda p: self.log_psi(p, local.spins).ravel(),
+        )
+        new = self.rule.update(x, residual, state.parameters, optimizer, clock, log_psi)
 
         numbers = (energy.variance, acceptance, new.parameters)
         applied = (
@@ -280,26 +284,18 @@ class Engine:
         local: Local,
         weights: PerChainSample,
         deviations: PerChainSample,
-        penalty: jax.Array,
+        penalty: jax.Array | None,
     ) -> tuple[Jacobian, jax.Array, optax.OptState, jax.Array]:
         """Return X and e for the update rule, its state after this step's measurement, and ω."""
-        if not (steer := self.rule.steering):
-            x = self.jacobian(state.parameters, local, weights)
+        jacobian = functools.partial(self.jacobian, state.parameters, local)
+        if not self.rule.steering:
+            x = jacobian(weights)
             return x, x.residual(deviations.ravel()), state.optimizer, jnp.asarray(jnp.nan)
         assert local.diagonal is not None and local.probed is not None
-        gauges, count = state.optimizer[steering.KEY], self.layout.chains * self.sampling.samples
-        weights, damping = steer.reweighed(gauges, weights, local.diagonal, count)
-        x = self.jacobian(state.parameters, local, weights)
-        response = x.residual(((local.probed - local.values[0]) / damping).ravel())
-        deviations /= damping
-        excess = x.by_row(deviations.real.ravel())
-        gauges = steer.measured(gauges, x, state.parameters, response, excess)
-        frequency = gauges["frequency"]
-        if self.penalty:
-            # The probe sees neither the penalty's strength nor its noise.
-            frequency = jnp.maximum(frequency, jnp.maximum(penalty / 3, steer.frequency))
-        deviations -= all_sum(jnp.where(weights > 0, weights * deviations, 0).sum())
-        residual = x.residual(deviations.ravel() / frequency)
+        response, count = local.probed - local.values[0], self.layout.chains * self.sampling.samples
+        energies = steered.Energies(deviations, local.diagonal, response, penalty)
+        about = self.rule.steering, state.optimizer[steering.KEY], state.parameters
+        x, residual, gauges, frequency = steered.system(*about, jacobian, weights, energies, count)
         return x, residual, state.optimizer | {steering.KEY: gauges}, frequency
 
     def weights(self, samples: Samples, local: Local) -> PerChainSample:

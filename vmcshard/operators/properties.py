@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -55,6 +56,13 @@ def without_uniform_field(operator: Operator, sites: int) -> Operator:
     noise = 1e-12 * abs(mean)
     kept = {s: c for s, c in terms.items() if abs(c) > (noise if len(s) == 1 else 0)}
     return Operator(operator.local_size, kept)
+
+
+def when_aligned(operator: Operator, level: int) -> float:
+    """Return the operator's mean in the state that has every spin at that level."""
+    size = operator.local_size
+    means = [basis_matrix(size, code)[level, level] for code in range(size**2)]
+    return sum(c * math.prod(means[code] for _, code in s) for s, c in operator.terms.items()).real
 
 
 def is_isotropic(operator: Operator) -> bool:

@@ -34,6 +34,7 @@ class Jacobian:
         kernels: Kernels | None = None,
     ) -> None:
         self.kernels = kernels
+        self.weights = weights
         self.derivatives = derivatives
         self.coordinates = coordinates
         self.batch = batch

@@ -1,5 +1,6 @@
 """Update rules: from the Jacobian and the local energies to new parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from vmcshard.axes import ParameterVector, RowVector
+from vmcshard.axes import ParameterVector, PerSample, RowVector
 from vmcshard.batching import total
 from vmcshard.config.schedule import Rate
 from vmcshard.models.ansatz import Parameters
@@ -26,6 +27,8 @@ _WHITE_SHIFT = 0.1
 
 Clock = tuple[jax.Array, jax.Array]
 """The step, and the share of the run that is done."""
+LogPsi = Callable[[Parameters], PerSample]
+"""Gives log ψ at this device's samples, for any parameters."""
 
 
 class Update(NamedTuple):
@@ -46,7 +49,13 @@ class Rule(Protocol):
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any: ...
 
     def update(
-        self, x: Jacobian, residual: RowVector, parameters: Parameters, state: Any, clock: Clock
+        self,
+        x: Jacobian,
+        residual: RowVector,
+        parameters: Parameters,
+        state: Any,
+        clock: Clock,
+        log_psi: LogPsi | None = None,
     ) -> Update: ...
 
 
@@ -84,7 +93,13 @@ class Reconfiguration:
         return 1
 
     def update(
-        self, x: Jacobian, residual: RowVector, parameters: Parameters, state: Any, clock: Clock
+        self,
+        x: Jacobian,
+        residual: RowVector,
+        parameters: Parameters,
+        state: Any,
+        clock: Clock,
+        log_psi: LogPsi | None = None,
     ) -> Update:
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
         carried, guess = self.momentum * last, last
@@ -109,7 +124,14 @@ class Reconfiguration:
         if self.steering:
             # The direction itself is shortened, so that momentum does not repeat an outlier.
             direction *= jnp.minimum(steering.REACH / (rate * steering.length(plain, direction)), 1)
-        moved = optax.apply_updates(parameters, x.coordinates.unflatten(-rate * direction))
+
+        def after_step(direction: ParameterVector) -> Parameters:
+            return optax.apply_updates(parameters, x.coordinates.unflatten(-rate * direction))
+
+        if self.steering and self.steering.checks_linearity and log_psi:
+            change = log_psi(after_step(direction)) - log_psi(parameters)
+            direction *= steering.linear_share(plain, -rate * direction, change)
+        moved = after_step(direction)
         if self.steering:
             along, size = x.coordinates.unflatten(correction), steering.length(plain, correction)
             gauges = self.steering.after(state[steering.KEY], moved, along, size)
@@ -178,7 +200,13 @@ class GradientDescent:
         return jax.device_get(self.transformation.init(parameters))
 
     def update(
-        self, x: Jacobian, residual: RowVector, parameters: Parameters, state: Any, clock: Clock
+        self,
+        x: Jacobian,
+        residual: RowVector,
+        parameters: Parameters,
+        state: Any,
+        clock: Clock,
+        log_psi: LogPsi | None = None,
     ) -> Update:
         gradient = x.coordinates.unflatten(from_device(0, x.adjoint(residual)))
         change, state = self.transformation.update(gradient, state, parameters)

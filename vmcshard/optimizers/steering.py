@@ -1,7 +1,7 @@
 """Lets an optimiser measure how long its step may be.
 
 A step of SR follows imaginary time for a while τ, and is stable as long as τω is small for the
-excitations ω that it makes. Three things keep it so, whatever the Hamiltonian and its units.
+excitations ω that it makes. These rules keep it so, whatever the Hamiltonian and its units.
 
 - Every few steps, the local energies are also taken a little further along the last direction.
   Their change gives the mean ω of that direction, and the rate is scaled by 1/ω.
@@ -9,8 +9,11 @@ excitations ω that it makes. Three things keep it so, whatever the Hamiltonian 
   blockade, has the ω of D. It gets a step of its own, m = 1 + D/ω times shorter: its weight in
   the metric is multiplied by m and its local energy divided by m, so the gradient stays.
 - No step moves the state further than `REACH`, in the metric of the samples.
+- A step assumes that ψ is linear in the parameters. Where that is checked, the step is shortened
+  until ψ changes on the samples nearly as predicted.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from vmcshard.axes import ParameterVector, PerChainSample, RowVector
+from vmcshard.axes import ParameterVector, PerChainSample, PerSample, RowVector
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.layers import abs2
 from vmcshard.optimizers.jacobian import Jacobian
@@ -37,6 +40,8 @@ _HEAVIEST, _QUANTILE = 30, 7 / 8
 _LOWEST = 0.5
 # A rate that was cut after a jump doubles again in so many steps.
 _RECOVERY = 100
+# The part of a step's change of ψ that its linear prediction may miss.
+_NONLINEAR = 0.3
 
 Gauges = dict[str, Any]
 
@@ -47,9 +52,34 @@ def is_due(gauges: Gauges) -> Any:
     return (steps > 0) & (steps % 4 == 0) & ((steps <= 32) | (steps % 16 == 0))
 
 
+def _mean(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """Return the weighted mean over all devices. A value without weight may be NaN."""
+    sums = all_sum(jnp.stack([jnp.where(weights > 0, weights * values, 0).sum(), weights.sum()]))
+    return sums[0] / sums[1]
+
+
 def length(x: Jacobian, vector: ParameterVector) -> jax.Array:
     """Return ‖X v‖, the angle by which that change of the parameters turns the state."""
     return jnp.sqrt(all_sum(abs2(x.apply(vector)).sum()))
+
+
+def linear_share(x: Jacobian, step: ParameterVector, change: PerSample) -> jax.Array:
+    """Return the share of a step within which ψ follows X. `change` is that of log ψ for all of it.
+
+    The miss grows as the square of the step. Near a node ψ itself is linear, and elsewhere its
+    logarithm may be more so. Either will do.
+    """
+
+    def norm(rows: RowVector) -> jax.Array:
+        return jnp.sqrt(all_sum(abs2(rows).sum()))
+
+    mean = functools.partial(_mean, weights=x.weights)
+    ratios = jnp.exp(change - mean(change.real))
+    ratios /= mean(ratios)
+    predicted, logs = x.apply(step), jnp.log(ratios)
+    misses = (norm(x.residual(found) / 2 - predicted) for found in (ratios - 1, logs - mean(logs)))
+    miss, rounding = jnp.fmin(*misses), 1000 * jnp.finfo(x.coordinates.dtype).eps
+    return jnp.where(miss > rounding, jnp.fmin(_NONLINEAR * norm(predicted) / miss, 1), 1)
 
 
 @dataclass(frozen=True)
@@ -58,6 +88,8 @@ class Steering:
     """The first guess of ω, at which the optimiser's rates hold as they are given."""
     spread: float
     """How far D lies from its mean by the sum of many small terms, which make no step unstable."""
+    checks_linearity: bool = False
+    """Whether each step is held to its `linear_share`, at the cost of two amplitudes a sample."""
 
     def init(self, parameters: Parameters) -> Gauges:
         return {
@@ -67,24 +99,32 @@ class Steering:
             "probe": parameters,
         }
 
-    def reweighed(
-        self, gauges: Gauges, weights: PerChainSample, diagonal: PerChainSample, samples: int
-    ) -> tuple[PerChainSample, PerChainSample]:
-        """Return the weights for the metric, and each sample's m.
+    def capped(
+        self, gauges: Gauges, weights: PerChainSample, deviations: PerChainSample, samples: int
+    ) -> tuple[PerChainSample, PerChainSample, PerChainSample]:
+        """Return weights that no few samples dominate, the deviations, and who is on a peak.
 
         A chain that finds a hidden peak of ψ would take all the weight, and leave no gradient.
-        With its weight capped it stays one sample among others, and the step lowers the peak.
+        The samples there count as usual ones, and all get the peak's energy. With their own, the
+        step would raise its flanks instead of lowering it.
         """
         count = max(int(samples * (1 - _QUANTILE)), 1)
         heavy = jax.lax.top_k(weights.ravel(), min(count, weights.size))[0]
         usual = jax.lax.top_k(all_gather(heavy), count)[0][-1]
         # Samples on a zero of ψ have no weight, and may be most of them at the start.
-        weights = jnp.where(usual > 0, jnp.minimum(weights, _HEAVIEST * usual), weights)
-        sums = all_sum(jnp.stack([weights.sum(), (weights * diagonal).sum()]))
-        excess = diagonal - sums[1] / sums[0] - self.spread
-        damping = 1 + jnp.maximum(excess, 0) / gauges["frequency"]
-        weights *= damping
-        return weights / all_sum(weights.sum()), damping
+        is_heavy = (weights > _HEAVIEST * usual) & (usual > 0)
+        theirs, others = (_mean(deviations.real, weights * some) for some in (is_heavy, ~is_heavy))
+        on_peak = is_heavy & (theirs - others > gauges["frequency"])
+        weights = jnp.where(is_heavy, jnp.where(on_peak, 1, _HEAVIEST) * usual, weights)
+        deviations = jnp.where(on_peak, theirs, deviations)
+        return weights, deviations - _mean(deviations, weights), on_peak
+
+    def damping(
+        self, gauges: Gauges, weights: PerChainSample, diagonal: PerChainSample
+    ) -> PerChainSample:
+        """Return each sample's m, from its diagonal energy."""
+        excess = diagonal - _mean(diagonal, weights) - self.spread
+        return 1 + jnp.maximum(excess, 0) / gauges["frequency"]
 
     def measured(
         self,

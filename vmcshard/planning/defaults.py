@@ -99,7 +99,8 @@ def model(
     projector = even or projector
     units = _units(problem, effort, real) / len(projector or [0])
     # A sum over translations beats shared weights only while each term can have enough units.
-    is_thin = min(units, _MOST_COMPLEX / sites) < 2 * sites if phase else units < 0.6 * sites
+    steps = sites * (problem.space.local_size - 1)
+    is_thin = min(units, _MOST_COMPLEX / sites) < 2 * sites if phase else units < 0.6 * steps
     copies = _copies(problem, projector) if projector and is_thin else 1
     if copies > 1:
         weights = min(_MOST_PARAMETERS, _SHARED_WEIGHTS * effort if phase else math.inf)
@@ -151,7 +152,7 @@ def sizes(problem: Problem) -> tuple[float, float]:
 def steering(problem: Problem) -> Steering:
     """Return the first guess of the mean excitation energy, which a steered run then measures."""
     frequency = 3 * sizes(problem)[0]
-    return Steering(frequency, frequency * problem.space.sites**0.5 / 5)
+    return Steering(frequency, frequency * problem.space.sites**0.5 / 5, problem.is_small)
 
 
 def _rate(problem: Problem) -> float:

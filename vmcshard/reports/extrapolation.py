@@ -123,7 +123,8 @@ def _apart_from_seed(run: Run) -> str:
     if source := settings.get("source"):
         return json.dumps({k: v for k, v in source.items() if k != "seed"}, sort_keys=True)
     model = {k: v for k, v in settings["model"].items() if k != "fixed"}
-    limits = [settings["run"][name] for name in ("steps", "max_time")]
+    asked = {} if settings["run"].get("open_ended") else settings["run"]
+    limits = [asked.get(name) for name in ("steps", "max_time")]
     limits += [
         settings["symmetry"]["asked"],
         [stage["asked"] for stage in settings.get("stages", ())],

@@ -1,11 +1,12 @@
-"""The end of a run: its final estimate, its observables and the reasons to doubt them."""
+"""Takes a run to its end: the last step, the final estimate, the observables and the warnings."""
 
+import dataclasses
 import functools
 import json
 import time
 import warnings
 
-from vmcshard.config.run import Measuring
+from vmcshard.config.run import Limits, Measuring
 from vmcshard.engine.notes import NoNotes
 from vmcshard.parallel import exchange
 from vmcshard.runs import doubts, excited, resume, stored_samples
@@ -59,19 +60,43 @@ def _measure_the_rest(outcome: Outcome, asked: Measuring, ledger: Ledger) -> Non
     outcome.warnings += excited.measure(outcome)
 
 
-def of(start: Start, loop: Loop) -> Result:
-    """Measure the state that the loop has reached, or a better one before it, and store that."""
-    journal, recovery = loop.journal, loop.recovery
+def _optimised(start: Start, loop: Loop) -> tuple[Outcome, Ledger]:
+    """Run the loop to its end, and measure its state or a better one before it."""
+    loop.run()
     with warnings.catch_warnings(action="ignore", category=Doubt):  # the journal shows them
         outcome, ledger = _with_energy(start, loop, time.perf_counter())
-        # A run that a callback has stopped must go on from its own last state.
-        has_ended = loop.out_of_time or start.limits.fraction(loop.step, 0) >= 1
-        energy = outcome.energy.mean.real, outcome.energy.error
-        if recovery and has_ended and loop.timetable.is_last and recovery.has_better(*energy):
+        energy, recovery = (outcome.energy.mean.real, outcome.energy.error), loop.recovery
+        if recovery and loop.has_ended and loop.timetable.is_last and recovery.has_better(*energy):
             loop.end_at_best()
-            outcome, ledger = _with_energy(start, loop, time.perf_counter())
+            return _with_energy(start, loop, time.perf_counter())
+    return outcome, ledger
+
+
+def _extended(start: Start, loop: Loop, limits: Limits) -> Start:
+    """Return the start with these limits, as if the user had rerun with them."""
+    settings = start.settings | {"run": start.settings["run"] | dataclasses.asdict(limits)}
+    loop.journal.say(f"the energy has not converged, so the run goes on to step {limits.steps}")
+    loop.journal.revise(settings)
+    loop.limits = loop.timetable.limits = limits
+    return dataclasses.replace(start, limits=limits, settings=settings)
+
+
+def of(start: Start, loop: Loop) -> Result:
+    """Optimise, for longer if the run is free to and needs it, and store the result."""
+    journal, plan = loop.journal, start.simulation.plan
+    outcome, ledger = _optimised(start, loop)
+    exact = doubts.exact_energy(outcome)
+    # More steps would not cure a model or a rate of the user's that cannot reach the state.
+    is_free = plan.config.model is None and plan.last.is_steered
+    while is_free and (limits := start.limits.longer()) and loop.has_ended:
+        if not doubts.needs_more_steps(outcome, exact):
+            break
+        ledger.close()
+        start = _extended(start, loop, limits)
+        outcome, ledger = _optimised(start, loop)
+    with warnings.catch_warnings(action="ignore", category=Doubt):
         _measure_the_rest(outcome, start.measuring, ledger)
-        found = doubts.of(outcome, loop, start.measuring) + outcome.warnings
+        found = doubts.of(outcome, loop, start.measuring, exact) + outcome.warnings
     outcome.measurement.notes = NoNotes()
     outcome.warnings = start.warnings + found
     for warning in found:

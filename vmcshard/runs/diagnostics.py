@@ -31,7 +31,7 @@ def v_score(energy: Estimate, problem: Problem) -> float | None:
     written, space = problem.hamiltonian, problem.space
     field = 2 * (space.total_sz or 0) * properties.uniform_field(written, space.sites)
     depth = min(abs(energy.mean - written.constant - field), _DEEPEST * problem.energy_scale)
-    return space.sites * energy.variance / depth**2 if depth else None
+    return space.sites * energy.variance / depth**2 if depth**2 else None
 
 
 def _score(energy: Estimate, problem: Problem) -> float:
@@ -190,6 +190,12 @@ def falling(energies: np.ndarray, scale: float) -> str | None:
     )
 
 
+def has_gained(energies: np.ndarray, scale: float) -> bool:
+    """Return whether the second half of the run has lowered the energy enough to matter."""
+    before, after = (np.median(energies[:end][-5 * BLOCK :]) for end in (len(energies) // 2, None))
+    return bool(before - after > _UNSTABLE * scale)
+
+
 def unmixed(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | None:
     """Judge the chains. `accepted` is each one's count out of `proposals`."""
     idle = np.mean(accepted == 0) if proposals >= 200 else 0
@@ -226,8 +232,10 @@ def unstable(energy: Estimate, history: History, scale: float) -> str | None:
     return None
 
 
-def failed_solves(history: History) -> str | None:
-    if not (fallbacks := np.isfinite(history.column("fallback_shift")).sum()):
+def failed_solves(history: History, steered: bool) -> str | None:
+    """Warn of fallbacks. A steered run would have gone back had a few of them done harm."""
+    fallbacks = np.isfinite(history.column("fallback_shift")).sum()
+    if fallbacks <= steered * len(history) // BLOCK:
         return None
     return (
         f"In {fallbacks} of {len(history)} steps the solve failed and a fallback used a larger "

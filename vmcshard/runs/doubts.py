@@ -5,19 +5,30 @@ import numpy as np
 from vmcshard.config.run import Measuring
 from vmcshard.parallel import exchange
 from vmcshard.planning import spectrum
-from vmcshard.runs import diagnostics, peaks
+from vmcshard.runs import diagnostics, hidden_peak
 from vmcshard.runs.loop import Loop
 from vmcshard.runs.outcome import Outcome
 
 
-def _exact_energy(outcome: Outcome) -> float | None:
-    """Return that of the state that was sought, if Lanczos can tell it."""
+def exact_energy(outcome: Outcome) -> float | None:
+    """Return the energy of the state that was sought, if Lanczos can tell it."""
     problem, symmetry = outcome.problem, outcome.simulation.plan.last.symmetry
     if not (problem.is_small and outcome.steps):
         return None
     return exchange.on_first_rank(
         lambda: (exact := spectrum.sought(problem, symmetry)) and exact.energy
     )
+
+
+def needs_more_steps(outcome: Outcome, exact: float | None) -> bool:
+    """Return whether the energy is too high, and a longer run may well lower it."""
+    problem, energy, energies = outcome.problem, outcome.energy, outcome.history.column("energy")
+    if exact is not None:
+        return energy.mean.real > exact and not diagnostics.is_right(energy, exact, problem)
+    if diagnostics.falling(energies, problem.energy_scale):
+        return True
+    is_poor = bool(diagnostics.poor_state(energy, problem))
+    return is_poor and diagnostics.has_gained(energies, problem.energy_scale)
 
 
 def _convergence(outcome: Outcome, loop: Loop, exact: float | None) -> list[str | None]:
@@ -28,7 +39,7 @@ def _convergence(outcome: Outcome, loop: Loop, exact: float | None) -> list[str 
     found = [
         diagnostics.unstable(energy, recent, problem.energy_scale)
         or diagnostics.falling(recent.column("energy"), problem.energy_scale),
-        diagnostics.failed_solves(loop.recent),
+        diagnostics.failed_solves(loop.recent, bool(loop.recovery)),
     ]
     if (
         loop.out_of_time
@@ -54,12 +65,12 @@ def _mixed_sectors(outcome: Outcome) -> str | None:
     return diagnostics.mixed_sectors(total_sz, np.exp(logs - logs.max()))
 
 
-def of(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
+def of(outcome: Outcome, loop: Loop, measuring: Measuring, exact: float | None) -> list[str]:
     """Return the reasons to doubt a finished run. All ranks must call this."""
     simulation, energy, problem = loop.simulation, outcome.energy, outcome.problem
     accepted = simulation.layout.collect(outcome.measurement.wide.first.stats.accepted)
     found: list[str | None] = []
-    timetable, exact = loop.timetable, _exact_energy(outcome)
+    timetable = loop.timetable
     if len(simulation.plan.asked_stages) > 1 and not (
         timetable.is_last and loop.step > timetable.began
     ):
@@ -73,7 +84,7 @@ def of(outcome: Outcome, loop: Loop, measuring: Measuring) -> list[str]:
         found.append(diagnostics.unmixed(energy, accepted, simulation.plan.last.sampling.proposals))
     found += [] if is_right else _convergence(outcome, loop, exact)
     found.append(_mixed_sectors(outcome))
-    found.append(None if problem.is_small else peaks.hidden(outcome.measurement))
+    found.append(None if problem.is_small else hidden_peak.warning(outcome.measurement))
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "

@@ -122,6 +122,11 @@ class Journal:
         self._history = history.Writer(self.directory.history, rows)
         return "s" + secrets.token_hex(6)
 
+    def revise(self, settings: dict[str, Any]) -> None:
+        if self.directory and self._lock:
+            self._lock.verify()
+            self.directory.write_settings(settings)
+
     def _set_aside(self, step: int) -> None:
         """Results of format 1 from later steps, which would pass for those of the new states."""
         assert self.directory

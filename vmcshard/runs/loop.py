@@ -16,12 +16,12 @@ from vmcshard.parallel import activity, exchange, memory
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.plan import StagePlan
 from vmcshard.planning.simulation import Simulation
+from vmcshard.recovery.best_state import BLOCK, Recovery
 from vmcshard.runs import phases, placement, resume
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.ledger import SLOW
 from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.pace import Pace
-from vmcshard.runs.recovery import Recovery
 from vmcshard.runs.stability import Stability
 from vmcshard.runs.timetable import Timetable
 from vmcshard.runs.voting import Vote, vote
@@ -77,7 +77,6 @@ class Loop:
         # On its way to an excited state, the energy may well have to rise.
         is_watched = programs.engine.rule.steering and not problem.others
         self.recovery = Recovery(programs, problem, self.best) if is_watched else None
-        self.best = {}  # the next stage has another wave function
 
     def _own(self, state: State) -> State:
         stage = self.simulation.stages[self.timetable.index]
@@ -99,7 +98,8 @@ class Loop:
     def _keep_on_course(self, before: State) -> None:
         """After a step from that state, go back or stop if the run has gone wrong."""
         steps, recovery = self.step - self.timetable.began, self.recovery
-        if recovery and recovery.observe(self._own(before), self.history, steps):
+        last = [self.history.column(key, -BLOCK) for key in ("energy", "error")]
+        if recovery and recovery.observe(self._own(before), last[0], last[1], steps):
             self._go_back("the energy has jumped")
         elif recovery and self.limits.fraction(self.step, 0) < 1:
             self._change(lambda state: recovery.searched(state, steps))
@@ -123,6 +123,9 @@ class Loop:
     def _advance(self, percent: int, starting: bool = False) -> None:
         passed, count = self.timetable.advance(self.step, percent), len(self.timetable.stages)
         if passed:
+            # The next stage has another wave function, but the same chains.
+            kept = self.recovery.kept if self.recovery else {}
+            self.best = {name: kept[name] for name in kept.keys() & {"exposed"}}
             self._watch()
         if count > 1 and (passed or starting):
             number, first = self.timetable.index + 1, self.timetable.began
@@ -133,6 +136,11 @@ class Loop:
     @property
     def fraction(self) -> float:
         return self.limits.fraction(self.step, time.perf_counter() - self.origin)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run has reached its limits, and not only been stopped by a callback."""
+        return self.out_of_time or self.limits.fraction(self.step, 0) >= 1
 
     def _vote(self, stop: bool, checkpoint: bool, overflow: bool = False) -> Vote:
         percent = 100 * self.limits.time_fraction(time.perf_counter() - self.origin)
@@ -202,6 +210,8 @@ class Loop:
         self._pace.flush()
         self.out_of_time = decision.percent == 100 and self.limits.fraction(self.step, 0) < 1
         self.journal.display.close()
+        if self.recovery and self.has_ended:
+            self._change(self.recovery.for_measuring)
         self.save()
         if decision.signal and self.step > first:
             self.journal.interrupt(decision.signal, self.step)
@@ -279,6 +289,7 @@ class Loop:
             f"{self.recovery.best_step}"
         )
         self._change(self.recovery.at_best)
+        self._change(self.recovery.for_measuring)
         self.recovery.kept, self.saved_step = {}, None
         self.save()
 

@@ -57,7 +57,6 @@ def run(
                 config, problem, arguments, build, journal, on_disk, started
             )
             loop = _begin(start, arguments, journal, started, on_disk)
-            loop.run()
             result = conclusion.of(start, loop)
             # No rank returns before result.json is there.
             if (number := vote().signal) and number not in lasting:

@@ -1,0 +1,150 @@
+"""Takes a steered optimisation back to its best state when its energy jumps.
+
+Every decision follows from the step's number, the history and what the checkpoint holds, so a run
+makes the same ones on any layout and across a resume.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from vmcshard import trees
+from vmcshard.engine import positions
+from vmcshard.engine.programs import Programs
+from vmcshard.engine.step import State
+from vmcshard.optimizers import steering
+from vmcshard.parallel.mesh import to_host
+from vmcshard.planning.problem import Problem
+from vmcshard.recovery import peaks
+from vmcshard.trees import Arrays
+
+BLOCK = 10
+_BETWEEN_SEARCHES = 5 * BLOCK
+# A smaller rise of the energy, over the problem's scale, is left to the optimiser.
+_JUMP = 1e-3
+# So many steps in a row that lie this much higher are no noise, and need not be waited out.
+_FEW, _COLLAPSE = 3, 0.1
+# If the energy always leaves the best state again, that state's was never its true energy.
+_MOST_RETURNS = 3
+_OF_A_STATE = ("parameters", "chains", "energy", "step")
+
+
+class Level(NamedTuple):
+    """The range within which the energy of some steps lies."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, energies: np.ndarray, errors: np.ndarray) -> "Level":
+        """Return that of steps with these energies. Neither an outlier nor luck counts."""
+        noise = 2 * max(energies.std(), np.median(np.nan_to_num(errors)))
+        return cls(np.median(energies) - noise, np.median(energies) + noise)
+
+
+class Recovery:
+    """Watches one stage. Its states are those that the stage's own programs take."""
+
+    def __init__(self, programs: Programs, problem: Problem, kept: Arrays) -> None:
+        self.programs, self.problem = programs, problem
+        self.kept = dict(kept)
+        """The best state with its step and energy, and where the chains stood after a jump.
+
+        Under "searched/" is the best state from before the last search that found no peak.
+        """
+
+    def _is_above(self, energy: float, margin: float) -> bool:
+        return bool(energy > self.kept.get("energy", np.inf) + margin * self.problem.energy_scale)
+
+    def has_better(self, energy: float, error: float) -> bool:
+        """Return whether an earlier state is clearly below that final estimate."""
+        return self._is_above(energy - 3 * error, _JUMP / 100) or self._is_above(energy, _JUMP)
+
+    @property
+    def best_step(self) -> int:
+        return int(self.kept["step"])
+
+    @property
+    def can_go_back(self) -> bool:
+        return "energy" in self.kept and int(self.kept["returns"]) < _MOST_RETURNS
+
+    def observe(self, before: State, energies: np.ndarray, errors: np.ndarray, steps: int) -> bool:
+        """Note the stage's step number `steps`, which began at `before`, and the last `BLOCK`.
+
+        Return whether the energy has collapsed, or has jumped and stayed up for a block of steps.
+        """
+        has_jumped = self._is_above(energies[-_FEW:].min(), _COLLAPSE)
+        if steps % BLOCK == 0 and len(energies) >= BLOCK:
+            level = Level.of(energies, errors)
+            if level.high < self.kept.get("energy", np.inf):
+                self._keep(before, level.high)
+            is_high = self._is_above(level.low, _JUMP)
+            has_jumped |= is_high and bool(self.kept.get("high", False))
+            self.kept["high"] = np.array(is_high)
+        if not (has_jumped and self.can_go_back):
+            return False
+        # A few chains on a peak rule the energy while the steps lower it, which must not be undone.
+        if self._is_on_a_peak(before):
+            self.kept |= {"high": np.array(False), "lowering": to_host(before.step)}
+        return bool(to_host(before.step) > self.kept.get("lowering", -np.inf) + BLOCK)
+
+    def _keep(self, state: State, energy: float) -> None:
+        chains = positions.collect(self.programs.engine.layout, state.spins, state.memory)
+        best = {"parameters": jax.tree.map(to_host, state.parameters), "chains": chains}
+        self.kept |= trees.named(
+            best | {"energy": energy, "step": to_host(state.step), "returns": 0}
+        )
+
+    def _is_on_a_peak(self, state: State) -> bool:
+        """Return whether a few chains stand on a peak, while the others are as good as ever."""
+        typical, occupied = peaks.occupied(self.programs, self.problem, state)
+        return occupied and not self._is_above(typical, _COLLAPSE)
+
+    def at_best(self, state: State) -> State:
+        """Return the state with the best parameters, and the chains that they had."""
+        programs, layout = self.programs, self.programs.engine.layout
+        own = jax.tree.map(to_host, state.parameters)
+        parameters = trees.restore(trees.part(self.kept, "parameters"), own)
+        now = positions.collect(layout, state.spins, state.memory)
+        then = trees.part(self.kept, "chains")
+        # A resumed run may have other chains.
+        chains = now if trees.mismatch(then, now) else then
+        fresh = programs.engine.rule.init(parameters, programs.engine.coordinates)
+        gauges = jax.tree.map(to_host, state.optimizer[steering.KEY])
+        fresh[steering.KEY] |= {"frequency": gauges["frequency"], "caution": 2 * gauges["caution"]}
+        replicated = programs.replicate({"parameters": parameters, "optimizer": fresh})
+        return state._replace(**replicated, **positions.placed(layout, chains))
+
+    def go_back(self, state: State) -> State:
+        """Return the best state at half the rate, with some chains on any peak that derailed it."""
+        derailed = self.programs.engine.layout.collect(state.spins)
+        returns = self.kept["returns"] + 1
+        self.kept |= {"derailed": derailed, "returns": returns, "high": np.array(False)}
+        return self._exposed(self.at_best(state))
+
+    def searched(self, state: State, steps: int) -> State:
+        """Return the state, from time to time with some chains moved onto a hidden peak."""
+        if steps % _BETWEEN_SEARCHES:
+            return state
+        if (found := self._exposed(state)) is state:
+            best = (name for name in self.kept if name.partition("/")[0] in _OF_A_STATE)
+            self.kept |= {f"searched/{name}": self.kept[name] for name in best}
+        else:  # the states since the last search may have had the peak already
+            self.kept |= trees.part(self.kept, "searched")
+        return found
+
+    def _exposed(self, state: State) -> State:
+        found = peaks.exposed(self.programs, self.problem, state, self.kept.get("derailed"))
+        if found is not state:
+            self.kept["exposed"] = np.array(True)
+        return found
+
+    def for_measuring(self, state: State) -> State:
+        """Return the state without the chains that were moved onto a peak, and may be stuck there.
+
+        They stay if the peak is still high, since an estimate must not miss it.
+        """
+        if "exposed" not in self.kept or peaks.occupied(self.programs, self.problem, state)[1]:
+            return state
+        return peaks.withdrawn(self.programs.engine.layout, state)
