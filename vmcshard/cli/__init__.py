@@ -45,7 +45,9 @@ app.command()(extrapolate.extrapolate)
 
 
 def main() -> None:
-    # Importing and tracing make millions of objects that stay, and collecting scans them in vain.
+    """Run the command line, and turn an InputError or RunError into a message and exit status."""
+    # Importing and tracing create millions of long-lived objects, which the garbage collector
+    # would otherwise scan again and again without freeing any.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     terminal.reserve_descriptors()

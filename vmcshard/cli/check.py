@@ -1,4 +1,4 @@
-"""`vmcshard check`."""
+"""The `vmcshard check` command, which validates a run file and prints its plan."""
 
 import contextlib
 import sys
@@ -14,6 +14,7 @@ from vmcshard.quantities import format_size
 
 
 def _draw(run: Any, output: Path) -> None:
+    """Save a drawing of the run file's lattice and bonds to `output`."""
     from vmcshard.figures import lattice
     from vmcshard.runfile import build, sketch
 
@@ -21,7 +22,11 @@ def _draw(run: Any, output: Path) -> None:
 
 
 def _planned(run: Any, config: Any, problem: Any) -> tuple[Any, dict[str, Any] | None]:
-    """Return the simulation that the run would start with, and what its trials may still change."""
+    """Return the simulation that the run would start with, and what its trials may still change.
+
+    The second value lists the choices that the trials will make and their candidate models. It is
+    None if there is nothing to choose.
+    """
     from vmcshard.config.merge import Merge
     from vmcshard.config.run import Limits
     from vmcshard.contest import contest
@@ -61,7 +66,7 @@ def check(
 ) -> None:
     """Validate a run file, and print its sizes, solver, shards and memory. Nothing is run.
 
-    With --devices N, the plan is the one for a job of N CPU devices in all. Of a scan, the
+    With --devices N, the plan is the one for a job of N CPU devices in all. For a scan, the
     last point is described.
     """
     from vmcshard.runfile import scan

@@ -1,4 +1,4 @@
-"""Options and start-up that several commands share."""
+"""The options, start-up and output helpers that several commands share."""
 
 import io
 import json
@@ -46,7 +46,12 @@ def default_output(file: Path) -> Path:
 
 
 def join(devices: int | None, processes: int | None, offer_cores: bool = True) -> None:
-    """Returns in each rank of the job. With `processes`, this process only supervises them."""
+    """Start JAX and join this process to the other ranks of the job.
+
+    With more than one of `processes`, this process starts that many ranks, supervises them and
+    exits, so the call returns only in the ranks. With `offer_cores` and no `devices`, a lone
+    process gets a CPU device for each core.
+    """
     if spawn.is_child():
         spawn.follow_parent()
     elif processes and processes > 1:
@@ -57,7 +62,7 @@ def join(devices: int | None, processes: int | None, offer_cores: bool = True) -
 
 
 def import_igraph_alone() -> None:
-    """NetKet needs igraph, which would take a second to import matplotlib if it could."""
+    """Import igraph, which NetKet needs, without letting it spend a second on matplotlib."""
     if "matplotlib" not in sys.modules:
         sys.modules["matplotlib"] = None  # type: ignore[assignment]
         try:
@@ -67,6 +72,7 @@ def import_igraph_alone() -> None:
 
 
 def figure_format(output: Path, option: str) -> str:
+    """Return "png", "pdf" or "svg" from the file's suffix, or refuse it under the name `option`."""
     if (kind := output.suffix.lower().removeprefix(".")) not in ("png", "pdf", "svg"):
         raise InputError(f"{option} must end in .png, .pdf or .svg, not {output.name!r}.")
     return kind
@@ -81,6 +87,7 @@ def save_figure(figure: Any, output: Path) -> None:
 
 
 def print_json(value: Any) -> None:
+    """Print the value as strict JSON, in which NaN and infinities become null."""
     print(json.dumps(strict(value), indent=2, allow_nan=False))
 
 

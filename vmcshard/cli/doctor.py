@@ -1,4 +1,4 @@
-"""`vmcshard doctor`."""
+"""The `vmcshard doctor` command, which tests that the ranks of a job can work together."""
 
 import os
 
@@ -9,7 +9,10 @@ from vmcshard.cluster import launchers
 def doctor(
     devices: common.Devices = None, processes: common.Processes = None, as_json: common.Json = False
 ) -> None:
-    """Under a launcher: check that the ranks meet, time an all-reduce, and take one real step."""
+    """Check that the ranks meet, time an all-reduce, and take one real step.
+
+    Run it under a launcher, such as srun or mpirun.
+    """
     common.join(devices, processes, offer_cores=False)
     common.import_igraph_alone()
     from vmcshard.cluster import health

@@ -1,4 +1,4 @@
-"""`vmcshard exact`."""
+"""The `vmcshard exact` command, which diagonalises a small system exactly."""
 
 import contextlib
 import sys
@@ -9,6 +9,7 @@ from vmcshard.quantities import format_energy
 
 
 def _solve(run: Any) -> dict[str, Any]:
+    """Return the exact lowest energy of one run's Hamiltonian, with its sector, units and sizes."""
     from vmcshard.runfile import build, directions
     from vmcshard.symmetry import sectors
     from vmcshard.symmetry.exact import lowest_state
@@ -35,7 +36,7 @@ def _solve(run: Any) -> dict[str, Any]:
 def exact(
     file: common.RunFile, overrides: common.Overrides = None, as_json: common.Json = False
 ) -> None:
-    """The exact ground-state energy of a small system, or of each point of a scan.
+    """Print the exact ground-state energy of a small system, or of each point of a scan.
 
     If [model] names a symmetry sector, it is the lowest energy in that sector.
     """

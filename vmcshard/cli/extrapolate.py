@@ -1,4 +1,4 @@
-"""`vmcshard extrapolate`."""
+"""The `vmcshard extrapolate` command, which fits a straight line through finished runs."""
 
 import dataclasses
 from pathlib import Path
@@ -25,7 +25,10 @@ def extrapolate(
     ),
     as_json: common.Json = False,
 ) -> None:
-    """A weighted straight line to zero variance or infinite size, with its error and a figure."""
+    """Extrapolate runs to zero variance or infinite size.
+
+    Fit a weighted straight line, print its limit with the error, and save a figure.
+    """
     by = quantities.choice("--by", by, ("variance", "size"))
     common.figure_format(output, "--output")
     if power is not None and quantities.number("--power", power, most=20) and by != "size":

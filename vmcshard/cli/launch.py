@@ -1,4 +1,4 @@
-"""`vmcshard launch`."""
+"""The `vmcshard launch` command, which runs a user's script on every rank of a job."""
 
 import os
 import runpy

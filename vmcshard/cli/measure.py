@@ -1,4 +1,4 @@
-"""`vmcshard measure`."""
+"""The `vmcshard measure` command, which measures observables on a saved state."""
 
 import contextlib
 import os
@@ -26,6 +26,7 @@ _HELP = f"energy, {', '.join(OBSERVABLES)}, {RENYI}, or FILE.py:FUNCTION for an 
 
 
 def _name(text: str) -> str:
+    """Return an observable's checked, standard name. A FILE.py:FUNCTION is returned as it is."""
     if ".py:" in text:
         return text
     return "energy" if text.lower() == "energy" else observable_name(text)
@@ -39,6 +40,11 @@ def _measure_run(
     stored: bool,
     trust: bool,
 ) -> tuple["Outcome", "Observed"]:
+    """Load one run and measure the named observables. Return the loaded run and the values.
+
+    `regions` holds the request for a Rényi entropy, if there is one. With `stored`, the run's
+    stored samples are used in place of fresh ones.
+    """
     from vmcshard.runfile import build, schema
     from vmcshard.runfile.loading import load
     from vmcshard.runs.result import outcome_of
@@ -91,9 +97,9 @@ def measure(
     processes: common.Processes = None,
     as_json: common.Json = False,
 ) -> None:
-    """Observables of a saved state, or of every finished point of a scan.
+    """Measure observables of a saved state, or of every finished point of a scan.
 
-    Without names: the energy, magnetization and correlations.
+    Without names, it measures the energy, magnetization and correlations.
     """
     names = [_name(text) for text in observables or ["energy", "magnetization", "correlations"]]
     labels = [name.rpartition(":")[2] for name in set(names)]
@@ -127,7 +133,7 @@ def measure(
 
     first, report = startup.rank_info().rank == 0, {}
     for point, run in runs.items():
-        # A factory may print, and doubts are shown with the results.
+        # A factory may print. The run's warnings are silenced here and shown with the results.
         with (
             contextlib.redirect_stdout(sys.stderr),
             catch_warnings(action="ignore", category=Doubt),
@@ -150,6 +156,6 @@ def measure(
                 terminal.tell(f"warning: {cause}. To save the arrays, name a file with --output.")
             else:
                 print(*[f"saved in {path}\n"] * (not as_json), end="", flush=True)
-    exchange.share(None)
+    exchange.share(None)  # wait until rank 0 has saved the values
     if first and as_json:
         common.print_json({"points": report} if scan.exists else report[None])

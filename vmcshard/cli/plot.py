@@ -1,4 +1,4 @@
-"""`vmcshard plot`."""
+"""The `vmcshard plot` command, which draws a run or a scan from its stored results."""
 
 import math
 from pathlib import Path
@@ -22,7 +22,7 @@ def plot(
         float | None, typer.Option(metavar="ENERGY", help="An energy to compare a run with.")
     ] = None,
 ) -> None:
-    """Figures of a run or a scan, with whatever has been measured."""
+    """Plot a run or a scan, with whatever has been measured."""
     output = output or directory / "plot.png"
     common.figure_format(output, "--output")
     if reference is not None and not math.isfinite(reference):

@@ -1,4 +1,4 @@
-"""`vmcshard run`."""
+"""The `vmcshard run` command, which runs or resumes a run file or a scan."""
 
 import contextlib
 import re
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def _part(text: str) -> tuple[int, int]:
+    """Parse the I/N of --part, and return (I, N)."""
     match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"--part takes I/N with I from 0 to N − 1, such as 0/4, not {text!r}.")
@@ -37,6 +38,7 @@ def _print_result(result: "Result", output: Path) -> None:
 
 
 def _execute(content: "RunFile | Scan", output: Path, share: tuple[int, int], quiet: bool) -> None:
+    """Run a scan's part `share` = (I, N), or a single run, and print the result on rank 0."""
     common.import_igraph_alone()
 
     from vmcshard.cluster.startup import rank_info
@@ -63,7 +65,10 @@ def run(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings.")] = False,
 ) -> None:
-    """Optimise, or resume. The same line works under srun and mpirun."""
+    """Optimise the state that a run file describes, or resume its run.
+
+    The same command line works under srun and mpirun.
+    """
     signals.listen()
     from vmcshard.runfile import scan
 

@@ -1,9 +1,10 @@
-"""`vmcshard shards`."""
+"""The `vmcshard shards` command, which shows and audits how a run was spread over devices."""
 
 from vmcshard.cli import common
 from vmcshard.reports import audit
 from vmcshard.storage.directory import RunDirectory
 
+# The columns of the two printed tables: one has a row for each device, and one for each rank.
 _SHARD = ["rank", "host", "device", "chains", "samples", "shard_shape", "fully_addressable"]
 _RANK = [
     "rank",
@@ -18,7 +19,10 @@ _RANK = [
 
 
 def shards(directory: common.Directory, as_json: common.Json = False) -> None:
-    """Who held which chains and samples, and the audit. Exits with 1 if the audit fails."""
+    """Show which device held which chains and samples, and audit that.
+
+    The exit status is 1 if the audit fails.
+    """
     report = audit.report(RunDirectory(directory))
     found = report["audit"]
     if as_json:

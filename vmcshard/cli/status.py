@@ -1,4 +1,4 @@
-"""`vmcshard status`."""
+"""The `vmcshard status` command, which shows the progress of a run or a scan."""
 
 import collections
 import datetime
@@ -13,12 +13,14 @@ from vmcshard.storage.scan_directory import ScanDirectory
 
 
 def _energy(found: dict[str, Any]) -> str | None:
+    """Format a status report's energy with its error, or return None if it has no energy yet."""
     if found.get("energy") is None:
         return None
     return format_measured(found["energy"], found["error"])
 
 
 def _left(found: dict[str, Any]) -> str | None:
+    """Format a status report's remaining time, or return None if that is zero or unknown."""
     seconds = found.get("seconds_left")
     return str(datetime.timedelta(seconds=round(min(seconds, 1e10)))) if seconds else None
 
@@ -58,7 +60,7 @@ def _print_scan(found: dict[str, Any]) -> None:
 
 
 def status(directory: common.Directory, as_json: common.Json = False) -> None:
-    """Progress of a live, stopped or finished run, or of a scan."""
+    """Show the progress of a live, stopped or finished run, or of a scan."""
     scan = ScanDirectory(directory)
     found = scan_status.report(scan) if scan.exists else report(RunDirectory(directory))
     (common.print_json if as_json else _print_scan if scan.exists else _print_run)(found)

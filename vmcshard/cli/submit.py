@@ -1,4 +1,4 @@
-"""`vmcshard submit`."""
+"""The `vmcshard submit` command, which writes a Slurm batch script and submits it."""
 
 import ast
 import contextlib
@@ -19,6 +19,7 @@ from vmcshard.storage.scan_directory import ScanDirectory
 
 
 def _count(text: str, *names: str) -> typer.models.OptionInfo:
+    """Return an option that takes a positive whole number, with `text` as its help."""
     return typer.Option(*names, min=1, metavar="N", help=text)
 
 
@@ -131,10 +132,15 @@ def _check_syntax(file: Path) -> None:
 
 
 def _array(content: Any, asked: int | None, file: Path) -> int | None:
+    """Return the number of jobs in a scan's job array, or None for a single run.
+
+    The default is one job a point, up to 1,000. A scan with warm starts gets one job, since each
+    point starts from an earlier one.
+    """
     from vmcshard.runfile import scan
 
     if isinstance(content, scan.Scan):
-        # Slurm's default MaxArraySize.
+        # The limit of 1,000 keeps within Slurm's default MaxArraySize.
         return min(asked or (1 if content.warm_start else 1000), len(content.points))
     if asked:
         raise InputError(f"--array is for a scan, and {file} has no [scan] table.")
@@ -142,14 +148,18 @@ def _array(content: Any, asked: int | None, file: Path) -> int | None:
 
 
 def _rehearse(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
-    """A mistake should show now, not after a night in the queue."""
+    """Make the run's checks here on the CPU, so that a mistake shows before the job is queued.
+
+    `has_setup` says that the job has --setup lines. A factory may need these, so a run with
+    factories then gets only a warning. `waits` says that the job depends on another job.
+    """
     startup.stay_on_cpu()
     from vmcshard.runfile import execution, scan
 
     runs = scan.runs_of(content)
     ScanDirectory(output).check_place(None not in runs)
     later = {"init_from": None} | ({} if output.exists() else {"orthogonal_to": None})
-    if waits:  # the job that it waits for may be the one to write these
+    if waits:  # the other job may not yet have written the runs that these keys name
         runs = {name: run.model_copy(update=later) for name, run in runs.items()}
     checks = (
         functools.partial(execution.rehearse, run, output / (n or "")) for n, run in runs.items()

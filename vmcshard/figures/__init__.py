@@ -1,1 +1,1 @@
-"""Figures, from stored results alone."""
+"""Figures of runs, scans, fits and lattices, which are drawn without running a simulation."""

@@ -11,6 +11,8 @@ from vmcshard.reports.extrapolation import Fit
 
 
 def figure(fit: Fit) -> Figure:
+    """Return a figure of the fit's points, its line with an error band, and the value at x = 0."""
+
     def draw(axes: Axes) -> None:
         x, mean, error = np.array([point[:3] for point in fit.points]).T
         along = np.vander(np.linspace(0, 1.05 * x.max(), 50), 2, increasing=True)

@@ -1,4 +1,4 @@
-"""A lattice with its bonds and the numbers of its sites."""
+"""Draws a lattice with its bonds and the numbers of its sites."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -11,24 +11,32 @@ from matplotlib.figure import Figure
 from vmcshard.figures import page
 
 _MOST_NUMBERED = 300
+"""The largest number of sites for which the drawing shows their numbers."""
 
 
 class Sketch(NamedTuple):
+    """The sites and bonds of a lattice that is to be drawn."""
+
     title: str
     positions: np.ndarray
+    """The sites' positions, of shape (sites, dimensions)."""
     bonds: dict[str, tuple[np.ndarray, np.ndarray]]
-    """By name: the pairs of sites, and the vector from the first of each to the second."""
+    """The bonds of each name: their pairs of sites, and the vectors from first to second site."""
     directed: Collection[str] = ()
     """The names of the bonds whose directions matter, which get arrows."""
 
 
 def flat(points: np.ndarray) -> Any:
-    """In the plane of the page."""
+    """Project points in one to three dimensions onto the page, with the z axis drawn obliquely."""
     return points @ np.array([[1, 0], [0, 1], [0.42, 0.27]])[: points.shape[-1]]
 
 
 def _lines(starts: np.ndarray, vectors: np.ndarray, share: float, bulge: float) -> np.ndarray:
-    """Arcs, so that the bonds of a chain do not hide each other."""
+    """Return the paths along which bonds are drawn, with the shape (bonds, 13, 2).
+
+    Each path leaves its start along its vector, and covers the fraction `share` of it. It arcs
+    upwards by `bulge` times its length, so that the bonds of a chain do not hide each other.
+    """
     along = np.linspace(0, share, 13)[:, None, None]
     height = 4 * bulge * along * (1 - along) * np.linalg.norm(vectors, axis=1)[:, None] * [0, 1]
     return (starts + along * vectors + height).swapaxes(0, 1)
@@ -50,12 +58,13 @@ def _arrows(
 
 
 def _draw(axes: Axes, sketch: Sketch) -> None:
+    """Draw the sites and bonds. A bond that crosses the boundary becomes two dotted halves."""
     places, is_chain = flat(sketch.positions), sketch.positions.shape[1] == 1
     for number, (name, (pairs, vectors)) in enumerate(sketch.bonds.items()):
         ends, vectors, bulge = places[pairs], flat(vectors), 0.25 * is_chain * bool(number)
         inside = np.isclose(ends[:, 0] + vectors, ends[:, 1], atol=1e-6).all(axis=1)
         style: Any = {"colors": f"C{number % 10}", "linewidths": 2.2 if number < 3 else 1}
-        label = page.plain(f" {name} ({len(pairs)})")  # a leading _ would hide it
+        label = page.plain(f" {name} ({len(pairs)})")  # legends skip labels that start with _
         whole = _lines(ends[inside, 0], vectors[inside], 1, bulge)
         axes.add_collection(LineCollection(list(whole), label=label, **style))
         for side, sign in ((0, 1), (1, -1)):

@@ -20,6 +20,7 @@ _MOST_POINTS = 3000
 
 
 def _energy(axes: Axes, trace: Columns, final: dict | None, reference: float | None) -> None:
+    """Plot the energy at each step, with the final estimate and the reference if there are any."""
     step, energy, error = trace["step"], trace["energy"], np.nan_to_num(trace["error"])
     axes.fill_between(step, energy - error, energy + error, alpha=0.3, linewidth=0)
     axes.plot(step, energy, linewidth=0.8, label="each step, ± error")
@@ -37,7 +38,7 @@ def _energy(axes: Axes, trace: Columns, final: dict | None, reference: float | N
 
 
 def _choices(axes: Axes, settings: dict[str, Any], boundaries: list[int]) -> None:
-    """Where each stage begins, with its terms, and the energies that the trials reached."""
+    """Mark where each stage begins, with its number of symmetry terms, and the trials' energies."""
     stages = [*settings.get("stages", [])[:-1], settings]
     if settings["symmetry"]["opening_steps"]:
         stages.insert(0, {"symmetry": {"projector": None}})
@@ -55,11 +56,13 @@ def _choices(axes: Axes, settings: dict[str, Any], boundaries: list[int]) -> Non
 
 
 def _boundaries(directory: RunDirectory) -> list[int]:
+    """Return the steps at which the later stages began, from the newest checkpoint."""
     data = checkpoint.newest(directory, lambda _: None)
     return [step for step, _ in Checkpoint.decode(data).facts.get("boundaries", ())] if data else []
 
 
 def _distance(axes: Axes, trace: Columns, reference: float) -> None:
+    """Plot the energy's relative distance from the reference, and its error bar, on a log scale."""
     scale = abs(reference) or 1
     axes.semilogy(trace["step"], np.abs(trace["energy"] - reference) / scale, ".", markersize=2)
     axes.semilogy(trace["step"], trace["error"] / scale, "k", linewidth=0.6, label="error bar")
@@ -80,6 +83,7 @@ def _acceptance(axes: Axes, trace: Columns) -> None:
 
 
 def _throughput(axes: Axes, ranks: dict[int, ranklog.Event]) -> None:
+    """Plot each rank's samples a second, as achieved and as they would be without waiting."""
     speed = np.array([event["samples_per_second"] for event in ranks.values()])
     times = np.array([[event["computing"], event["waiting"]] for event in ranks.values()]) + 1e-9
     axes.bar(
@@ -93,6 +97,7 @@ def _throughput(axes: Axes, ranks: dict[int, ranklog.Event]) -> None:
 
 
 def _measured(axes: Axes, rows: list[history.Row], name: str) -> None:
+    """Plot an observable that was measured during the run against the step, with its error band."""
     keys = "step", name, f"{name}_error"
     step, mean, error = np.array([[row.get(key) for key in keys] for row in rows], float).T
     axes.fill_between(step, mean - error, mean + error, alpha=0.3, linewidth=0)
@@ -101,6 +106,7 @@ def _measured(axes: Axes, rows: list[history.Row], name: str) -> None:
 
 
 def _progress_by_rank(directory: RunDirectory) -> dict[int, ranklog.Event]:
+    """Return each rank's last progress event with timings, from the run's latest start."""
     first = ranklog.latest_start(directory.log(0))
     return {
         rank: event
@@ -111,6 +117,10 @@ def _progress_by_rank(directory: RunDirectory) -> dict[int, ranklog.Event]:
 
 
 def figure(directory: RunDirectory, reference: float | None) -> Figure:
+    """Return a figure of the run's history and of the observables measured on its state.
+
+    `reference` is an energy to compare the run with.
+    """
     settings = directory.read_settings()
     if not (rows := history.read(directory.history)):
         raise InputError(f"{directory.path} has made no step yet. Plot it when it has.")

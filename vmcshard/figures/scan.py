@@ -22,11 +22,16 @@ _SIZES = ("lattice.extent", "lattice.supercell")
 
 
 def _short(key: str) -> str:
+    """Return the last part of a dotted key."""
     return key.rpartition(".")[2]
 
 
 def _abscissa(key: str, values: list[Any]) -> tuple[str, list[Any]]:
-    """Numbers where the values are, or are lists in which one number varies; else their text."""
+    """Return the axis label and the x coordinates for the values of a scanned key.
+
+    Numbers are used as they are. For lists in which one number varies, or several vary as one, that
+    number is used. Any other values are shown as text.
+    """
     if all(isinstance(value, int | float) for value in values):
         return key, values
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
@@ -44,6 +49,11 @@ def _abscissa(key: str, values: list[Any]) -> tuple[str, list[Any]]:
 
 
 def _curves(axes: Axes, points: list[dict], quantity: str) -> None:
+    """Plot a quantity against one scanned key, with a curve for each combination of the others.
+
+    The x axis takes the key with the most values, but the lattice's size or, last, the seed only if
+    nothing else varies. Points that have a warning are ringed.
+    """
     keys = list(points[0]["values"])
     spread = {key: len({json.dumps(p["values"][key]) for p in points}) for key in keys}
     along = max(keys, key=lambda k: (spread[k] > 1, k != "seed", k not in _SIZES, spread[k]))
@@ -71,6 +81,7 @@ def _curves(axes: Axes, points: list[dict], quantity: str) -> None:
 
 
 def figure(directory: ScanDirectory) -> Figure:
+    """Return a figure of the scan's finished points, with a panel for each scalar quantity."""
     points = [
         point for point in scan_status.report(directory)["points"] if point["state"] == "finished"
     ]

@@ -1,4 +1,4 @@
-"""Panels of correlations: on the lattice, and in the Brillouin zone."""
+"""Panels that show correlations on the lattice, and the structure factor in momentum space."""
 
 import functools
 import itertools
@@ -16,23 +16,29 @@ from vmcshard.figures.page import Panel
 
 
 def _matrix(axes: Axes, matrix: np.ndarray, label: str, index: str) -> None:
-    shown = np.ma.masked_array(matrix, np.eye(len(matrix), dtype=bool))  # it would set the scale
+    """Draw a correlation matrix as an image, without the diagonal, which would set the scale."""
+    shown = np.ma.masked_array(matrix, np.eye(len(matrix), dtype=bool))
     axes.figure.colorbar(axes.imshow(shown, cmap="RdBu_r", norm=CenteredNorm()), label=label)
     axes.set(xlabel=index, ylabel=index)
     axes.locator_params(integer=True)
 
 
 def _central(places: np.ndarray) -> int:
+    """Return the index of the point that is nearest to the centre of all the points."""
     return int(np.linalg.norm(places - places.mean(axis=0), axis=1).round(6).argmin())
 
 
 def _short(ends: np.ndarray) -> np.ndarray:
-    """Which bonds do not cross the boundary."""
+    """Return a mask of the bonds that do not cross the boundary, judged by their lengths.
+
+    `ends` holds the positions of the bonds' sites, with the shape (bonds, 2, 2).
+    """
     lengths = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)
     return lengths < 1.8 * lengths.min(initial=np.inf)
 
 
 def _as_map(axes: Axes, title: str) -> None:
+    """Style the axes as a map of the lattice, with a title, equal scales and no frame."""
     axes.set_aspect("equal")
     axes.margins(0.1)
     axes.set_axis_off()
@@ -40,6 +46,10 @@ def _as_map(axes: Axes, title: str) -> None:
 
 
 def _correlations(axes: Axes, found: Any) -> None:
+    """Draw the spin correlations with a central site, on a map or, for a chain, against distance.
+
+    If the sites have no positions or do not lie in a plane, draw the whole matrix instead.
+    """
     if found.positions is None or np.ptp(found.positions[:, 2:], axis=0).any():
         return _matrix(axes, found.mean, "spin correlation", "site")
     places = flat(found.positions)
@@ -64,7 +74,11 @@ def _correlations(axes: Axes, found: Any) -> None:
 
 
 def _dimers(axes: Axes, found: Any) -> None:
-    """Of the array `dimers`, or of the correlations with a central bond."""
+    """Draw the lattice with each bond coloured by a value.
+
+    `found` is either the observable `dimers`, with a spin correlation for each bond, or the matrix
+    of dimer correlations, of which the row of a central bond is shown.
+    """
     ends = flat(found.positions)[found.bonds]
     kept = np.flatnonzero(_short(ends))
     values, title = found.mean, "spin correlation on each bond"
@@ -87,6 +101,7 @@ def _dimers(axes: Axes, found: Any) -> None:
 
 
 def _along_a_line(axes: Axes, found: Any) -> None:
+    """Plot the structure factor against q, for momenta that vary along only one axis."""
     q = found.momenta / np.pi
     along = q[:, np.ptp(q, axis=0).argmax()]
     order = along.argsort()
@@ -95,6 +110,7 @@ def _along_a_line(axes: Axes, found: Any) -> None:
 
 
 def _through_the_peak(axes: Axes, found: Any) -> None:
+    """Draw the structure factor as dots, in the (q_x, q_y) plane that contains its peak."""
     q = found.momenta / np.pi
     plane = np.isclose(q[:, 2:], q[found.mean.argmax(), 2:]).all(axis=1)
     size = min(12_000 / plane.sum(), 700)
@@ -105,7 +121,11 @@ def _through_the_peak(axes: Axes, found: Any) -> None:
 
 
 def _in_the_zone(axes: Axes, found: Any, correlations: Any) -> None:
-    """Each momentum of the cluster colours the points nearest to it. A basis needs more zones."""
+    """Draw the structure factor of a planar lattice as an image, and outline the Brillouin zone.
+
+    Each pixel takes the value at the nearest momentum of the cluster. With several sites in a cell,
+    S(q) may not repeat after one zone, and more zones are then shown.
+    """
     reciprocal, sites = 2 * np.pi * np.linalg.inv(found.vectors).T, len(correlations.mean)
     points = np.array(list(itertools.product(range(-4, 5), repeat=2))) @ reciprocal
     cells = scipy.spatial.Voronoi(points)
@@ -126,6 +146,7 @@ def _in_the_zone(axes: Axes, found: Any, correlations: Any) -> None:
 
 
 def _structure_factor(axes: Axes, found: Any, correlations: Any) -> None:
+    """Draw the structure factor in the way that suits the dimension of its momenta."""
     if np.count_nonzero(np.ptp(found.momenta, axis=0)) < 2:
         _along_a_line(axes, found)
     elif found.momenta.shape[1] == 2 and found.vectors is not None and correlations:
@@ -135,6 +156,7 @@ def _structure_factor(axes: Axes, found: Any, correlations: Any) -> None:
 
 
 def panels(observables: dict[str, Any]) -> list[Panel]:
+    """Return panels for the spin correlations, structure factor and dimers that were measured."""
     found = {name: value for name, value in observables.items() if isinstance(value, Average)}
     made: list[Panel] = []
     if pairs := found.get("correlations"):

@@ -1,1 +1,1 @@
-"""What a run directory tells: its status, the audit of its shards, and extrapolations."""
+"""Reports from run directories: status, stale results, the audit of shards, and extrapolations."""

@@ -1,4 +1,4 @@
-"""The rank logs of a run's latest start, merged and checked against each other."""
+"""Merges the ranks' logs of a run's latest start, and checks them against each other."""
 
 import statistics
 from collections import defaultdict
@@ -8,16 +8,19 @@ from vmcshard.errors import InputError
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.ranklog import Event, latest_start
 
-# A straggler works this much longer than the typical other rank, and at least this many seconds.
+# A rank is a straggler if its computing time exceeds the median of the other ranks both by this
+# factor and by this many seconds.
 _SLOWER = 1.3
 _NOTICEABLE = 0.05
 
 
 def _named(events: list[Event], name: str, *fields: str) -> list[Event]:
+    """Return the events of this name that have all of the given fields."""
     return [e for e in events if e["event"] == name and all(field in e for field in fields)]
 
 
 def report(directory: RunDirectory) -> dict[str, Any]:
+    """Return each device's shard, each rank's latest progress, any straggler, and the audit."""
     directory.read_settings()
     first = _named(latest_start(directory.log(0)), "start", "id", "ranks", "chains", "samples")
     if not first:
@@ -45,6 +48,7 @@ def report(directory: RunDirectory) -> dict[str, Any]:
 
 
 def _straggler(ranks: list[Event]) -> int | None:
+    """Return the rank that computes clearly longer than the others, or None if none does."""
     if len(ranks) < 2:
         return None
     *others, slowest = sorted(ranks, key=lambda rank: rank["computing"])
@@ -54,6 +58,7 @@ def _straggler(ranks: list[Event]) -> int | None:
 
 
 def _coverage(chains: int, shards: list[Event]) -> list[str]:
+    """Return a message for each way in which the shards fail to hold every chain exactly once."""
     problems, reached = [], 0
     for shard in sorted((s for s in shards if s["held"]), key=lambda s: s["chains"]):
         first, end = shard["chains"]
@@ -70,6 +75,7 @@ def _coverage(chains: int, shards: list[Event]) -> list[str]:
 
 
 def _differing_steps(logs: dict[int, list[Event]]) -> list[int]:
+    """Return the steps at which the devices logged different checksums of the parameters."""
     checksums = defaultdict(set)
     for events in logs.values():
         for event in _named(events, "parameters", "step", "checksums"):
@@ -78,6 +84,11 @@ def _differing_steps(logs: dict[int, list[Event]]) -> list[int]:
 
 
 def _audit(start: Event, shards: list[Event], logs: dict[int, list[Event]]) -> dict[str, Any]:
+    """Check that the shards add up to the run, and return the counts and the problems found.
+
+    Every rank must have logged a shard, every chain must be held once and draw its share of the
+    samples, no two chains may share a random stream, and all devices must have the same parameters.
+    """
     reporting = {shard["rank"] for shard in shards}
     problems = [
         f"rank {rank} has logged no shard since the latest start"

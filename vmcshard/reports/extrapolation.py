@@ -1,4 +1,4 @@
-"""A straight line through finished runs, to zero variance or to infinite size."""
+"""Fits a straight line through finished runs, to zero variance or to infinite size."""
 
 import itertools
 import json
@@ -22,36 +22,50 @@ Record = dict[str, Any]
 
 
 class Run(NamedTuple):
+    """A finished run, with the contents of its settings.json and result.json."""
+
     directory: RunDirectory
     settings: Record
     result: Record
 
 
 class Point(NamedTuple):
+    """One point of a fit, which is the average over runs that differ only in their seeds."""
+
     x: float
+    """The variance a site, or a power of 1 / L."""
     mean: float
     error: float
     runs: list[str]
-    """They differ only in their seeds."""
+    """The directories of the runs that were averaged."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted line, y = mean + slope · x, with the points that it was fitted to."""
+
     quantity: str
+    """The name of y, such as "energy a site"."""
     against: str
+    """The name of x, such as "variance a site" or "1 / L^3"."""
     mean: float
-    """At x = 0."""
+    """The extrapolated value, which is the line's value at x = 0."""
     error: float
     slope: float
     covariance: list[list[float]]
-    """Of the mean and the slope."""
+    """The 2×2 covariance matrix of `mean` and `slope`."""
     chi_squared: float | None
-    """For each degree of freedom."""
+    """The χ² for each degree of freedom, or None if there are only two points."""
     points: list[Point]
     warnings: list[str]
 
 
 def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
+    """Yield each finished run in these run or scan directories once.
+
+    A run without a result that has an error bar is left out. A message about that, and each run's
+    own warnings, are appended to `warnings`.
+    """
     places: dict[Path, RunDirectory] = {}
     for path in paths:
         scan = ScanDirectory(path)
@@ -70,7 +84,11 @@ def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
 
 
 def lengths(runs: list[Record]) -> tuple[np.ndarray, int]:
-    """From settings: each lattice's side in unit cells, and the number of directions that grow."""
+    """Return each run's linear size L in unit cells, and the number of directions that grow.
+
+    `runs` holds the runs' settings. L is the geometric mean of the extents along the directions
+    that differ between the runs. All directions count if none differs, or if a lattice is tilted.
+    """
     lattices = [(run.get("source") or {}).get("lattice", {}) for run in runs]
     extents = [
         run.get("extent") or own.get("extent") for run, own in zip(runs, lattices, strict=True)
@@ -87,7 +105,7 @@ def lengths(runs: list[Record]) -> tuple[np.ndarray, int]:
 
 
 def _has_no_edges(runs: list[Run]) -> bool:
-    """Whether every direction that grows is periodic."""
+    """Return whether all the lattices are periodic in every direction in which they grow."""
     lattices = [
         run.settings if run.settings.get("periodic") else run.settings["source"]["lattice"]
         for run in runs
@@ -97,7 +115,10 @@ def _has_no_edges(runs: list[Run]) -> bool:
 
 
 def _model(run: Run, by: str) -> Any:
-    """What must be the same in all runs."""
+    """Return a description of the Hamiltonian and the state, which all runs of a fit must share.
+
+    For a fit by size, it leaves out the size of the lattice and the total Sz.
+    """
     asked = run.settings["symmetry"]["asked"]
     sector = {k: v for k, v in asked.items() if k != "real"} if isinstance(asked, dict) else {}
     state = sector, len(run.settings.get("orthogonal_to", []))
@@ -112,13 +133,14 @@ def _model(run: Run, by: str) -> Any:
 
 
 def _belong_together(one: Run, other: Run, by: str) -> bool:
-    """A total Sz may grow with the size."""
+    """Return whether two runs may be in one fit. Their total Sz may differ if their sizes do."""
     first, second = (run.settings["hamiltonian"] for run in (one, other))
     same_sz = first["sites"] != second["sites"] or first["total_sz"] == second["total_sz"]
     return same_sz and _model(one, by) == _model(other, by)
 
 
 def _apart_from_seed(run: Run) -> str:
+    """Return a key that is the same for runs whose settings differ only in the seed."""
     settings = run.settings
     if source := settings.get("source"):
         return json.dumps({k: v for k, v in source.items() if k != "seed"}, sort_keys=True)
@@ -135,6 +157,7 @@ def _apart_from_seed(run: Run) -> str:
 
 
 def _value(run: Run, quantity: str | None) -> tuple[float, float]:
+    """Return the mean and the error of a measured quantity, or by default of the energy a site."""
     if quantity is None:
         return tuple(run.result["energy"][key] / run.result["sites"] for key in ("mean", "error"))
     found = columns.of(observed.summary(observables(run.directory)), ())
@@ -148,6 +171,11 @@ def _value(run: Run, quantity: str | None) -> tuple[float, float]:
 
 
 def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[Point]:
+    """Average the runs that differ only in their seeds, and return the points in order of x.
+
+    `places` holds each run's x. A point's error comes from the spread between its seeds or from
+    their own error bars, whichever is larger.
+    """
     groups = defaultdict(list)
     for run, x in zip(runs, places, strict=True):
         groups[_apart_from_seed(run)].append((str(run.directory.path), x, *_value(run, quantity)))
@@ -161,6 +189,11 @@ def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[P
 
 
 def _line(points: list[Point], quantity: str, against: str, warnings: list[str]) -> Fit:
+    """Fit a line through the points by weighted least squares.
+
+    If χ² a degree of freedom is above 1, the covariance is multiplied by it. Warnings about the fit
+    are appended to `warnings`.
+    """
     x, y, errors = np.array([point[:3] for point in points]).T
     errors = np.maximum(errors, 1e-6 * errors.max() or 1e-15)
     rows = np.column_stack([np.ones_like(x), x / x.max()]) / errors[:, None]
@@ -182,7 +215,12 @@ def _line(points: list[Point], quantity: str, against: str, warnings: list[str])
 
 
 def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | None) -> Fit:
-    """Without a `quantity`, of the energy a site."""
+    """Extrapolate a quantity, by default the energy a site, over these runs or scans.
+
+    `by` is "variance" to fit against the variance a site, or "size" to fit against 1 / L^power. The
+    power defaults to d + 1 for the energy of lattices that grow in d periodic directions, and to 1
+    otherwise.
+    """
     warnings: list[str] = []
     runs, places, against = list(_runs(paths, warnings)), np.zeros(0), "variance a site"
     for one, other in itertools.combinations(runs, 2):

@@ -1,4 +1,4 @@
-"""The observables of a run directory."""
+"""Reads the observables that are stored in a run directory."""
 
 from vmcshard.storage import checkpoint, observed
 from vmcshard.storage.checkpoint import Checkpoint, Identity
@@ -6,7 +6,7 @@ from vmcshard.storage.directory import RunDirectory
 
 
 def observables(directory: RunDirectory) -> observed.Observed:
-    """What has been measured on the run's present state."""
+    """Return the observables measured on the run's present state, without those of older states."""
     if not directory.observables.is_file():
         return {}
     if "state" in (result := directory.read_result() or {}):

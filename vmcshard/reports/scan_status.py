@@ -1,4 +1,4 @@
-"""Where the points of a scan stand, and summary.csv."""
+"""Reports the status of a scan's points, and writes its summary.csv."""
 
 import csv
 import io
@@ -15,14 +15,22 @@ _COLUMNS = ("state", "steps", "sites", "energy", "error", "variance", "v_score")
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet takes text after an apostrophe as text, and would otherwise run a formula."""
+    """Format a scanned value as a CSV cell.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe, which marks it as
+    text.
+    """
     if not isinstance(value, str):
         return json.dumps(value)
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
 
 
 def report(scan: ScanDirectory) -> dict[str, Any]:
-    """The status of every point, and of the whole."""
+    """Return the status of every point, and the state of the whole scan.
+
+    The scan takes the first of "running", "stopped" and "failed" that any point has, and is
+    otherwise "finished". A point that has not begun counts as stopped.
+    """
     points = []
     for name, values in scan.points().items():
         found: dict[str, Any] = {"state": "pending"}
@@ -41,6 +49,7 @@ def report(scan: ScanDirectory) -> dict[str, Any]:
 
 
 def _table(scan: ScanDirectory) -> bytes:
+    """Return the contents of summary.csv, with a row for each point of the scan."""
     rows = []
     for point in report(scan)["points"]:
         values = {key: _cell(value) for key, value in point["values"].items()}
@@ -60,7 +69,11 @@ def _table(scan: ScanDirectory) -> bytes:
 
 
 def write_summary(scan: ScanDirectory) -> None:
-    """Writes until nothing has changed meanwhile, since the tasks of an array all do this."""
+    """Write the scan's summary.csv.
+
+    All tasks of a job array write this file, and one may overwrite a newer table with an older one.
+    So the table is built and written again until it no longer changes.
+    """
     written = None
     while (table := _table(scan)) != written:
         write_whole(scan.summary, written := table)

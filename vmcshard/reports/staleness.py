@@ -20,7 +20,10 @@ def digests(paths: Iterable[str]) -> dict[str, str]:
 
 
 def changes(settings: dict[str, Any]) -> list[str]:
-    """Return a warning for each input that has changed. One that has gone says nothing."""
+    """Return a warning for each input file or lower state that has changed since the run used it.
+
+    An input that no longer exists gets no warning.
+    """
     then = settings.get("inputs", {})
     found = [
         f"{path} has changed since this run read it, so the result may not be that of the run "

@@ -1,4 +1,4 @@
-"""Where a run stands, from its files alone. Nothing is changed, and JAX is not needed."""
+"""Reports a run's status from its files alone. Nothing is changed, and JAX is not needed."""
 
 import statistics
 from typing import Any
@@ -9,6 +9,7 @@ from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.files import json_lines
 
 _RECENT_BYTES = 2**14
+"""The number of bytes at the end of the history that are read for the latest steps."""
 # Stands in for the settings while trials are still choosing them.
 _UNCHOSEN: dict[str, Any] = {
     "run": {"steps": None, "max_time": None},
@@ -18,11 +19,15 @@ _UNCHOSEN: dict[str, Any] = {
 
 
 def _last(events: list[ranklog.Event], name: str) -> ranklog.Event:
+    """Return the latest event of this name, or an empty dictionary if there is none."""
     return next((event for event in reversed(events) if event["event"] == name), {})
 
 
 def _failure(directory: RunDirectory, events: list[ranklog.Event]) -> str | None:
-    """The first rank's error, or failing that another's from the same start."""
+    """Return the error that the lowest failing rank logged in the latest start, or None.
+
+    `events` is rank 0's log of that start.
+    """
     start = events[0] if events else {}
     for rank in range(start.get("ranks", 0)):
         theirs = ranklog.latest_start(directory.log(rank)) if rank else events
@@ -34,6 +39,7 @@ def _failure(directory: RunDirectory, events: list[ranklog.Event]) -> str | None
 def _state(
     directory: RunDirectory, events: list[ranklog.Event], phase: dict[str, Any], done: bool
 ) -> tuple:
+    """Return "running", "finished", "stopped" or "failed", with a reason for the last two."""
     if lock.is_held(directory.lock):
         return "running", None
     if done or directory.result.is_file():
@@ -46,6 +52,10 @@ def _state(
 
 
 def report(directory: RunDirectory) -> dict[str, Any]:
+    """Return the run's state, progress, energy, speed, remaining time and warnings.
+
+    The energy is the final estimate if the run has a result, and otherwise that of its last step.
+    """
     is_early = directory.has_begun() and not directory.settings.is_file()
     settings, result = _UNCHOSEN if is_early else directory.read_settings(), directory.read_result()
     phase = next(json_lines(directory.phase), {})

@@ -1,1 +1,1 @@
-"""TOML run files: their schema, and the objects built from them."""
+"""The schema of TOML run files, and the code that builds and runs what they describe."""

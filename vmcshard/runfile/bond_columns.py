@@ -1,4 +1,4 @@
-"""Which columns of a bond file hold the sites and the coupling."""
+"""Works out which columns of a bond file hold the sites and the coupling."""
 
 import itertools
 import re
@@ -19,15 +19,20 @@ _LABEL = re.compile(
 
 
 class Columns(NamedTuple):
+    """The roles of a bond file's columns, which are counted from 0."""
+
     names: list[str]
+    """The name of each column in the header, or "" where it has none."""
     sites: tuple[int, int]
+    """The columns of a bond's first site and of its second."""
     coupling: int | None
-    """The columns of the first site and of the second, and that of the coupling."""
+    """The column of the coupling, or None if the file has none."""
     unclear: list[int]
-    """Columns of numbers that might be a coupling too."""
+    """The other columns that are not known to be labels, and so might hold a coupling too."""
 
     @property
     def used(self) -> list[int]:
+        """The columns of the first site, the second site and, if there is one, the coupling."""
         return [*self.sites, *([] if self.coupling is None else [self.coupling])]
 
     def __str__(self) -> str:
@@ -40,12 +45,13 @@ class Columns(NamedTuple):
 
 
 def _words(name: str) -> str:
+    """Split a column's name into lower-case words and numbers, so that "Site_1" is "site 1"."""
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)).lower()
 
 
 def named_sites(names: list[str]) -> tuple[int, int] | None:
     """Return the columns of a bond's first and second site, if the names tell them."""
-    # Names as they are written come first: of J, i and j, the capital is the coupling.
+    # Try the exact spelling first, so that in a header of J, i and j the capital is the coupling.
     for spelt in (names, list(map(_words, names))):
         for ends, (a, b) in itertools.product(_ENDS, itertools.permutations(range(len(names)), 2)):
             first, second = ends.split()
@@ -59,15 +65,20 @@ def named_sites(names: list[str]) -> tuple[int, int] | None:
 
 
 def _is_known(name: str) -> bool:
+    """Return whether the name is a usual one for a coupling or for a label."""
     return bool(_COUPLING.search(_words(name)) or _LABEL.search(_words(name)))
 
 
 def _counts_rows(bonds: list[Row], column: int, start: int) -> bool:
+    """Return whether the column just numbers the rows, counting up from `start`."""
     return all(row.cells[column : column + 1] == [str(n)] for n, row in enumerate(bonds, start))
 
 
 def _names_in(line: Row, bonds: list[Row]) -> list[str] | None:
-    """A name for each column, if this line names the sites and fits the rows."""
+    """Return a name for each column if this line is a header, and None otherwise.
+
+    A header names the two sites, and its names fit the cells in the rows of bonds.
+    """
     names, width = line.cells, len(bonds[0].cells)
     if len(names) > 20 or not (sites := named_sites(names)):
         return None
@@ -83,12 +94,18 @@ def _names_in(line: Row, bonds: list[Row]) -> list[str] | None:
     spare = names[width:]
     if len(names) < width or all(_LABEL.search(_words(name)) for name in spare):
         return names + [""] * (width - len(names))
-    # A title may name sites too, but a header over an empty column has little else to say.
+    # There are more names than columns, so this is a title that mentions sites, or a header over
+    # an empty column. A header has only known names, or just one name too many.
     return names if known or (len(spare) == 1 and max(sites) < width) else None
 
 
 def _names(above: list[Row], bonds: list[Row]) -> list[str]:
-    """Those of the header, which may stand between a title and a row of units."""
+    """Return the columns' names from the header, or empty names if the file has no header.
+
+    The header may stand between a title and a row of units, so every line above the bonds is tried,
+    the nearest first and comments last. If none names the sites, the last line that has as many
+    cells as the bonds and is not a comment is taken.
+    """
     width = len(bonds[0].cells)
     for line in sorted(above, key=lambda line: (line.is_comment, -line.number)):
         if names := _names_in(line, bonds):
@@ -98,13 +115,14 @@ def _names(above: list[Row], bonds: list[Row]) -> list[str]:
 
 
 def columns_of(above: list[Row], bonds: list[Row]) -> Columns:
-    """Names decide where they are known, and positions elsewhere."""
+    """Return the columns' roles, from their names where these are known and else by position."""
     names = _names(above, bonds)
     words, sites = list(map(_words, names)), named_sites(names[:20])
     free = [k for k in range(len(names)) if k not in (sites or ())]
     couplings = [k for k in free if _COUPLING.search(words[k])]
 
     def is_label(k: int) -> bool:
+        """Return whether column k holds labels or row numbers, and so can be left out."""
         if _LABEL.search(words[k]) or (k == 0 and not names[0] and any(names)):
             return True
         if sites and k < min(sites):

@@ -1,4 +1,4 @@
-"""The lines of a bond file as cells, and where its bonds begin."""
+"""Splits the lines of a bond file into cells, and recognises the row where the bonds begin."""
 
 import re
 from collections.abc import Iterator
@@ -11,23 +11,29 @@ _COMMENT = re.compile(r"#|//|^\s*[%!]|\x1a")
 
 
 class Row(NamedTuple):
+    """A line of a bond file that is not empty, split into cells."""
+
     number: int
+    """The line's number in the file, counted from 1."""
     text: str
     cells: list[str]
     is_comment: bool
+    """Whether the whole line is a comment. Its cells are then those of the comment's text."""
 
     @property
     def numeric(self) -> list[bool]:
+        """A flag for each cell that says whether it is a number."""
         return [number(cell) is not None for cell in self.cells]
 
 
 def number(cell: str) -> float | None:
+    """Return the cell's number, or None. Decimal commas and Fortran's D exponent are accepted."""
     cell = cell.replace(",", ".")
     return float(cell.lower().replace("d", "e")) if _NUMBER.fullmatch(cell) else None
 
 
 def _between_commas(line: str) -> list[str]:
-    """A space parts two numbers, and joins words."""
+    """Split a line at its commas, and at spaces between two numbers. Words stay in one cell."""
     cells = [""]
     for token in _TOKEN.findall(line):
         if token == ",":
@@ -40,7 +46,10 @@ def _between_commas(line: str) -> list[str]:
 
 
 def _cells(line: str) -> list[str]:
-    """Where semicolons, tabs, spaces or quotes set a cell apart, its comma is a decimal comma."""
+    """Split a line into cells, at whichever of semicolons, tabs, spaces or commas it uses.
+
+    Where semicolons, tabs, spaces or quotes set a cell apart, a comma in it is a decimal comma.
+    """
     line = line.rstrip(", ")
     words = re.findall(r'"[^"]*"(?!\S)|\S+', line)
     if ";" in line:
@@ -58,7 +67,10 @@ def _cells(line: str) -> list[str]:
 
 
 def rows_of(text: str) -> Iterator[Row]:
-    """A line that is all comment keeps its words, since it may be the header."""
+    """Yield the lines that are not empty as rows, without their trailing comments.
+
+    A line that is all comment keeps its words, since it may be the header.
+    """
     for count, line in enumerate(text.replace("\xa0", " ").replace("−", "-").split("\n"), 1):
         content, *comment = _COMMENT.split(line[:1000], maxsplit=1)
         if cells := _cells(content):
@@ -68,7 +80,11 @@ def rows_of(text: str) -> Iterator[Row]:
 
 
 def looks_like_bond(row: Row, last: Row) -> bool:
-    """Also with a label like the `last` row's, or with a mistyped site. A title is mostly words."""
+    """Return whether the row seems meant as a bond, as opposed to a title or a header.
+
+    A title is mostly words. A bond may have a label where the file's `last` row has one. It may
+    also have a mistyped site, so that the row is refused later and not skipped as a title.
+    """
     cells, numeric = row.cells, row.numeric
     if all(is_number or not cell for cell, is_number in zip(cells, numeric, strict=True)):
         return True

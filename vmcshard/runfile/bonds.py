@@ -1,4 +1,4 @@
-"""Bond files: rows of two sites and perhaps a coupling, however they were saved."""
+"""Reads bond files, whose rows hold two sites and perhaps a coupling, in any common layout."""
 
 import math
 from pathlib import Path
@@ -11,6 +11,7 @@ from vmcshard.runfile.lattice_table import MOST_SITES
 from vmcshard.runfile.text import read_text
 
 Bond = tuple[int, int, float]
+"""A bond's first site, its second site and its coupling."""
 MOST_BONDS = 500_000
 _FORM = (
     "a row must be two sites, or two sites and a finite coupling. Name any other column in a "
@@ -19,17 +20,20 @@ _FORM = (
 
 
 class BondFile(NamedTuple):
+    """The bonds of a file, in the order of its rows."""
+
     bonds: list[Bond]
     columns: str
-    """How each column was taken, in words."""
+    """A description, for the user, of how each column was interpreted."""
 
 
 def _refusal(path: Path, row: Row, problem: str) -> InputError:
+    """Return an error that quotes the row and states its problem."""
     return InputError(f"{path}, row {row.number} ({row.text.strip()[:60]!r}): {problem}")
 
 
 def _split(rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The lines above the bonds, and the bonds."""
+    """Split the rows into those above the first bond, and the bonds without any comment lines."""
     plain, has_header = [row for row in rows if not row.is_comment], False
     for index, row in enumerate(plain):
         # pandas numbers the columns that have no names.
@@ -43,6 +47,10 @@ def _split(rows: list[Row]) -> tuple[list[Row], list[Row]]:
 
 
 def _bond(path: Path, row: Row, columns: Columns, width: int) -> Bond:
+    """Return the bond in a row, or refuse the row. The coupling is 1 if the file gives none.
+
+    `width` is the number of cells in the first bond's row, for the error message.
+    """
     cells = [row.cells[k] for k in columns.used if k < len(row.cells)]
     values = [value for value in map(number, cells) if value is not None and math.isfinite(value)]
     if len(values) < max(len(cells), 2) or len(row.cells) > max(len(columns.names), 3):
@@ -63,6 +71,7 @@ def _bond(path: Path, row: Row, columns: Columns, width: int) -> Bond:
 
 
 def _columns(path: Path, above: list[Row], rows: list[Row]) -> Columns:
+    """Return the roles of the file's columns, refusing a column that is ambiguous or empty."""
     if len(rows[0].cells) < 2:
         raise _refusal(path, rows[0], _FORM)
     columns = columns_of(above, rows)
@@ -81,6 +90,7 @@ def _columns(path: Path, above: list[Row], rows: list[Row]) -> Columns:
 
 
 def read_bonds(path: Path) -> BondFile:
+    """Read a bond file, refusing repeated bonds and sites that are not numbered from 0."""
     above, rows = _split(list(rows_of(read_text(path, "bond file"))))
     if not rows:
         raise InputError(f"{path} holds no bonds. Write one a row, as i, j or i, j, coupling.")

@@ -1,4 +1,4 @@
-"""A checked run file as a configuration and a problem."""
+"""Builds the configuration and the problem from a validated run file."""
 
 import dataclasses
 import itertools
@@ -20,16 +20,20 @@ from vmcshard.runfile import directions, factories, hamiltonians, lattices, sche
 
 
 def lattice_of(run: schema.RunFile, stored: Record | None = None) -> lattices.Lattice:
-    """Return the lattice. `stored` are the settings of the run that the file continues."""
+    """Return the run file's lattice. `stored` holds the settings of the run being resumed."""
     return stored_lattice.as_trained(run, stored, reads_file=True)
 
 
 def _is_direct(run: schema.RunFile) -> bool:
-    """An autoregressive model knows no sector, unless it was made for one."""
+    """Return whether the file asks for direct sampling of an autoregressive model.
+
+    The total Sz then stays free, since such a model keeps to a sector only if it was made for one.
+    """
     return (run.sampler.kind or "").lower() == Direct.kind
 
 
 def problem_of(run: schema.RunFile, lattice: lattices.Lattice) -> tuple[Problem, list[str]]:
+    """Return the run file's problem on this lattice, and notes about it for the user."""
     space, operator, notes = hamiltonians.build(run.hamiltonian, lattice, not _is_direct(run))
     notes += [f"no term has the coupling {name}" for name in run.idle_couplings]
     notes += directions.notes(run, lattice)
@@ -37,6 +41,7 @@ def problem_of(run: schema.RunFile, lattice: lattices.Lattice) -> tuple[Problem,
 
 
 def model_of(run: schema.RunFile, graph: Graph) -> Model | None:
+    """Return the model that [model] describes, or None if it leaves the choice to the defaults."""
     if (table := run.model).factory is not None:
         if (model := factories.call(table.factory, run.hamiltonian.couplings, graph=graph)) is None:
             raise InputError(f"{table.factory} returns nothing. It must return a Flax module.")
@@ -46,7 +51,7 @@ def model_of(run: schema.RunFile, graph: Graph) -> Model | None:
 
 
 def _settings(run: schema.RunFile) -> Config:
-    """All that needs neither the lattice nor the user's code."""
+    """Return the part of the configuration that needs neither the lattice nor the user's code."""
     optimizer = run.optimizer.given()
     return Config(
         model=None if run.model.factory else model_of(run, None),
@@ -60,6 +65,7 @@ def _settings(run: schema.RunFile) -> Config:
 
 
 def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
+    """Return a note for each observable from a factory, if spin units would not scale it."""
     return [
         f'the factory\'s operator {table.name} is taken as given; units = "spin" does not scale it'
         for table in observables
@@ -68,7 +74,7 @@ def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
 
 
 def _continuing(run: schema.RunFile, stored: Record | None) -> schema.RunFile:
-    """Return the run file with the stored kind of sampler, where it names none."""
+    """Return the run file with the stored run's kind of sampler, if the file names no kind."""
     kind = stored and stored["sampler"].get("kind")
     if run.sampler.kind or kind in (None, Metropolis.kind):
         return run
@@ -82,7 +88,10 @@ def _in_its_sector(
     problem: Problem,
     stored: Record | None,
 ) -> tuple[Problem, list[str]]:
-    """Return the problem with the total Sz that the file leaves open, and what to say of that."""
+    """Choose the total Sz where the file leaves it open, and return the problem with notes on it.
+
+    A resumed run keeps the sector that it chose before, and a new run takes the ground state's.
+    """
     source = (stored or {}).get("source")
     if stored and source and "total_sz" not in source["hamiltonian"]:
         return total_sz.as_stored(problem, stored), []
@@ -97,7 +106,10 @@ def _in_its_sector(
 
 
 def config_of(run: schema.RunFile, stored: Record | None = None) -> tuple[Config, Problem]:
-    """Return what the file asks for. `stored` are the settings of the run that it continues."""
+    """Return the configuration and the problem that the run file describes.
+
+    `stored` holds the settings of the run being resumed, if there is one.
+    """
     source, run = run.model_dump(exclude_none=True), _continuing(run, stored)
     config, lattice = _settings(run), lattice_of(run, stored)
     problem, notes = problem_of(run, lattice)
@@ -113,14 +125,14 @@ def config_of(run: schema.RunFile, stored: Record | None = None) -> tuple[Config
 
 
 def from_factory(factory: str, couplings: dict[str, float] | None, problem: Problem) -> Any:
-    """An operator, or a function of the spins."""
+    """Call an observable's factory, and return its operator or its function of the spins."""
     return factories.call(factory, couplings, hilbert=problem.space.hilbert, graph=problem.graph)
 
 
 def _observable(
     table: schema.Observable, run: schema.RunFile, problem: Problem, stored: Record | None
 ) -> Any:
-    """In the form that `Result.measure` takes."""
+    """Return one of the run file's observables in the form that `Result.measure` takes."""
     if table.factory is not None:
         return {table.name: from_factory(table.factory, run.hamiltonian.couplings, problem)}
     if table.terms is None:
@@ -133,12 +145,16 @@ def _observable(
 def measuring_of(
     run: schema.RunFile, problem: Problem, stored: Record | None = None
 ) -> dict[str, Any]:
-    given = {"samples": None} | run.measure.given()  # what the file leaves out does not come back
+    """Return the [measure] table as a dictionary for `Measuring.of`, with its operators built."""
+    # Always naming `samples` keeps a resumed run from taking the stored `samples` and `error`
+    # when the file no longer sets them.
+    given = {"samples": None} | run.measure.given()
     if (tables := run.measure.observables) is not None:
         given["observables"] = [_observable(table, run, problem, stored) for table in tables]
     return given
 
 
 def check_problem(run: schema.RunFile) -> None:
+    """Raise an InputError if the file's settings, lattice or Hamiltonian cannot be built."""
     _settings(run)
     problem_of(run, lattice_of(run))

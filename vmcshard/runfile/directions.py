@@ -8,9 +8,11 @@ from vmcshard.runfile.schema import RunFile
 from vmcshard.runfile.term_table import Term
 
 _SHOWN = 48
+"""The largest number of bonds that a note lists."""
 
 
 def _lists(run: RunFile) -> list[list[Term]]:
+    """Return the lists of terms: the Hamiltonian's, and one for each observable that has terms."""
     tables = run.hamiltonian, *(run.measure.observables or ())
     return [table.terms for table in tables if table.terms]
 
@@ -21,6 +23,7 @@ def terms_of(run: RunFile) -> list[Term]:
 
 
 def _depends_on_direction(terms: list[Term], run: RunFile) -> bool:
+    """Return whether the sum of these two-site terms changes when the two sites are swapped."""
     table = run.hamiltonian
     weighted = [(op, term.value(table.couplings or {})) for term in terms for op in term.products]
     size = round(2 * (table.spin or 0.5) + 1)
@@ -49,6 +52,7 @@ def listed(run: RunFile, lattice: Lattice) -> dict[int | str, list[tuple[int, in
 
 
 def notes(run: RunFile, lattice: Lattice) -> list[str]:
+    """Return a note for each `on` whose direction matters, saying which way its bonds point."""
     found = {
         on: ", ".join(f"{i}→{j}" for i, j in pairs[:_SHOWN]) + ", ..." * (len(pairs) > _SHOWN)
         for on, pairs in listed(run, lattice).items()
@@ -58,7 +62,10 @@ def notes(run: RunFile, lattice: Lattice) -> list[str]:
 
 
 def warnings(run: RunFile, lattice: Lattice) -> list[str]:
-    """Point to "triangle_bonds" where directions that matter do not circulate round triangles."""
+    """Return a warning if directed terms lie on bonds that do not circulate round the triangles.
+
+    The warning suggests `on = "triangle_bonds"`, which is the convention of papers.
+    """
     places = [on for on in directed(run) if on in (1, "bonds")]
     if not (places and (circling := lattice.triangle_bonds)) or lattice.named:
         return []

@@ -1,4 +1,4 @@
-"""Running a run file, or only making its refusals."""
+"""Runs a run file, or makes all of a run's checks without starting it."""
 
 import dataclasses
 import itertools
@@ -23,10 +23,14 @@ from vmcshard.runs.resume import Stored
 from vmcshard.storage.directory import RunDirectory
 
 _ANY_MEMORY = 2**46
+"""A memory budget, in bytes, so large that no run is refused for its size."""
 
 
 def _stored(output: Path) -> Record | None:
-    """Return what the run in that directory has fixed of its problem, if there is a run."""
+    """Return the stored settings that fix the problem of the run in `output`, or None if no run.
+
+    Rank 0 reads them for all ranks, so every rank must call this.
+    """
 
     def read() -> Record | None:
         if not (place := RunDirectory(output)).settings.is_file():
@@ -38,7 +42,7 @@ def _stored(output: Path) -> Record | None:
 
 
 def prepared(run: schema.RunFile, stored: Record | None = None) -> tuple[Config, Problem]:
-    """Return the configuration, and the problem with the states of `orthogonal_to`."""
+    """Return the configuration and the problem, with the lower states of `orthogonal_to` loaded."""
     config, problem = build.config_of(run, stored)
     problem = excited.orthogonal_to(problem, lower_states.of(run))
     return config, total_sz.with_lower_states(problem)
@@ -47,6 +51,11 @@ def prepared(run: schema.RunFile, stored: Record | None = None) -> tuple[Config,
 def _asked(
     run: schema.RunFile, output: Path, quiet: bool
 ) -> tuple[Config, Problem, start.RunArguments]:
+    """Translate a run file into the configuration, problem and arguments of `session.run`.
+
+    The configuration includes digests of the bond file and of the factories' files, so that later
+    changes to them can be detected.
+    """
     config, problem = prepared(run, stored := _stored(output))
     arguments = start.RunArguments(
         Limits(run.steps, run.max_time),
@@ -63,11 +72,15 @@ def _asked(
 
 
 def execute(run: schema.RunFile, output: Path, quiet: bool) -> Result:
+    """Run the run file in the directory `output`, or resume the run that is there."""
     return session.run(*_asked(run, output, quiet))
 
 
 def rehearse(run: schema.RunFile, output: Path) -> None:
-    """Refuses what `execute` would, but for the memory, which is that of other nodes."""
+    """Raise the errors that `execute` would raise before it starts, without running anything.
+
+    Memory is not checked, since the job will run on other nodes.
+    """
     (config, problem, arguments), journal = _asked(run, output, True), Journal(None)
     directory = RunDirectory(output.absolute())
     on_disk = Stored.read(directory, journal.warn) if directory.holds_run() else None
@@ -77,7 +90,10 @@ def rehearse(run: schema.RunFile, output: Path) -> None:
 
 
 def first_that_passes(checks: Iterable[Callable[[], Any]]) -> None:
-    """Raises the first refusal, unless one of twenty passes: a scan may have bad points."""
+    """Call the checks in turn until one passes, and raise the first error if none does.
+
+    At most twenty are tried. One success is enough, because a scan may have some invalid points.
+    """
     refusals = []
     for check in itertools.islice(checks, 20):
         try:

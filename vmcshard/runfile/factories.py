@@ -1,4 +1,8 @@
-"""`factory = "file.py:function"`, which runs the named file."""
+"""Calls the user's functions that a run file names as `factory = "file.py:function"`.
+
+This runs the named file as Python. The files that a factory reads or imports are recorded, so that
+a result can be marked as out of date when they change.
+"""
 
 import contextlib
 import functools
@@ -19,14 +23,16 @@ from vmcshard.errors import InputError
 from vmcshard.reports import staleness
 
 _PACKAGE, _SYSTEM = Path(__file__).parent.parent, ("/proc", "/sys", "/dev", "/etc")
-# The files that each factory has read or imported, and the set that is being filled now.
 _read: dict[str, set[str]] = {}
+"""The paths of the user's files that each factory read or imported, by its reference."""
 _filling: list[set[str]] = []
+"""A stack with the paths opened so far by each factory call that is in progress."""
 _imported: dict[str, dict[str, str]] = {}
 """The user's modules that factories have imported, each with the digest of its file."""
 
 
 def _is_the_users(path: str) -> bool:
+    """Return whether this is a user's file, as opposed to a library, system or bytecode file."""
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages(), _PACKAGE, *_SYSTEM)
     is_library = any(Path(path).is_relative_to(folder) for folder in installed)
     return Path(path).is_file() and not is_library and Path(path).suffix != ".pyc"
@@ -34,6 +40,8 @@ def _is_the_users(path: str) -> bool:
 
 @functools.cache
 def _watch_opening() -> None:
+    """Install, once, an audit hook that records the files opened for reading by a factory."""
+
     def note(event: str, arguments: tuple) -> None:
         if _filling and event == "open" and isinstance(arguments[0], str | os.PathLike):
             is_read = not arguments[2] & (os.O_WRONLY | os.O_RDWR)
@@ -44,7 +52,11 @@ def _watch_opening() -> None:
 
 @contextlib.contextmanager
 def _recorded(reference: str) -> Iterator[None]:
-    """Note the user's files that the block opens or imports. Changed modules are loaded anew."""
+    """Record the user's files that the block opens or imports, as the inputs of this factory.
+
+    Modules whose files have changed since a factory imported them are first dropped from
+    `sys.modules`, so that they are loaded anew.
+    """
     for name in [name for name, then in _imported.items() if staleness.digests(then) != then]:
         del _imported[name]
         sys.modules.pop(name, None)
@@ -71,6 +83,7 @@ def files_of(references: Iterable[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn any exception in the block into an InputError that names the factory's file and line."""
     try:
         yield
     except InputError:
@@ -84,7 +97,13 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def call(reference: str, couplings: Mapping[str, float] | None, /, **offered: Any) -> Any:
-    """Calls the function with the couplings and the `offered` that it names; others go by order."""
+    """Run the file in `reference`, which is "file.py:function", and return the function's result.
+
+    The function gets the couplings that it names as parameters, or all of them if it takes
+    `**kwargs`. It also gets the `offered` values that it names. Its other required parameters, and
+    its first in any case, take the last of the remaining offered values, in order. So with
+    `hilbert` and `graph` on offer, `f(g)` gets the graph and `f(h, g)` gets both.
+    """
     file, _, name = reference.rpartition(":")
     path = Path(file)
     if not file or not name.isidentifier():

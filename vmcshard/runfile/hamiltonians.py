@@ -1,4 +1,4 @@
-"""The [hamiltonian] table as an operator on a space."""
+"""Builds the Hamiltonian and its Hilbert space from the [hamiltonian] table."""
 
 import functools
 import itertools
@@ -26,9 +26,11 @@ from vmcshard.runfile import factories, schema, term_table
 from vmcshard.runfile.lattices import Lattice
 
 Term = tuple[str, Sequence[int], complex]
+"""A product of one-site operators: their letters, the site of each letter, and a weight."""
 
 
 def _space(spin: float, sites: int, total_sz: float | None) -> Space:
+    """Return the Hilbert space of these spins, refusing a total Sz that they cannot have."""
     largest = spin * sites
     if total_sz is not None and (abs(total_sz) > largest or (largest - total_sz) % 1):
         nearest = sorted(m for m in np.arange(-2, 3) + largest % 1 if abs(m) <= min(largest, 2))
@@ -42,13 +44,18 @@ def _space(spin: float, sites: int, total_sz: float | None) -> Space:
 
 @functools.cache
 def _letters(local_size: int, letters: str, units: str) -> Factor:
-    """The product of one site's operators. S⁺ and S⁻ are the same in both units."""
+    """Return the product of the operators that `letters` names, all on one site.
+
+    Spin units halve X, Y and Z. S⁺ and S⁻ are the same in both units.
+    """
     scale = 0.5 ** sum(letter in "XYZ" for letter in letters) if units == "spin" else 1
     matrices = (spin_matrix(local_size, letter) for letter in letters)
     return factor(local_size, scale * functools.reduce(np.matmul, matrices))
 
 
 def operator_of(terms: Sequence[Term], local_size: int, units: str) -> Operator:
+    """Return the sum of the terms as an operator on sites that have `local_size` states each."""
+
     def pairs() -> Iterator[tuple[String, complex]]:
         for letters, sites, weight in terms:
             by_site: dict[int, str] = {}
@@ -61,7 +68,10 @@ def operator_of(terms: Sequence[Term], local_size: int, units: str) -> Operator:
 
 
 def _places(term: term_table.Term, lattice: Lattice) -> list[tuple[Sequence[int], float]]:
-    """The sites of each copy of the term, with a factor."""
+    """Return the sites of each copy of the term, with the factor that scales its weight there.
+
+    The factor is a bond's coupling, or 1/r^decay for a pair, and otherwise 1.
+    """
     sites = lattice.graph.n_nodes
     if term.on is None:
         if max(term.sites or [0]) >= sites:
@@ -86,7 +96,10 @@ def _places(term: term_table.Term, lattice: Lattice) -> list[tuple[Sequence[int]
 def placed(
     terms: Sequence[term_table.Term], table: schema.Hamiltonian, lattice: Lattice, key: str
 ) -> list[list[Term]]:
-    """The copies of each term."""
+    """Place the terms on the lattice, and return a list of weighted copies for each term.
+
+    `key` names the table that the terms come from, for error messages.
+    """
     found = []
     for index, term in enumerate(terms):
         try:
@@ -100,6 +113,7 @@ def placed(
 
 
 def _of_kind(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
+    """Return the terms of the built-in Ising or Heisenberg model, if the table names one."""
     if table.kind in (None, "terms"):
         return []
     parts = {"ZZ": 1.0}
@@ -116,7 +130,11 @@ def _of_kind(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
 
 
 def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
-    """Say so where `j` or a factory meets a doubled bond, and the file leaves its count open."""
+    """Return a note if `j` or a factory meets a doubled bond, and `lattice.doubled` is not set.
+
+    A doubled bond joins two sites both ways round a short direction. A factory's graph has such a
+    bond only once, so "twice" is refused with a factory.
+    """
     if table.kind in (None, "terms") and table.factory is None:
         return []
     couplings = table.j or [1.0]
@@ -136,7 +154,7 @@ def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
 
 
 def _name_unpaired(terms: list[list[Term]], operator: Operator, units: str) -> None:
-    """Refuses a list of terms that is not Hermitian, by the term's place in the file."""
+    """Refuse a Hamiltonian that is not Hermitian, naming the term that lacks its conjugate."""
     unpaired = set(operator.differences(operator.adjoint()))
     for index, term in ((i, t) for i, copies in enumerate(terms) for t in copies if unpaired):
         own = operator_of([term], operator.local_size, units)
@@ -148,6 +166,11 @@ def _name_unpaired(terms: list[list[Term]], operator: Operator, units: str) -> N
 
 
 def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator]:
+    """Call the Hamiltonian's factory, and return its operator's space and the converted operator.
+
+    The table's `spin` and `total_sz` must agree with that space. If the space is unrestricted,
+    `total_sz` is imposed on it.
+    """
     assert table.factory
     sites = lattice.graph.n_nodes
     # The function may bring its own spin, for which total_sz is checked below.
@@ -172,6 +195,7 @@ def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, O
 
 
 def _constrained(space: Space, table: schema.Hamiltonian, lattice: Lattice) -> Space:
+    """Return the space with the table's `constraint` added, if it names one."""
     if table.constraint is None:
         return space
     made = factories.call(table.constraint, table.couplings, graph=lattice.graph)
@@ -179,9 +203,11 @@ def _constrained(space: Space, table: schema.Hamiltonian, lattice: Lattice) -> S
 
 
 def _is_isotropic(table: schema.Hamiltonian, operator: Operator) -> bool:
+    """Return whether the model counts as isotropic, so that it may take the lowest total Sz."""
     if table.terms is None:
         return table.kind == "heisenberg" and table.delta in (None, 1)
-    # Stored runs of kind = "terms" on listed sites have a free total Sz.
+    # Stored runs with kind = "terms" and only explicit sites have a free total Sz, and must still
+    # match their files.
     if table.kind == "terms" and not any(term.on for term in table.terms):
         return False
     return properties.is_isotropic(operator)
@@ -190,6 +216,11 @@ def _is_isotropic(table: schema.Hamiltonian, operator: Operator) -> bool:
 def build(
     table: schema.Hamiltonian, lattice: Lattice, choose_sz: bool
 ) -> tuple[Space, Operator, list[str]]:
+    """Return the Hilbert space, the Hamiltonian, and notes about them for the user.
+
+    With `choose_sz`, an isotropic model that has no `total_sz`, constraint or factory is put in the
+    sector of lowest |Sz|.
+    """
     notes = _doubled_notes(table, lattice)
     if table.factory is not None:
         space, operator = _from_factory(table, lattice)
@@ -211,7 +242,11 @@ def build(
 
 
 def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem) -> bool:
-    """True of an XXZ model without frustration: easy-plane, or a balanced antiferromagnet."""
+    """Return whether this is an XXZ model whose ground state is known to have the lowest |Sz|.
+
+    That holds without frustration for an easy-plane model (|delta| < 1), and for an easy-axis
+    antiferromagnet (delta > 1) on a connected lattice with two sublattices of equal size.
+    """
     if (
         table.kind != "heisenberg"
         or table.delta is None

@@ -1,4 +1,4 @@
-"""The keys of [lattice], and the geometry that they may describe."""
+"""The keys of the [lattice] table, and the checks on the geometry that they describe."""
 
 import math
 from typing import Annotated, Self
@@ -10,7 +10,7 @@ from vmcshard import quantities
 from vmcshard.runfile.tables import Count, Index, Listed, Real, Table, Whole, by
 
 MOST_SITES = 20_000
-# The directions, and the sites of a cell.
+# Each built-in lattice's number of dimensions, and its number of sites in a unit cell.
 _KINDS = {
     "chain": (1, 1),
     "square": (2, 1),
@@ -25,12 +25,16 @@ Points = Annotated[list[Annotated[list[Real], Listed]], Field(min_length=1, max_
 
 
 class Bond(Table):
+    """A bond of a custom unit cell, from its first site to its second in the cell at `offset`."""
+
     sites: Annotated[list[Index], Field(min_length=2, max_length=2)]
     offset: Annotated[list[Whole], Listed] | None = None
     name: StrictStr = "unnamed"
 
 
 class Lattice(Table):
+    """The [lattice] table, which describes a built-in lattice, a custom cell or a bond file."""
+
     kind: Annotated[str, by(quantities.choice, [*_KINDS, "custom", "edges"])]
     extent: Annotated[list[Count], Listed] | None = None
     supercell: list[Annotated[list[Whole], Listed]] | None = None
@@ -43,6 +47,7 @@ class Lattice(Table):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Check that the keys fit the kind, and expand `periodic` to one flag a direction."""
         reason = f'kind = "{self.kind}"'
         if self.kind != "custom":
             self._refuse(reason, "vectors", "basis", "bonds")
@@ -67,6 +72,7 @@ class Lattice(Table):
         return self
 
     def _straight(self, directions: int) -> int:
+        """Check `extent`, and return the number of unit cells."""
         if self.extent is None or len(self.extent) != directions:
             raise ValueError(
                 f"a {self.kind} lattice needs extent, with the unit cells in each of its "
@@ -75,6 +81,7 @@ class Lattice(Table):
         return math.prod(self.extent)
 
     def _tilted(self, directions: int) -> int:
+        """Check `supercell`, and return the number of unit cells in it."""
         assert self.supercell is not None and self.periodic is not None
         self._refuse("supercell", "extent")
         if not all(self.periodic):
@@ -89,6 +96,10 @@ class Lattice(Table):
         return cells
 
     def _own_cell(self) -> tuple[int, int]:
+        """Check a custom unit cell, and return its numbers of dimensions and of sites.
+
+        A cell without `basis` is given one site, at the origin.
+        """
         size = len(self.vectors or ())
         if not self.vectors or size > 3 or any(len(row) != size for row in self.vectors):
             raise ValueError(
@@ -114,6 +125,10 @@ class Lattice(Table):
         return size, len(self.basis)
 
     def _check_bonds(self, size: int, basis: int) -> None:
+        """Check the bonds of a custom cell, and set their missing offsets to zero.
+
+        The cell has `size` dimensions and `basis` sites.
+        """
         seen: dict[tuple, int] = {}
         for number, bond in enumerate(self.bonds or ()):
             (i, j), name = bond.sites, f"bonds[{number}]"

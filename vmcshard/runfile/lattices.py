@@ -1,4 +1,4 @@
-"""The [lattice] table as a NetKet graph and its bonds."""
+"""Builds a NetKet graph and its bonds from the [lattice] table."""
 
 import collections
 import dataclasses
@@ -26,31 +26,40 @@ _BUILDERS = {
     "kagome": nk.graph.Kagome,
     "pyrochlore": nk.graph.Pyrochlore,
 }
-# Those of NetKet's KitaevHoneycomb.
+# The honeycomb's bonds have the same names as in NetKet's KitaevHoneycomb.
 _HONEYCOMB = {
     "x": [CellBond(0, 1, (0, 0))],
     "y": [CellBond(0, 1, (-1, 0))],
     "z": [CellBond(0, 1, (0, -1))],
 }
+# The Shastry-Sutherland cell is 2×2 sites of a square lattice, with two diagonal dimers.
 _SQUARES = UnitCell(2 * np.eye(2), np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]]))
 _DIMERS = [CellBond(0, 3, (0, 0)), CellBond(1, 2, (1, -1))]
 
 
 @dataclass(frozen=True)
 class Lattice:
+    """A run file's lattice, which gives the bonds for each value of a term's `on`."""
+
     graph: nk.graph.AbstractGraph
     shells: list[list[Bond]]
-    """The bonds that each value of j is for."""
+    """The bonds to which each value of `hamiltonian.j` applies, as one list for each value."""
     notes: list[str]
+    """The lines that describe the lattice to the user. The first gives its kind and size."""
     cluster: Cluster | None = None
+    """The unit cell and its repetitions, or None for a lattice from a bond file."""
     named: dict[str, list[CellBond]] = dataclasses.field(default_factory=dict)
+    """The bonds of one unit cell, by the names that a term's `on` may use."""
     doubled: str | None = None
-    """How often a bond counts that meets itself round a short direction, if the file says."""
+    """The file's `lattice.doubled`: "once", "twice", or None if it is not set.
+
+    It says how often a bond counts that joins two sites both ways round a short direction.
+    """
     listed: list[Bond] | None = None
     """The bonds of `on = "bonds"`, where a bond file or a stored run lists them."""
 
     def in_cell(self, on: int | str) -> dict[int | str, list[CellBond]]:
-        """Return the bonds of one cell that `on` stands for, by their name or shell."""
+        """Return the bonds of one unit cell that `on` selects, keyed by name or shell number."""
         if (cluster := self.cluster) is None:
             raise InputError(f'A bond file has no {on!r}. Use on = "bonds", or list the sites.')
         if isinstance(on, int):
@@ -74,7 +83,10 @@ class Lattice:
 
     @property
     def triangle_bonds(self) -> list[CellBond]:
-        """The bonds of one cell that run anticlockwise round triangles; none if that is unclear."""
+        """The bonds of one cell, directed anticlockwise round the triangles that they form.
+
+        The list is empty unless the lattice is planar and has triangles that share no bond.
+        """
         if self.cluster is None:
             return []
         own = list(itertools.chain(*self.in_cell("bonds").values()))
@@ -107,6 +119,10 @@ class Lattice:
 
 
 def _bonds(cluster: Cluster, name: int | str, in_cell: list[CellBond], twice: bool) -> list[Bond]:
+    """Return the copies of a cell's bonds over the whole cluster, each with the coupling 1.
+
+    Two sites that are joined more than once keep only their first bond, unless `twice` is set.
+    """
     what = f"neighbour shell {name}" if isinstance(name, int) else f"bonds named {name!r}"
     pairs = cluster.pairs(in_cell)
     if any(i == j for i, j in pairs):
@@ -123,6 +139,7 @@ def _bonds(cluster: Cluster, name: int | str, in_cell: list[CellBond], twice: bo
 
 
 def from_bonds(bonds: list[Bond], columns: str = "") -> Lattice:
+    """Return the lattice of a bond file. `columns` says in words how its columns were read."""
     used = {site for i, j, _ in bonds for site in (i, j)}
     sites = max(used) + 1
     graph = nk.graph.Graph([(i, j) for i, j, _ in bonds], n_nodes=sites)
@@ -134,6 +151,7 @@ def from_bonds(bonds: list[Bond], columns: str = "") -> Lattice:
 
 
 def _cell(table: lattice_table.Lattice) -> UnitCell:
+    """Return the unit cell of a built-in or custom lattice."""
     if table.kind == "shastry-sutherland":
         bonds = {"square": _SQUARES.shell(1, np.ones(2, int)), "dimer": _DIMERS}
         return dataclasses.replace(_SQUARES, bonds=bonds)
@@ -150,8 +168,10 @@ def _cell(table: lattice_table.Lattice) -> UnitCell:
 def _from_netket(
     kind: str, cluster: Cluster, shells: int, name: str
 ) -> tuple[nk.graph.Lattice, list]:
+    """Return NetKet's graph of a built-in lattice, and its bonds in each neighbour shell."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # that of short directions is in the notes
+        # NetKet warns of short periodic directions, which the run's own notes cover.
+        with warnings.catch_warnings(action="ignore"):
             graph = _BUILDERS[kind](
                 cluster.extent.tolist(), pbc=cluster.periodic.tolist(), max_neighbor_order=shells
             )
@@ -170,7 +190,11 @@ def _from_netket(
 
 
 def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[int | str, list[Bond]]:
-    """The graph's bonds: the cell's own if it has any, and else the shells."""
+    """Return the graph's bonds in groups, one for each of its edge colours.
+
+    The groups are the cell's named bonds if it has any and `shells` is 1. Otherwise they are the
+    first `shells` neighbour shells.
+    """
     named = dict(cluster.cell.bonds)
     if named and shells > 1:
         first, *others = ({bond.undirected for bond in bonds} for bonds in named.values())
@@ -186,7 +210,7 @@ def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[int | str, lis
 
 
 def _cluster(table: lattice_table.Lattice) -> tuple[Cluster, str]:
-    """With its shape in words."""
+    """Return the table's finite cluster of unit cells, and its shape and boundaries in words."""
     if table.supercell:
         return Cluster.tilted(_cell(table), table.supercell), f"{table.supercell}, periodic"
     assert table.extent and table.periodic
@@ -200,7 +224,11 @@ def _cluster(table: lattice_table.Lattice) -> tuple[Cluster, str]:
 
 
 def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None = None) -> Lattice:
-    """`stored` stands in for the bond file, which a finished run no longer needs."""
+    """Build the lattice that the table describes, with this many neighbour shells.
+
+    If the bonds of a stored run are passed as `stored`, they replace the bond file, so that a
+    finished run no longer needs that file.
+    """
     if table.file is not None:
         if shells > 1:
             raise InputError(

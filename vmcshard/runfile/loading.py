@@ -1,4 +1,4 @@
-"""Opening an earlier run."""
+"""Loads the result of an earlier run from its directory."""
 
 import dataclasses
 import math
@@ -31,6 +31,7 @@ _AS_MADE = "Pass the model and Hamiltonian that it was made with."
 
 
 def _may_run(factory: str, what: str, trust: bool) -> None:
+    """Refuse to run a stored run's factory unless the user trusts it."""
     if not trust:
         raise InputError(
             f"This run's {what} comes from the factory {factory}, and loading it would run that "
@@ -46,6 +47,11 @@ def _simulation(
     sampler: Metropolis | None,
     trust: bool,
 ) -> Simulation:
+    """Rebuild a stored run's simulation, for measuring only.
+
+    A model or Hamiltonian that the caller passes is used as it is. Otherwise it is rebuilt from the
+    stored settings, and a factory is run only with `trust`.
+    """
     settings, source = stored.settings, stored.settings.get("source") or {}
     doubts: list[str] = []
     if run := reader.stored(settings, RunDirectory(Path(stored.name)).settings):
@@ -70,7 +76,8 @@ def _simulation(
         _may_run(run.model.factory, "model", trust)
         model = build.model_of(run, graph)
     stored.check_hamiltonian(problem, _AS_MADE)
-    problem = dataclasses.replace(problem, sign_is_open=True)  # so that it takes the stored rule
+    # Leaving the sign rule open makes the plan take the stored one.
+    problem = dataclasses.replace(problem, sign_is_open=True)
     # A loaded state is only measured, so it needs no stages and no room for a solver.
     config = Config(
         model=model,
@@ -94,14 +101,15 @@ def load(
     sampler: Metropolis | None = None,
     trust: bool = False,
 ) -> Result:
-    """The result of an earlier run, at its newest checkpoint. Nothing in it is changed.
+    """Load the result of an earlier run from its newest checkpoint, changing none of its files.
 
     Args:
+        directory: the run's output directory.
         model: the Flax module, if it came from a script and is not built in.
         hamiltonian: the operator, if it came from a script.
         graph: the lattice, if the script passed one.
-        sampler: for further measurements; needed if the run had a move of its own.
-        trust: allows running a `factory` file that the run names.
+        sampler: the sampler for further measurements; needed if the run had a custom move.
+        trust: whether a `factory` file that the run names may be run.
     """
     startup.require_joined()
     startup.check_gpus()

@@ -1,4 +1,7 @@
-"""The runs that `orthogonal_to` names. Of a scan, that is the point with this run's values."""
+"""Loads the lower states that `orthogonal_to` names, for a run of an excited state.
+
+Where it names a scan, the lower state is the point of that scan with this run's values.
+"""
 
 import functools
 import json
@@ -16,12 +19,18 @@ from vmcshard.storage.scan_directory import ScanDirectory
 
 
 def _at(table: Any, key: str) -> Any:
+    """Return the value of a dotted key in nested dictionaries, or None if it is missing."""
     for name in key.split("."):
         table = table.get(name) if isinstance(table, dict) else None
     return table
 
 
 def _matching_point(scan: ScanDirectory, run: RunFile) -> RunDirectory:
+    """Return the directory of the scan's point that best matches this run.
+
+    Its scanned values must agree with the run's in the lattice and the Hamiltonian, and differ in
+    the fewest other keys. A tie is refused.
+    """
     own, fitting = json.loads(json.dumps(run.model_dump(exclude_none=True))), {}
     for name, values in scan.points().items():
         if scan.point(name).settings.is_file():
@@ -44,7 +53,10 @@ def _matching_point(scan: ScanDirectory, run: RunFile) -> RunDirectory:
 
 
 def _finished(path: Path, run: RunFile) -> list[Any]:
-    """The directory, and whether it runs only factories that this run does too."""
+    """Return the directory of the finished run at `path`, and whether to trust its factories.
+
+    They are trusted if loading that run executes only files that this run names as factories too.
+    """
     scan = ScanDirectory(path)
     place = _matching_point(scan, run) if scan.exists else RunDirectory(path)
     theirs = reader.stored(place.read_settings(), place.settings)
@@ -56,10 +68,12 @@ def _finished(path: Path, run: RunFile) -> list[Any]:
 
 
 def _file(factory: str) -> Path:
+    """Return the resolved path of the file in a "file.py:function" reference."""
     return Path(factory.rpartition(":")[0]).resolve()
 
 
 def of(run: RunFile) -> list[Result]:
+    """Load and return the results of the runs that the run file's `orthogonal_to` names."""
     found = []
     for name in run.orthogonal_to or ():
         try:

@@ -1,4 +1,4 @@
-"""Reading a run file and its `--set` overrides, with errors that name the key."""
+"""Reads a run file and its `--set` overrides, with errors that name the key."""
 
 import difflib
 import tomllib
@@ -22,6 +22,7 @@ _EXPECTED = {
     "string_type": "text in quotes",
     "bool_type": "true or false",
 }
+"""The value that a key needs, in plain words, for each of pydantic's type errors."""
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -32,6 +33,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the file's TOML as nested dictionaries, with the `KEY=VALUE` overrides applied."""
     text = read_text(path, "run file")
     try:
         table = _parse(text)
@@ -48,7 +50,11 @@ def read_table(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """A TOML value, or else the text itself, since the shell has eaten its quotes."""
+    """Parse the value of an override as TOML, or return it as text if it is not TOML.
+
+    The shell removes quotes, so strings arrive without them. The spellings `True` and `.5`, which
+    TOML lacks, are also accepted.
+    """
     for spelling in (text, text.lower(), f"0{text}"):
         try:
             (value,) = _parse(f"value = {spelling}").values()
@@ -60,6 +66,7 @@ def _value(text: str) -> Any:
 
 
 def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key, such as `sampler.samples`, in place. Missing tables are created."""
     *parents, last = key.split(".")
     for name in parents:
         table = table.setdefault(name, {})
@@ -69,7 +76,10 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
 
 
 def validate(table: dict[str, Any], path: Path) -> RunFile:
-    """The checked run file, with its paths made absolute."""
+    """Check the table against the schema, and return it as a run file with absolute paths.
+
+    `path` is the file that the table came from. Relative paths start from its directory.
+    """
     try:
         run = RunFile.model_validate(table)
     except ValidationError as error:
@@ -101,23 +111,26 @@ def validate(table: dict[str, Any], path: Path) -> RunFile:
 
 
 def stored(settings: dict[str, Any], path: Path) -> RunFile | None:
-    """The run file that settings.json holds, if the run had one."""
+    """Return the run file that settings.json holds, or None if the run came from a script."""
     source = settings.get("source") or {}
     keys = {key: value for key, value in source.items() if key in RunFile.model_fields}
     return validate(keys, path) if source else None
 
 
 def read(path: Path, overrides: Sequence[str] = ()) -> RunFile:
+    """Read and validate a run file that has no [scan] table. `scan.read` takes either kind."""
     return validate(read_table(path, overrides), path)
 
 
 def _table_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the table class within a type annotation, such as `Stage` in `list[Stage] | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_table_in, typing.get_args(annotation))), None)
 
 
 def _homes(key: str) -> str:
+    """Return where a run file accepts this key, such as "in [sampler]", or "" if nowhere."""
     tables = [
         f"in [{name}]"
         for name, field in RunFile.model_fields.items()
@@ -128,6 +141,10 @@ def _homes(key: str) -> str:
 
 
 def _suggest(location: tuple) -> str:
+    """Return advice on an unknown key: where it belongs, a similar key, or the valid keys.
+
+    `location` is pydantic's path to the key, as a tuple of names and list indices.
+    """
     table: Any = RunFile
     for name in location[:-1]:
         if name in table.model_fields:
@@ -146,6 +163,7 @@ def _suggest(location: tuple) -> str:
 
 
 def _explain(error: Any) -> str:
+    """Turn one of pydantic's validation errors into a sentence that names the dotted key."""
     location = error["loc"]
     key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in location).removeprefix(".")
     if error["type"] == "extra_forbidden":

@@ -1,4 +1,4 @@
-"""The [scan] table: one run for each combination of its values."""
+"""Expands the [scan] table into one run for each combination of its values."""
 
 import copy
 import hashlib
@@ -20,20 +20,29 @@ MOST_POINTS = 10_000
 
 @dataclass(frozen=True)
 class Point:
+    """One run of a scan."""
+
     name: str
-    """Of its directory. It depends on the values alone, so a scan can gain points."""
+    """The name of the point's directory. It depends only on the values, so a scan can grow."""
     values: dict[str, Any]
+    """The value of each scanned key at this point, by dotted key."""
     run: RunFile
 
 
 @dataclass(frozen=True)
 class Scan:
+    """The runs that a file with a [scan] table describes."""
+
     points: list[Point]
     warm_start: bool
+    """Whether a point starts from the parameters of a finished neighbouring point."""
 
 
 def _axes(table: Any, prefix: str = "") -> Iterator[tuple[str, list]]:
-    """TOML reads a dotted key without quotes as nested tables."""
+    """Yield each scanned dotted key with its list of values.
+
+    Nested tables are flattened, because TOML reads a dotted key without quotes as nested tables.
+    """
     for key, values in table.items():
         if isinstance(values, dict) and prefix.count(".") < 4:
             yield from _axes(values, f"{prefix}{key}.")
@@ -44,6 +53,7 @@ def _axes(table: Any, prefix: str = "") -> Iterator[tuple[str, list]]:
 
 
 def _text(value: Any) -> str:
+    """Format a scanned value for a directory name, joining the items of lists and tables by "_"."""
     if isinstance(value, dict):
         return "_".join(f"{key}-{_text(item)}" for key, item in value.items())
     if isinstance(value, list):
@@ -52,12 +62,17 @@ def _text(value: Any) -> str:
 
 
 def _name(values: dict[str, Any]) -> str:
+    """Return the directory name of the point with these values, such as "h=0.5,seed=1".
+
+    A name that had to be shortened or cleared of unsafe characters gets a hash, to keep it unique.
+    """
     name = ",".join(f"{key.rpartition('.')[2]}={_text(value)}" for key, value in values.items())
     safe = re.sub(r"[^\w.,=+-]", "_", name, flags=re.ASCII)[:100]
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _expand(table: dict[str, Any], scan: Any, path: Path) -> Scan:
+    """Return the scan with a validated copy of `table` for each combination of values in `scan`."""
     if not isinstance(scan, dict):
         raise InputError(f'scan must be a table of lists, such as "seed" = [0, 1], not {scan!r}.')
     quantities.flag("scan.warm_start", warm_start := scan.pop("warm_start", False))
@@ -81,6 +96,7 @@ def _expand(table: dict[str, Any], scan: Any, path: Path) -> Scan:
 
 
 def _require_effect(keys: list[str], runs: list[RunFile]) -> None:
+    """Refuse an overridden or scanned key if it is a coupling that none of the runs uses."""
     for key in keys:
         table, _, name = key.rpartition(".")
         if table == "hamiltonian.couplings" and all(name in run.idle_couplings for run in runs):
@@ -91,6 +107,7 @@ def _require_effect(keys: list[str], runs: list[RunFile]) -> None:
 
 
 def read(path: Path, overrides: Sequence[str] = ()) -> RunFile | Scan:
+    """Read and validate a run file, and return a Scan if it has a [scan] table."""
     table = reader.read_table(path, overrides)
     keys = [override.partition("=")[0].strip() for override in overrides]
     if "scan" not in table:
@@ -105,5 +122,5 @@ def read(path: Path, overrides: Sequence[str] = ()) -> RunFile | Scan:
 
 
 def runs_of(content: RunFile | Scan) -> dict[str | None, RunFile]:
-    """By the point's name, or under None for a file without a scan."""
+    """Return the runs by the names of their points. A file without a scan has the one key None."""
     return {p.name: p.run for p in content.points} if isinstance(content, Scan) else {None: content}

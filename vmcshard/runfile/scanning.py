@@ -1,4 +1,4 @@
-"""Running the points of a scan in turn."""
+"""Runs the points of a scan in turn."""
 
 import functools
 import json
@@ -24,20 +24,22 @@ from vmcshard.storage.scan_directory import ScanDirectory
 
 
 def _say(text: str, quiet: bool = False) -> None:
+    """Print a message on rank 0 only, unless `quiet` is set."""
     if jax.process_index() == 0 and not quiet:
         terminal.tell(text)
 
 
 def _is_done(point: Point, place: RunDirectory) -> bool:
-    """Return whether the point has finished, with its run file and its inputs as they are now."""
+    """Return whether the point has finished, and its run file and inputs are unchanged since."""
     if not (place.result.is_file() and place.settings.is_file()):
         return False
     try:
         settings = place.read_settings()
-    except InputError:  # running the point will say so
+    except InputError:  # running the point will report the error
         return False
     run, inputs = point.run, settings.get("inputs", {})
-    # Format 2 has no digests, and may have been made with other bonds. Running the point tells.
+    # Runs up to format 2 store no digests, and their bonds may point the other way. Only running
+    # the point again can tell whether they still match the file.
     if settings["format"] < 3 and (run.lattice.file or run.factories or directions.directed(run)):
         return False
     if staleness.changes(settings) or staleness.digests(inputs) != inputs:
@@ -49,7 +51,10 @@ def _is_done(point: Point, place: RunDirectory) -> bool:
 
 
 def _neighbour(point: Point, scan: Scan, directory: ScanDirectory) -> str | None:
-    """The latest finished point before this one that differs in one value, and not in the seed."""
+    """Return the directory of a finished point to warm-start from, or None if there is none.
+
+    It is the nearest earlier point that differs in exactly one value, which must not be the seed.
+    """
     for other in reversed(scan.points[: scan.points.index(point)]):
         differing = [key for key in point.values if point.values[key] != other.values[key]]
         place = directory.point(other.name)
@@ -59,6 +64,7 @@ def _neighbour(point: Point, scan: Scan, directory: ScanDirectory) -> str | None
 
 
 def _run_point(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) -> None:
+    """Run one point and print its energy. If its warm start is refused, start it afresh."""
     place = directory.point(point.name)
     run: RunFile = point.run
     if scan.warm_start and (
@@ -78,6 +84,7 @@ def _run_point(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) 
 
 
 def _note_failure(directory: ScanDirectory, point: Point, text: str | None) -> None:
+    """Write the reason for a point's failure to its directory, or clear it if `text` is None."""
     path = directory.point(point.name).failure
     with writing(path):
         path.unlink(missing_ok=True)
@@ -87,13 +94,13 @@ def _note_failure(directory: ScanDirectory, point: Point, text: str | None) -> N
 
 
 def _attempt(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) -> str | None:
-    """Runs the point, and returns why it failed."""
+    """Run the point, and return the reason why it failed, or None if it succeeded."""
     try:
         _run_point(point, scan, directory, quiet)
     except Exception as error:
         expected = isinstance(error, InputError | RunError)
         if not expected and jax.process_count() > 1:
-            raise  # it may be this rank's alone, and the others cannot be told
+            raise  # the error may be on this rank alone, and the others cannot be told
         failure = str(error) if expected else f"{type(error).__name__}: {error}"
         _say(f"error at {point.name}: {failure}")
         return failure
@@ -103,6 +110,7 @@ def _attempt(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) ->
 
 
 def _stop_on_signal(following: Point) -> None:
+    """Raise Interrupted if any rank has received a signal to stop. Every rank must call this."""
     if number := vote().signal:
         _say(f"stopped by {signal.Signals(number).name} before {following.name}; rerun to go on")
         signals.forget()
@@ -110,7 +118,11 @@ def _stop_on_signal(following: Point) -> None:
 
 
 def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> None:
-    """Part (i, n) is every n-th point from the i-th on."""
+    """Run the unfinished points of a scan, and keep summary.csv up to date.
+
+    `part` = (i, n) selects every n-th point from the i-th on, counted from 0. A failed point does
+    not stop the others, and a RunError at the end lists the failures.
+    """
     directory, first = ScanDirectory(output.absolute()), jax.process_index() == 0
     own = shard(scan.points, index=part[0], count=part[1])
     startup.check_gpus()
@@ -127,7 +139,7 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
             if finished:
                 _say(f"point {number} of {len(own)}, {point.name}: finished already", quiet)
             else:
-                if begun:  # the first point gets a step, whatever has come
+                if begun:  # the first point makes a step even if a signal has arrived
                     _stop_on_signal(point)
                 _say(f"point {number} of {len(own)}: {point.name}", quiet)
                 failure, begun = _attempt(point, scan, directory, quiet), True
@@ -137,14 +149,14 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
             if first and not finished and (now := time.perf_counter()) > summary_due:
                 with activity.doing("compiling"):
                     summarise()
-                # It reads every point, and may take a fiftieth of the time.
+                # The summary reads every point, so limit it to a fiftieth of the scan's time.
                 summary_due = now + 50 * (time.perf_counter() - now)
     finally:
         if first:
             watchdog.before_stopping.remove(summarise)
             with activity.doing("compiling"):
                 summarise()
-    exchange.share(None)
+    exchange.share(None)  # wait until rank 0 has written the summary
     if failed:
         raise RunError(
             f"{len(failed)} of {len(own)} points failed: {', '.join(failed[:10])}. The others are "

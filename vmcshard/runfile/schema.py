@@ -24,7 +24,11 @@ Terms = Annotated[list[Term], Field(min_length=1)]
 
 
 def _declared(kind: type, key: str) -> BeforeValidator:
-    """The setting's own check. Text and tables stay as written, since settings.json holds them."""
+    """Return a validator that applies the check which the settings class `kind` declares for `key`.
+
+    A number is replaced by its checked value. Text and tables stay as they were written, since they
+    must be stored in settings.json.
+    """
 
     def validate(value: object) -> object:
         checked = checks_of(kind)[key](IT, value)
@@ -34,7 +38,7 @@ def _declared(kind: type, key: str) -> BeforeValidator:
 
 
 def _table_of(*kinds: type, without: tuple[str, ...] = ()) -> Any:
-    """A table with a key for each setting that these classes declare."""
+    """Create a table class with an optional key for each setting that these classes declare."""
     keys: dict[str, Any] = {
         key: (Annotated[Any, _declared(kind, key)], None)
         for kind in kinds
@@ -45,6 +49,8 @@ def _table_of(*kinds: type, without: tuple[str, ...] = ()) -> Any:
 
 
 class Hamiltonian(Table):
+    """The [hamiltonian] table, which gives a built-in `kind`, a list of `terms`, or a `factory`."""
+
     kind: Annotated[str, by(quantities.choice, ["ising", "heisenberg", "terms"])] | None = None
     factory: StrictStr | None = None
     j: Annotated[list[Real], Listed, Field(min_length=1, max_length=20)] | None = None
@@ -59,6 +65,7 @@ class Hamiltonian(Table):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Refuse keys that are missing or do not go together, and invalid names of couplings."""
         if self.factory is not None:
             self._refuse("factory", "kind", "terms", "j", "h", "delta")
         elif self.kind is None and self.terms is None:
@@ -78,7 +85,11 @@ class Hamiltonian(Table):
 
 
 class Model(Table):
-    """Further keys are those of the `kind`, which only its module knows."""
+    """The [model] table.
+
+    It accepts further keys, which are the settings of the model's `kind`. Only the model's own
+    module knows them, so they are checked when the model is built.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -89,6 +100,7 @@ class Model(Table):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Refuse a `kind` or its settings beside a `factory`."""
         if self.factory is not None:
             self._refuse("factory", *self.given("factory", "sign", "symmetry"))
         return self
@@ -111,11 +123,15 @@ class Optimizer(_Optimizer):
 
 
 class Stage(_Stage):
+    """One [[stage]] table, whose sampler and optimiser change those of the run."""
+
     sampler: Sampler | None = None
     optimizer: Optimizer | None = None
 
 
 class Observable(Table):
+    """One entry of `measure.observables`: a built-in name, or a name with terms or a factory."""
+
     name: StrictStr
     terms: Terms | None = None
     factory: StrictStr | None = None
@@ -124,10 +140,12 @@ class Observable(Table):
     @model_validator(mode="before")
     @classmethod
     def _by_name(cls, value: Any) -> Any:
+        """Accept a bare name as short for a table that has only that name."""
         return value if isinstance(value, dict) else {"name": value}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Refuse keys that do not go together, and check a built-in observable's name and sites."""
         if self.terms is not None:
             self._refuse("terms", "factory", "sites")
         elif self.factory is not None:
@@ -143,6 +161,8 @@ class Measure(_Measure):
 
 
 class RunFile(Table):
+    """The validated contents of a run file, or of one point of a scan."""
+
     seed: Annotated[int, _declared(Config, "seed")] = Config.seed
     steps: Annotated[int, _declared(run.Limits, "steps")] | None = None
     max_time: Annotated[float, _declared(run.Limits, "max_time")] | None = None
@@ -160,17 +180,18 @@ class RunFile(Table):
 
     @property
     def factories(self) -> list[str]:
-        """The user's code that the file names, each as `file.py:function`."""
+        """All the user's functions that the file names, each as `file.py:function`."""
         measuring = [table.factory for table in self.measure.observables or () if table.factory]
         return self.state_factories + measuring
 
     @property
     def state_factories(self) -> list[str]:
-        """Those that loading the run calls."""
+        """The factories that loading the run calls: for the Hamiltonian, constraint and model."""
         names = self.hamiltonian.factory, self.hamiltonian.constraint, self.model.factory
         return list(filter(None, names))
 
     def _terms(self) -> Iterator[tuple[str, Term]]:
+        """Yield each term of the Hamiltonian and the observables, after its key for messages."""
         lists = {"hamiltonian": self.hamiltonian.terms}
         lists |= {table.name: table.terms for table in self.measure.observables or ()}
         for name, terms in lists.items():
@@ -178,10 +199,13 @@ class RunFile(Table):
 
     @property
     def idle_couplings(self) -> list[str]:
-        """Those that no term names, and no factory's file."""
+        """The names of the couplings that appear in no term's weight and in no factory's file.
+
+        The list is empty if a factory's file has `**kwargs`, which could use any coupling.
+        """
         couplings, code = self.hamiltonian.couplings or {}, b""
         for factory in self.factories if couplings else ():
-            with contextlib.suppress(OSError):  # calling it will say so
+            with contextlib.suppress(OSError):  # a missing file is reported when it is called
                 code += Path(factory.rpartition(":")[0]).read_bytes()
         if re.search(rb"[(,]\s*\*\*\w+", code):
             return []
@@ -192,6 +216,7 @@ class RunFile(Table):
 
     @model_validator(mode="after")
     def _read_weights(self) -> Self:
+        """Check the weights given as text, and convert plain numbers to [real, imaginary]."""
         for key, term in self._terms():
             if isinstance(term.weight, str):
                 try:

@@ -1,4 +1,4 @@
-"""What `check --draw` shows: the lattice's own bonds, and those that the Hamiltonian uses."""
+"""Collects the sites and bonds that `vmcshard check --draw` shows."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,10 @@ from vmcshard.runfile.schema import RunFile
 
 
 def of(run: RunFile, lattice: Lattice) -> Sketch:
+    """Return a sketch of the lattice, with its own bonds and those on which terms are placed.
+
+    A bond file has no positions, so its sites are placed by a graph layout.
+    """
     graph, cluster, table = lattice.graph, lattice.cluster, run.hamiltonian
     title, directed = lattice.notes[0].removeprefix("lattice: "), directions.directed(run)
     directed = [on for on in directed if on != "pairs"]

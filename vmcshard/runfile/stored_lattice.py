@@ -18,15 +18,20 @@ from vmcshard.runfile.schema import RunFile
 
 Settings = dict[str, Any]
 BEGUN_IN = "format"
-"""The key under which a resumed run's source keeps the format that it was begun in."""
+"""The key in a stored run's `source` that keeps the format in which the run was begun."""
 
 
 def has_old_bonds(settings: Settings | None) -> bool:
+    """Return whether the stored run came from a run file and was begun in format 2 or earlier."""
     source = settings and settings.get("source")
     return bool(settings and source and source.get(BEGUN_IN, settings["format"]) < 3)
 
 
 def _built(run: RunFile, doubled: str | None, bonds: list[Bond] | None = None) -> Lattice:
+    """Build the run file's lattice, with `doubled` as the default for `lattice.doubled`.
+
+    If `bonds` are given, they replace the bond file.
+    """
     table = run.lattice.model_copy(update={"doubled": run.lattice.doubled or doubled})
     return lattices.build(table, len(run.hamiltonian.j or [1]), bonds)
 
@@ -51,7 +56,7 @@ def as_trained(run: RunFile, settings: Settings | None, reads_file: bool) -> Lat
 
 
 def warnings(run: RunFile, trained: Lattice, settings: Settings | None) -> list[str]:
-    """Say where the stored run's Hamiltonian is not, or may not be, that of its run file."""
+    """Return warnings where an older run's Hamiltonian differs, or may differ, from its file's."""
     if not has_old_bonds(settings):
         return []
     found, places = [], [term.on for term in directions.terms_of(run)]

@@ -1,4 +1,4 @@
-"""The keys of a term, and weights that name a coupling."""
+"""The keys of a term in a run file, and the parsing of weights that name a coupling."""
 
 import re
 from collections.abc import Mapping
@@ -10,10 +10,14 @@ from vmcshard import quantities
 from vmcshard.runfile.tables import IT, Index, Listed, Table, by, real
 
 NAME = r"[^\W\d]\w*"
+"""The regular expression for the name of a coupling."""
 
 
 def _weight(value: Any) -> list[float] | str:
-    """As [real, imaginary]. What text means depends on the couplings."""
+    """Return a numerical weight as [real, imaginary], and a weight given as text unchanged.
+
+    Text is parsed later, because its meaning depends on the names of the couplings.
+    """
     if isinstance(value, str):
         return value
     pair = value if isinstance(value, list) and len(value) == 2 else [value, 0]
@@ -21,12 +25,14 @@ def _weight(value: Any) -> list[float] | str:
 
 
 def _place(value: Any) -> int | str:
+    """Return a term's `on` as the number of a neighbour shell if it is one, or else as a name."""
     if isinstance(value, str) and not (value.isdecimal() and len(value) < 9):
         return value
     return quantities.count(IT, int(value) if isinstance(value, str) else value, most=20)
 
 
 def _number(text: str) -> complex | None:
+    """Parse a complex number, with i or j as the imaginary unit. Return None if it is invalid."""
     try:
         value = complex(text.replace("i", "j"))
     except ValueError:
@@ -35,7 +41,10 @@ def _number(text: str) -> complex | None:
 
 
 def parsed(text: str, couplings: Mapping[str, float]) -> tuple[complex, str | None]:
-    """A factor, and the coupling that it multiplies."""
+    """Split a weight such as "-0.5*h" into its factor and the name of its coupling.
+
+    The name is None if the text is a plain number. Any other text raises a ValueError.
+    """
     plain = "".join(text.split()).replace("−", "-")
     match = re.fullmatch(rf"(?:([+-]?)|(.+)\*)({NAME})", plain)
     factor = match and _number(match[2] or f"{match[1]}1")
@@ -57,6 +66,8 @@ def parsed(text: str, couplings: Mapping[str, float]) -> tuple[complex, str | No
 
 
 class Term(Table):
+    """One entry of `terms`: an operator with a weight, on explicit `sites` or repeated by `on`."""
+
     op: StrictStr
     sites: Annotated[list[Index], Listed] | None = None
     on: Annotated[int | str, BeforeValidator(_place)] | None = None
@@ -65,9 +76,11 @@ class Term(Table):
 
     @property
     def products(self) -> list[str]:
+        """The strings of letters that `op` sums: XX, YY and ZZ for "dot", or else `op` itself."""
         return ["XX", "YY", "ZZ"] if self.op == "DOT" else [self.op]
 
     def value(self, couplings: Mapping[str, float]) -> complex:
+        """Return the term's weight as a number, for these values of the couplings."""
         if isinstance(self.weight, list):
             return complex(*self.weight)
         factor, name = parsed(self.weight, couplings)
@@ -75,6 +88,7 @@ class Term(Table):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Put `op` in upper case, and check that it fits the term's `sites` or `on`."""
         self.op = self.op.upper()
         if self.sites is not None:
             self._refuse("sites", "on")

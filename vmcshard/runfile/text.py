@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets save them."""
+"""Reads text files in the encodings in which editors and spreadsheets save them."""
 
 import math
 import re
@@ -9,14 +9,18 @@ import charset_normalizer
 from vmcshard.errors import InputError
 
 MOST_BYTES = 32 * 2**20
-# The likeliest first. A file of numbers has too few words for the library to rank them.
+# The likeliest encoding is first. A file of numbers has too few words for charset_normalizer to
+# rank them.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-# Joining files leaves byte-order marks anywhere, also as Latin-1 shows them.
+# Concatenating files can leave byte-order marks anywhere. Read as Latin-1, such a mark is "ï»¿".
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]|ï»¿")
 
 
 def read_text(path: Path, what: str) -> str:
-    """The file's text, without invisible marks and with plain newlines."""
+    """Return the file's text, without invisible marks and with plain newlines.
+
+    `what` names the kind of file in error messages, such as "run file".
+    """
     try:
         if path.is_dir():
             raise InputError(f"The {what} {path} is a directory. Name a file.")
