@@ -1,4 +1,4 @@
-"""Hermitian matrices in the bands of `cpp/hermitian.h`."""
+"""Hermitian matrices in the layout of `cpp/hermitian.h`, for the compiled kernels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,18 +17,25 @@ _BAND = 48
 
 @struct.dataclass
 class Banded:
-    """Sums of these are sums of their `tiles`."""
+    """A Hermitian matrix, stored in bands of 48 rows that each reach up to the diagonal.
+
+    The matrix is dense. Two of them are added by adding their `tiles`.
+    """
 
     tiles: jax.Array
-    """Shape (tiles, columns, real and imaginary part, rows)."""
+    """The square blocks of the bands, shape (tiles, columns, real and imaginary part, rows)."""
     size: int = struct.field(pytree_node=False)
+    """The number of rows of the matrix."""
     kernels: Kernels = struct.field(pytree_node=False)
 
     @classmethod
     def by(
         cls, kernels: Kernels, kernel: str, size: int, *arrays: Any, **integers: int
     ) -> "Banded":
-        """What a kernel makes of the arrays, in the precision of the first."""
+        """Return the matrix that the named kernel computes from the arrays.
+
+        It has `size` rows, and the dtype of the first array.
+        """
         bands, dtype = ceil_div(size, _BAND), arrays[0].dtype
         shape = (bands * (bands + 1) // 2, _BAND, 1 + (dtype.kind == "c"), _BAND)
         result = ShapeDtypeStruct(shape, jnp.finfo(dtype).dtype)
@@ -40,6 +47,10 @@ class Banded:
         return total + 0j if self.tiles.shape[2] == 2 else total
 
     def inverse(self, shift: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        """Factorise this matrix A plus `shift` by Cholesky, and return v ↦ (A + shift)⁻¹ v.
+
+        The solutions are NaN if the shifted matrix is not positive definite.
+        """
         shift = shift.astype(jax.eval_shape(self.trace).dtype)
         factor = self.by(self.kernels, "factorise", self.size, shift, self.tiles).tiles
         return lambda v: self.kernels.call(

@@ -1,4 +1,4 @@
-"""Finding the compiled kernels that suit this processor, and calling them from JAX."""
+"""The search for the compiled kernels that suit this processor, and their call from JAX."""
 
 import contextlib
 import ctypes
@@ -15,6 +15,7 @@ import numpy as np
 from vmcshard.errors import InputError
 
 VECTOR_BYTES = {"generic": 16, "avx2": 32, "avx512": 64}
+"""The width of a SIMD vector in each build of the kernels, the narrowest first."""
 _OFF = ("0", "off")
 FOLDER = Path(__file__).parent
 
@@ -25,6 +26,7 @@ def _path(build: str) -> Path:
 
 @functools.cache
 def _registered(build: str) -> str:
+    """Register the build's entry point with JAX, once, and return the name of its FFI target."""
     target = f"vmcshard_{build}"
     handler = ctypes.CDLL(str(_path(build))).vmcshard_kernel
     jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(handler), platform="cpu")
@@ -33,12 +35,17 @@ def _registered(build: str) -> str:
 
 @dataclass(frozen=True)
 class Kernels:
+    """One build of the compiled kernels, which JAX programs can call."""
+
     build: str
     threads: int = 1
-    """How many may share the work of one call."""
+    """The number of threads that may share the work of one call."""
 
     def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
-        """`results` are the shapes and types of what the kernel returns."""
+        """Run the named kernel on the arrays, with the integers as its attributes.
+
+        `results` are the shapes and dtypes of what the kernel returns.
+        """
         attributes = {
             name: np.int64(n) for name, n in {**integers, "threads": self.threads}.items()
         }
@@ -47,6 +54,7 @@ class Kernels:
 
 
 def _limit() -> str:
+    """Return the widest build that VMCSHARD_KERNELS allows, or its word for no kernels."""
     limit = os.environ.get("VMCSHARD_KERNELS", "").lower() or "avx512"
     if limit not in (*VECTOR_BYTES, *_OFF):
         raise InputError(
@@ -57,7 +65,10 @@ def _limit() -> str:
 
 
 def _is_current(library: ctypes.CDLL) -> bool:
-    """In a checkout, the source may have changed since the kernels were built."""
+    """Return whether the library was built from the present C++ source.
+
+    In a checkout, the source may have changed since the kernels were built.
+    """
     sources = sorted(p for p in (FOLDER / "cpp").iterdir() if p.suffix in (".h", ".cc"))
     checksum = zlib.crc32(b"".join(path.read_bytes() for path in sources))
     return library.vmcshard_source_checksum() % 2**32 == checksum
@@ -65,7 +76,7 @@ def _is_current(library: ctypes.CDLL) -> bool:
 
 @functools.cache
 def builds() -> tuple[str, ...]:
-    """Those that are installed and that this processor runs, the widest last."""
+    """Return the installed, up-to-date builds that this processor can run, the widest last."""
     found, widest = [], VECTOR_BYTES["generic"]
     for name, size in VECTOR_BYTES.items():
         with contextlib.suppress(OSError):
@@ -77,12 +88,13 @@ def builds() -> tuple[str, ...]:
 
 
 def best_build() -> str | None:
+    """Return the widest usable build that VMCSHARD_KERNELS allows, or None if there is none."""
     widest = VECTOR_BYTES.get(_limit(), 0)
     return next((name for name in reversed(builds()) if VECTOR_BYTES[name] <= widest), None)
 
 
 def why_none() -> str:
-    """For a job that runs without kernels."""
+    """Return the reason why a job runs without compiled kernels, as a clause for the log."""
     if _limit() in _OFF:
         return "VMCSHARD_KERNELS switches the compiled kernels off"
     if best_build():

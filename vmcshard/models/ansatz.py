@@ -1,7 +1,8 @@
-"""What the engine asks of a wave function.
+"""The protocols through which the engine uses a wave function.
 
 Every ansatz gives `log_psi`. It may also offer fast updates, which are amplitude ratios from a
-cache, and a Jacobian in closed form. `forward.py` and `autodiff.py` supply both for all the others.
+cache, and a Jacobian in closed form. `forward.py` and `autodiff.py` supply the ratios and the
+Jacobian of an ansatz that has none of its own.
 """
 
 import abc
@@ -30,26 +31,32 @@ _NOT_AUTOREGRESSIVE = (
 
 
 class Change(Protocol):
-    """A proposed change of each of n configurations. Unused slots have site `sites`, step 0."""
+    """A proposed change of each of n configurations, on up to k sites each.
+
+    An unused slot holds the number of sites as its site, and 0 as its step.
+    """
 
     @property
     def sites(self) -> jax.Array:
-        """Shape (n, k)."""
+        """The sites that change, shape (n, k)."""
 
     @property
     def steps(self) -> jax.Array:
-        """What is added to the level of each of these sites, shape (n, k)."""
+        """The amount that is added to the level of each of these sites, shape (n, k)."""
 
 
 class Amplitudes(NamedTuple):
-    """ψ at n configurations σ, and at those that they are connected to."""
+    """The amplitudes at n configurations σ, and at the σ' that an operator connects them to."""
 
     ratios: list[jax.Array]
-    """ψ(σ')/ψ(σ), shape (n, changes) for each bucket; arbitrary where the element is 0."""
+    """The ratios ψ(σ')/ψ(σ), shape (n, changes) for each bucket of the operator.
+
+    A ratio is arbitrary where the matrix element is 0.
+    """
     log_modulus: jax.Array
-    """log |ψ(σ)|, up to a constant that every path of one model shares."""
+    """The value of log |ψ(σ)|, up to a constant that is the same however the model is evaluated."""
     vanishes: jax.Array
-    """Where ψ(σ) is zero. The other two fields then hold a negligible amplitude in its place."""
+    """Whether ψ(σ) is zero. The other two fields then hold a negligible amplitude in its place."""
 
 
 class Ratios(Protocol):
@@ -60,31 +67,39 @@ class Ratios(Protocol):
     """
 
     def cache(self, levels: Levels) -> Any:
-        """Arrays (n, ...) that describe the configurations."""
+        """Return the cache of these configurations: arrays (n, ...) from which ratios follow."""
 
     def propose(self, cache: Any, change: Change, proposed: Levels) -> tuple[PerSample, Any]:
-        """|ψ(σ')/ψ(σ)|², and what `commit` needs to move the cache to σ'."""
+        """Return |ψ(σ')/ψ(σ)|², and the data that `commit` needs to move the cache to σ'.
+
+        `change` leads from σ to σ', and `proposed` is σ' itself.
+        """
 
     def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
-        """The cache of σ' where `accept`, and of σ elsewhere."""
+        """Return the cache of σ' where `accept` is true, and that of σ elsewhere."""
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes: ...
+    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+        """Return ψ at `levels`, and its ratios for every change in `connections`."""
+        ...
 
 
 class Derivatives(Protocol):
-    """J = ∂ log ψ / ∂θ at fixed parameters, shape (n, parts, size) as `Coordinates` has them."""
+    """The Jacobian J = ∂ log ψ / ∂θ at fixed parameters, and products with it.
+
+    J has the shape (n, parts, size), where `Coordinates` defines the parts and the size.
+    """
 
     def prepare(self, levels: Levels) -> Any:
-        """The `rows` of the other methods: arrays (n, ...) that determine J."""
+        """Return arrays (n, ...) that determine J. The other methods take them as `rows`."""
 
     def apply(self, rows: Any, vector: ParameterVector) -> ByParts:
-        """J v."""
+        """Return J v for the vector v."""
 
     def adjoint(self, rows: Any, weights: ByParts) -> ParameterVector:
-        """J† u."""
+        """Return J† u for the weights u."""
 
     def dense(self, rows: Any) -> JacobianRows:
-        """J itself."""
+        """Return J as a dense array."""
 
 
 @runtime_checkable
@@ -92,12 +107,16 @@ class Factored(Derivatives, Protocol):
     """A Jacobian whose rows are products of small factors, and are never formed."""
 
     def kernel(self, left: Any, right: Any, dtype: DTypeLike) -> jax.Array:
-        """J_left J_right†."""
+        """Return the matrix J_left J_right† between two sets of rows, computed in `dtype`."""
 
     def preconditioner(
         self, rows: Any, weights: jax.Array, total: Callable[[Any], Any], samples: int
     ) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
-        """(v, shift) → roughly (S + shift)⁻¹ v. `total` sums over the devices."""
+        """Return a map from (v, shift) to roughly (S + shift)⁻¹ v, or None if it would not pay.
+
+        `rows` and `weights` are a selection of this device's samples, and `total` sums over the
+        devices. `samples` is the number of all samples on all devices.
+        """
 
 
 @runtime_checkable
@@ -107,24 +126,26 @@ class Fused(Factored, Protocol):
     def normal(
         self, rows: Any, weights: PerSample, vector: ParameterVector, offset: jax.Array
     ) -> tuple[ParameterVector, jax.Array]:
-        """J† u and Σ u, for u = weights · (J v − offset), in one pass over the rows."""
+        """Return J† u and Σ u for u = weights · (J v − offset), in one pass over the rows."""
 
     def gram(self, rows: Any, root: jax.Array, offset: jax.Array) -> Banded:
-        """root_i root_j (J J† − offset_i − offset_j*), in the type of `offset`."""
+        """Return the matrix root_i root_j (J J† − offset_i − offset_j*), in `offset`'s dtype."""
 
 
 class Ansatz(abc.ABC):
+    """A wave function as the engine sees it: log ψ of parameters and configurations."""
+
     space: Space
     fixed: dict[str, Any]
-    """The model's variables that are no parameters, by collection."""
+    """The model's variables that are not optimised, by Flax collection."""
     path = "forward pass, automatic differentiation"
-    """How ratios and derivatives are computed, for the log."""
+    """A description of how ratios and derivatives are computed, for the log."""
     cache_size = 0
-    """The size of the cache of one configuration and term, if the ansatz has fast updates."""
+    """The count of numbers cached for one configuration and term; 0 without fast updates."""
     ratio_size = 0
-    """How many of those numbers one ratio works on."""
+    """The count of cached numbers that one ratio works on, for each term."""
     terms = 1
-    """How many times one amplitude evaluates the model."""
+    """The number of evaluations of the model in one amplitude: the terms of its projection."""
     factored = False
     """Whether its `derivatives` are `Factored`."""
     kernels: Kernels | None = None
@@ -132,40 +153,49 @@ class Ansatz(abc.ABC):
 
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
-        """Up to a constant, and without the sign rule."""
+        """Return log ψ of each configuration, up to a constant and without the sign rule."""
 
     def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
-        """`log_psi` by the fastest way, which may have no derivative."""
+        """Return the values of `log_psi` by the fastest route, which may not be differentiable."""
         return self.log_psi(parameters, levels)
 
     def conditionals(self, parameters: Parameters, levels: Levels) -> jax.Array:
-        """Of an autoregressive model: p(level | earlier sites), shape (n, sites, levels)."""
+        """Return p(level | earlier sites) of an autoregressive model, shape (n, sites, levels).
+
+        Any other model raises an `InputError`.
+        """
         raise InputError(_NOT_AUTOREGRESSIVE)
 
     def site_order(self, parameters: Parameters) -> jax.Array:
-        """The order in which `conditionals` takes the sites."""
+        """Return the sites in the order in which `conditionals` takes them."""
         return jnp.arange(self.space.sites)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
+        """Return how the parameters map to a vector. By default, holomorphy is tested for that."""
         return Coordinates.examine(self.log_psi, parameters, self.space.probes(5))
 
     def ratios(self, parameters: Parameters) -> Ratios | None:
+        """Return the fast updates at these parameters, or None if the ansatz has none."""
         return None
 
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives | None:
+        """Return the Jacobian in closed form, or None if it needs automatic differentiation."""
         return None
 
     def compiled(self, kernels: Kernels) -> "Ansatz":
-        """The same function, with these kernels if it has a use for them."""
+        """Return the same wave function, set to use these kernels if it has a use for them."""
         return self
 
     def in_single_precision(self) -> "Ansatz":
-        """The same function in single precision."""
+        """Return the same wave function, evaluated in single precision."""
         return _SinglePrecision(self)
 
 
 class _SinglePrecision(Ansatz):
-    """The model is traced with 64-bit types switched off, whatever dtypes its code names."""
+    """A wrapper that evaluates any ansatz in single precision.
+
+    The model is traced with 64-bit types switched off, whatever dtypes its code names.
+    """
 
     def __init__(self, inner: Ansatz) -> None:
         self.inner = inner

@@ -15,17 +15,17 @@ from vmcshard.models.coordinates import Coordinates
 
 @dataclass(frozen=True)
 class RecomputedDerivatives:
-    """Keeps only the configurations, and differentiates again for every product."""
+    """A Jacobian that keeps only the configurations, and differentiates again for every product."""
 
     ansatz: Ansatz
     parameters: Parameters
     coordinates: Coordinates
     closed_form: Callable[[jax.Array], jax.Array] | None = None
-    """A faster way to `dense`."""
+    """A function from configurations to the Jacobian, which `dense` prefers since it is faster."""
     on_cpu: bool = False
 
     def _pullback(self, levels: Levels) -> tuple[jax.Array, Any]:
-        """log ψ by parts, and the map from u to Jᵀu."""
+        """Return log ψ, shape (n, parts), and the function that maps u to Jᵀu."""
         values, pullback = jax.vjp(
             lambda p: self.coordinates.split(self.ansatz.log_psi(p, levels)), self.parameters
         )
@@ -62,7 +62,7 @@ class RecomputedDerivatives:
 
 @dataclass(frozen=True)
 class DenseDerivatives:
-    """Differentiates once and keeps the whole matrix."""
+    """A Jacobian that is computed once, by `source`, and kept as a whole matrix."""
 
     source: Derivatives
 

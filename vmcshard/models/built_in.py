@@ -1,4 +1,8 @@
-"""What planning asks of a Flax module. Any other module has the answers of `BuiltIn` itself."""
+"""The base class of the built-in models, and their registry.
+
+The methods of `BuiltIn` are the questions that planning asks about a model. A module that is not
+built in gets the default answers of `BuiltIn` itself, through `traits`.
+"""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -18,7 +22,10 @@ from vmcshard.trees import Arrays
 
 
 def dtype_setting(default: str | None) -> Any:
-    """None stands for a phase only where the Hamiltonian needs one."""
+    """Return the field for a model's `dtype` setting.
+
+    The value None makes the model complex only where the Hamiltonian needs a phase.
+    """
 
     def check(name: str, value: object) -> object:
         parse_dtype(value)
@@ -28,32 +35,39 @@ def dtype_setting(default: str | None) -> Any:
 
 
 class Training(NamedTuple):
-    """How a kind of model trains best. None leaves a value to the general rules."""
+    """The settings with which a kind of model trains best. None leaves one to the general rules."""
 
     rate: float = 1
-    """Times the learning rate that the Hamiltonian's size gives."""
+    """The factor on the learning rate that the Hamiltonian's size gives."""
     norm_limit: float | None = None
     whitened: bool = False
     """Whether the optimiser is `Whitened`, and not `SPRING`."""
     decay: float = 0
-    """The weight decay times the rate."""
+    """The product of the weight decay and the starting learning rate."""
     samples: int = 512
     chains: int = 256
     sweep: float | None = None
-    """Proposals a site."""
+    """The proposals in a sweep, for each site."""
     power: float | None = None
+    """The power p of the distribution |ψ|^p that the chains follow."""
     first_stage: float | None = None
-    """The share of a run before the point group joins. None: unprojected, unless that is asked."""
+    """The share of a run that passes before the point group joins the projection.
+
+    With None, a model that the user names stays unprojected unless a symmetry is asked for.
+    """
 
 
 class BuiltIn(nn.Module):
-    """Its fields that are declared by `setting` are its keys in [model], and are stored."""
+    """The base class of the built-in models.
+
+    The fields that a model declares by `setting` are its keys in [model], and are stored.
+    """
 
     has_signs: ClassVar[bool] = False
     """Whether ψ changes sign by itself, even with real weights, and so needs no sign rule."""
 
     scale_free: ClassVar[tuple[str, ...]] = ()
-    """Parameters whose common factor is only a factor of ψ. Weight decay leaves them alone."""
+    """The parameters whose overall scale only rescales ψ. Weight decay leaves them alone."""
 
     training: ClassVar[Training] = Training()
 
@@ -65,73 +79,94 @@ class BuiltIn(nn.Module):
     def adapted(
         self, space: Space, graph: Graph, hamiltonian: Operator, projector: Projector | None
     ) -> Self:
-        """With the fields that it leaves open filled in. It refuses a problem it cannot serve."""
+        """Return the model with its open fields filled in, and refuse a problem it cannot serve."""
         return self
 
     @nn.nowrap
     def at_mean_field(
         self, own: Arrays, hamiltonian: Operator, space: Space, rng: np.random.Generator
     ) -> Arrays | None:
-        """Return its weights `own`, moved to the best product state if the model can hold that."""
+        """Return the weights `own`, moved to the best product state.
+
+        The result is None if the model cannot represent that state.
+        """
         return None
 
     @nn.nowrap
     def starts(
         self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
-        """Weights that are worth a trial, by how they were made. `own` are the model's."""
+        """Return the starting weights that are worth a trial, grouped by how they were made.
+
+        `own` are the model's initial weights, and `count` is the most starts in one group.
+        """
         return {"random": [own]}
 
     @nn.nowrap
     def richer(self) -> list[Self]:
-        """Models that can take over its weights and that a longer run can afford, by size."""
+        """Return the models that a longer run may use instead of this one, smallest first.
+
+        Each of them can take over this model's weights.
+        """
         return []
 
     @nn.nowrap
     def cost(self, terms: int) -> float:
-        """Of a sample, in terms of the model that this one is `richer` than."""
+        """Return the cost of a sample under a projection with so many terms.
+
+        The unit is one term of the model that listed this one in `richer`.
+        """
         return terms
 
     @nn.nowrap
     def cells(self) -> Cells | None:
-        """The lattice under whose translations ψ is invariant for any weights."""
+        """Return the lattice whose translations leave ψ invariant for any weights, or None."""
         return None
 
     @nn.nowrap
     def is_flip_even(self, space: Space) -> bool:
-        """Whether ψ(−σ) = ψ(σ) for any weights."""
+        """Return whether ψ(−σ) = ψ(σ) for any weights."""
         return False
 
     @nn.nowrap
     def with_odd_part(self) -> Self:
-        """For a model that `is_flip_even`: one that is not, and can take over its weights."""
+        """Return a variant that need not be even under a spin flip, and can take these weights.
+
+        It is asked only of a model that `is_flip_even`.
+        """
         return self
 
     @nn.nowrap
     def completed(self, weights: Arrays, template: Arrays) -> Arrays:
-        """This model's weights as those of `with_odd_part`, whose own are like `template`."""
+        """Return this model's weights, extended to those of the model `with_odd_part`.
+
+        `template` holds weights of that model, which give the names and shapes.
+        """
         return weights
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        """The weights of a model on a smaller lattice, as far as they can be this one's.
+        """Return the weights of a smaller model, converted to this one's as far as possible.
 
         Args:
-            other: its `graph` is the `Cells` of that lattice, or this model's own.
+            other: the smaller model. Its `graph` is the `Cells` of a smaller lattice, or this
+                model's own graph.
+            weights: the weights of `other`.
             own: this model's starting weights.
         """
         return weights
 
     @nn.nowrap
     def copies(self) -> int:
-        """How many units share each weight. The metric grows with them."""
+        """Return how many hidden units share each weight. The S matrix grows with that number."""
         return 1
 
     @nn.nowrap
     def invariance(self, space: Space, generators: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The symmetries that hold for any weights, and the sign that each gives ψ.
+        """Return the symmetries that hold for any weights, and the sign that each gives ψ.
 
-        On a large lattice they are a large table.
+        On a large lattice they are a large table, so `generators` asks only for elements that
+        generate the group.
         """
         moves, even = np.arange(space.sites)[None], self.is_flip_even(space)
         if cells := self.cells():
@@ -142,7 +177,10 @@ class BuiltIn(nn.Module):
 
 
 class OnLattice(BuiltIn):
-    """It has the fields `graph`, `dtype` and `invariant`, which planning fills in if open."""
+    """A built-in model with the fields `graph`, `dtype` and `invariant`.
+
+    Planning fills in those that are left open.
+    """
 
     @nn.nowrap
     def needs_graph(self) -> bool:
@@ -158,7 +196,7 @@ Kind = TypeVar("Kind", bound=type[BuiltIn])
 
 
 def named(kind: str) -> Callable[[Kind], Kind]:
-    """Makes a class the model of that `kind`."""
+    """Return a class decorator that registers a model under the name `kind`."""
 
     def register(model: Kind) -> Kind:
         MODELS[kind] = model
@@ -168,9 +206,13 @@ def named(kind: str) -> Callable[[Kind], Kind]:
 
 
 def kind_of(model: Model | None) -> str | None:
-    """By the exact type, since a subclass may compute something else."""
+    """Return the name under which the model's class is registered, or None if it is not.
+
+    Only the exact type counts, since a subclass may compute something else.
+    """
     return next((kind for kind, known in MODELS.items() if type(model) is known), None)
 
 
 def traits(model: Model | None) -> BuiltIn:
+    """Return the model if it is built in, or else a bare `BuiltIn` with the default answers."""
     return model if isinstance(model, BuiltIn) and kind_of(model) else BuiltIn(parent=None)

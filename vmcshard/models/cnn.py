@@ -24,16 +24,22 @@ _HEADS = 4
 
 
 class _Convolution(nn.Module):
-    """With the parameters of a `Dense` layer on all the cells that a filter covers."""
+    """A convolution, with the parameters of a `Dense` layer on all cells that a filter covers."""
 
     taps: int
+    """The number of positions that a filter covers."""
     collect: Callable[[jax.Array], jax.Array]
+    """The function that sums, for each cell, each tap's product from the cell under that tap."""
     features: int
     gain: float
+    """The variance of the starting weights, times their fan-in."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        """Multiplying first makes the gather part of one sum, which is three times as fast."""
+        """Convolve x, shape (n, cells, channels).
+
+        Multiplying first makes the gather part of one sum, which is three times as fast.
+        """
         start = nn.initializers.variance_scaling(self.gain, "fan_in", "normal")
         kernel = self.param("kernel", start, (self.taps * x.shape[2], self.features), x.dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), x.dtype)
@@ -44,20 +50,23 @@ class _Convolution(nn.Module):
 
 @named("cnn")
 class CNN(OnLattice):
-    """Blocks x → x + conv(gelu(conv(gelu(x)))) on the unit cells, then linear read-outs y and z.
+    """A residual convolutional network on the unit cells of a lattice.
 
+    Blocks x → x + conv(gelu(conv(gelu(x)))) are followed by linear read-outs y and z, and
     log ψ = Σ_cells y + log mean exp z. The sum is extensive, and the mean over cells and heads is
     a superposition, which can change sign. All weights are real.
 
     The blocks follow Chen and Heyl, arXiv:2302.01941.
 
     Args:
-        features: channels of each cell.
-        depth: residual blocks.
+        features: the number of channels of each cell.
+        depth: the number of residual blocks.
         kernel: the width of a filter, in cells. Without a lattice, a filter has one weight for
             each distance along the bonds up to this width, less one.
-        dtype: of log ψ; a complex one gives ψ a phase. By default it follows the Hamiltonian.
-        invariant: under translations. By default it is, if the Hamiltonian and the sector are.
+        dtype: the type of log ψ; a complex one gives ψ a phase. By default it follows the
+            Hamiltonian.
+        invariant: whether ψ is invariant under translations. By default it is, if the Hamiltonian
+            and the sector are.
         graph: the lattice. `VMC` fills it in.
     """
 
@@ -72,9 +81,10 @@ class CNN(OnLattice):
 
     @nn.nowrap
     def _surroundings(self) -> tuple[int, Callable[[jax.Array], jax.Array]]:
-        """The taps of a filter, and their sum: (n, cells, taps, channels) → (n, cells, channels).
+        """Return the number of a filter's taps, and the function that sums over them.
 
-        XLA's own convolution is slower on a CPU, above all for per-sample gradients in float64.
+        That function maps (n, cells, taps, channels) to (n, cells, channels). XLA's own convolution
+        is slower on a CPU, above all for per-sample gradients in float64.
         """
         if cells := Cells.of(self.graph):
             widths = [self.kernel if cells.tilt else min(self.kernel, n) for n in cells.extent]
@@ -95,7 +105,10 @@ class CNN(OnLattice):
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        """Each cell adds as much to log ψ as it did."""
+        """Return the weights of a smaller lattice, scaled so that a cell adds as much to log ψ.
+
+        Only the extensive read-out changes, since it is divided by the root of the number of cells.
+        """
         last, growth = f"Dense_{2 * other.depth + 1}/kernel", cells_of(self).count
         read_out = weights[last].copy()
         read_out[:, :: 1 + _HEADS] *= math.sqrt(growth / cells_of(other).count)

@@ -1,4 +1,4 @@
-"""Amplitude ratios from the compiled kernels, for every model that has a walker there."""
+"""Amplitude ratios from the compiled kernels, for every model that has a walker in C++."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -19,13 +19,18 @@ from vmcshard.symmetry.projector import Projector
 
 
 def attributes_of(space: Space) -> dict[str, int]:
+    """Return the integers that describe the Hilbert space to a kernel."""
     return {name: getattr(space, name) for name in ("sites", "local_size", "first", "spacing")}
 
 
 def projection(
     projector: Projector, space: Space, learned: Any = None, jastrow: Any = None
 ) -> tuple:
-    """The arrays that the C++ class of that name takes."""
+    """Return the arrays that the C++ class `Projection` takes, in its order.
+
+    `learned` holds the logarithms of learned coefficients, and `jastrow` the matrix v of a Jastrow
+    factor that multiplies the whole sum.
+    """
     return (
         np.zeros((0, 0)) if jastrow is None else jastrow.astype(float),
         projector.elements[:, :-2].astype(np.int32),
@@ -37,11 +42,12 @@ def projection(
 
 
 def _has_pairs(buckets: Sequence[Bucket]) -> bool:
+    """Return whether any bucket holds changes of exactly two sites."""
     return any(bucket.sites.shape[1] == 2 for bucket in buckets)
 
 
 class WithKernels:
-    """For an ansatz whose fast updates can run in the kernels, and in single precision."""
+    """A mixin for an ansatz whose fast updates can run in the kernels, and in single precision."""
 
     kernels: Kernels | None = None
     single = False
@@ -67,22 +73,32 @@ class CompiledModel:
     integers: dict[str, int] = field(default_factory=dict)
 
     def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
+        """Run the named kernel on this model's arrays and integers, followed by the given ones.
+
+        `results` are the shapes and dtypes of what the kernel returns.
+        """
         integers = attributes_of(self.space) | self.integers | integers
         return self.kernels.call(kernel, results, *self.arrays, *arrays, **integers)
 
     def log_amplitudes(self, levels: Levels) -> PerSample:
-        """Of a projected model."""
+        """Return log ψ of each configuration. Only a projected model has this kernel."""
         return self.call("amplitudes", ShapeDtypeStruct((len(levels),), complex), levels)
 
 
 @dataclass(frozen=True)
 class CompiledRatios:
-    """A sampler can hand whole chains to the kernels. Single proposals go the way of JAX."""
+    """Amplitude ratios that the compiled kernels compute.
+
+    A sampler can hand whole chains to the kernels. Single proposals are computed in JAX instead.
+    """
 
     model: CompiledModel
     for_chains: CompiledModel
+    """The model that Metropolis chains use, which may also hold a copy in single precision."""
     is_complex: bool
+    """Whether the ratios are complex."""
     in_jax: Callable[[], Ratios]
+    """A function that builds the same ratios in JAX."""
 
     def cache(self, levels: Levels) -> Any:
         return self.in_jax().cache(levels)
@@ -106,7 +122,7 @@ class CompiledRatios:
         return Amplitudes(jnp.split(ratios, ends, axis=1)[:-1], *rest)
 
     def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample]:
-        """With where ψ vanishes."""
+        """Return the operator's local value at each configuration, and whether ψ is zero there."""
 
         def entries(bucket: Bucket) -> tuple:
             return bucket.rows, bucket.weights.real, bucket.weights.imag, bucket.floor

@@ -1,4 +1,4 @@
-"""Parameters as one vector, in the field (real or complex) in which SR is solved."""
+"""The parameters as one vector, in the field (real or complex) in which SR is solved."""
 
 import math
 from collections.abc import Callable
@@ -18,16 +18,19 @@ LogPsi = Callable[[Any, Any], jax.Array]
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A holomorphic model has a complex vector and one complex Jacobian row a sample.
+    """The map between a tree of parameters and the vector that the optimiser works on.
 
-    Any other has a real vector, in which a complex parameter takes two places, and one real row
-    for each part of log ψ that varies: the real part, and the imaginary one if there is any.
+    A holomorphic model has a complex vector and one complex Jacobian row a sample. Any other has a
+    real vector, in which a complex parameter takes two places, and one real row for each part of
+    log ψ that varies: the real part, and the imaginary one if there is any.
     """
 
     structure: Any
+    """The tree structure of the parameters."""
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     holomorphic: bool
     parts: int
+    """The number of Jacobian rows of one sample, 1 or 2."""
 
     @classmethod
     def of(cls, parameters: Parameters, holomorphic: bool, parts: int = 1) -> "Coordinates":
@@ -37,6 +40,7 @@ class Coordinates:
 
     @classmethod
     def examine(cls, log_psi: LogPsi, parameters: Parameters, probes: np.ndarray) -> "Coordinates":
+        """Return the coordinates of a model, found by testing `log_psi` on the `probes`."""
         is_complex = jnp.iscomplexobj(jax.eval_shape(log_psi, parameters, probes))
         holomorphic = (
             is_complex
@@ -47,10 +51,12 @@ class Coordinates:
 
     @property
     def has_phase(self) -> bool:
+        """Whether the phase of ψ depends on the parameters."""
         return self.holomorphic or self.parts == 2
 
     @property
     def kind(self) -> str:
+        """A description of the map from the parameters to log ψ, for the log."""
         if self.holomorphic:
             return "holomorphic"
         if any(map(jnp.iscomplexobj, self.leaves)):
@@ -59,6 +65,7 @@ class Coordinates:
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the vector, which is complex only for a holomorphic model."""
         widest = jnp.result_type(np.float32, *(leaf.dtype for leaf in self.leaves))
         return widest if self.holomorphic else np.finfo(widest).dtype
 
@@ -69,9 +76,11 @@ class Coordinates:
 
     @property
     def size(self) -> int:
+        """The length of the vector, in which a complex parameter may take two places."""
         return sum(leaf.size * (2 if self._splits(leaf) else 1) for leaf in self.leaves)
 
     def _splits(self, leaf: Any) -> bool:
+        """Return whether the leaf enters the vector as separate real and imaginary parts."""
         return jnp.iscomplexobj(leaf) and not self.holomorphic
 
     def in_single_precision(self) -> "Coordinates":
@@ -79,7 +88,7 @@ class Coordinates:
         return replace(self, leaves=tuple(leaves))
 
     def cast(self, tree: Parameters) -> Any:
-        """Parameters in the precision in which they are differentiated."""
+        """Return the parameters in the precision in which they are differentiated."""
         return jax.tree.map(
             lambda a, b: a.astype(b.dtype), tree, self.structure.unflatten(self.leaves)
         )
@@ -102,9 +111,10 @@ class Coordinates:
         return self.structure.unflatten(leaves)
 
     def rows(self, gradients: Parameters) -> jax.Array:
-        """J, shape (n, parts, size), from leaves g (n, ...) with d log ψ = g dθ.
+        """Return J, shape (n, parts, size), from a tree of gradients g with leaves (n, ...).
 
-        If complex parameters give a real ψ, then d log ψ = Re g dθ.
+        The gradients are defined by d log ψ = g dθ, or by d log ψ = Re g dθ if complex parameters
+        give a real ψ.
         """
         pieces = []
         for shape, leaf in zip(self.leaves, jax.tree.leaves(gradients), strict=True):
@@ -115,14 +125,14 @@ class Coordinates:
         return jnp.stack(parts, axis=1, dtype=self.dtype)
 
     def split(self, values: jax.Array) -> jax.Array:
-        """One number a sample, shape (n,), as one a Jacobian row, shape (n, parts)."""
+        """Turn one number a sample, shape (n,), into one a Jacobian row, shape (n, parts)."""
         if self.holomorphic:
             return values[:, None] + 0j
         return jnp.stack([values.real, values.imag][: self.parts], axis=1)
 
 
 def _is_holomorphic(log_psi: LogPsi, parameters: Parameters, probes: np.ndarray) -> bool:
-    """Tests the Cauchy-Riemann equations: the pullback must commute with i.
+    """Return whether the Cauchy-Riemann equations hold: the pullback must commute with i.
 
     The test is made near the start and far from it, because a model may start with zeros, or
     have a clipped activation that is holomorphic only for small weights. A wrong "no" costs

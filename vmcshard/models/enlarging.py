@@ -1,4 +1,7 @@
-"""Weights of a small lattice on a larger one. Each keeps its displacement from a centre."""
+"""The transfer of weights from a small lattice to a larger one.
+
+Each weight keeps its displacement from a centre.
+"""
 
 import numpy as np
 
@@ -6,7 +9,10 @@ from vmcshard.symmetry.cells import Cells
 
 
 def _displacements(cells: Cells, centres: np.ndarray) -> np.ndarray:
-    """The shortest, from each centre to each cell; shape (centres, cells, directions)."""
+    """Return the shortest displacement from each centre to each cell.
+
+    The result has the shape (centres, cells, directions).
+    """
     steps, half = cells.coordinates - centres[:, None], np.array(cells.extent) // 2
     return np.where(cells.periodic, (steps + half) % cells.extent - half, steps)
 
@@ -14,15 +20,18 @@ def _displacements(cells: Cells, centres: np.ndarray) -> np.ndarray:
 def around(
     centres: np.ndarray, rows: np.ndarray, small: Cells, large: Cells, antiperiodic: tuple = (0, 0)
 ) -> np.ndarray:
-    """From rows over the small lattice's sites to rows over the large one's, with zeros far away.
+    """Return rows of weights on the small lattice's sites as rows on the large one's.
+
+    Each row keeps its values around its centre, and has zeros beyond the small lattice's reach.
 
     Args:
-        centres: a cell for each row, as coordinates that both lattices have.
-        antiperiodic: the directions round which the rows change sign, on each lattice.
+        centres: the central cell of each row, as coordinates that both lattices have.
+        antiperiodic: the directions round which the rows change sign, on the small lattice and
+            on the large one.
     """
     steps, sides = _displacements(large, centres), np.array(small.extent)
     places = centres[:, None] + steps
-    # Half-way round the small lattice, one weight stood for both ways.
+    # Half-way round the small lattice, one weight stood for both directions, so each gets half.
     reach = np.where(small.periodic, np.sign(sides - 2 * np.abs(steps)) + 1, 2) / 2
     inside = np.where(small.periodic, True, places < sides)
     factors = np.where(sides == large.extent, 1, reach * inside).prod(axis=2)
@@ -34,6 +43,9 @@ def around(
 
 
 def filters(kernel: np.ndarray, small: Cells, large: Cells) -> np.ndarray:
-    """Of shape (sites, filters). A filter's centre is where it is largest."""
+    """Return filters of shape (sites, filters), moved from the small lattice to the large one.
+
+    A filter's centre is the cell of its largest weight.
+    """
     centres = small.coordinates[np.abs(kernel).argmax(axis=0) // small.basis]
     return around(centres, kernel.T, small, large).T

@@ -1,4 +1,4 @@
-"""Any Flax module, linen or NNX, as an ansatz."""
+"""The adapter that makes an ansatz of any Flax module, linen or NNX."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -28,25 +28,28 @@ FROZEN = "frozen_params"
 
 
 def is_freezing(module: Model) -> bool:
-    """Whether this is the linen wrapper of `nk.vqs.freeze_parameters`, whose class is private."""
+    """Return whether the module is the linen wrapper that `nk.vqs.freeze_parameters` makes.
+
+    That class is private, so it is recognised by its name.
+    """
     return type(module).__name__ == "FreezeLinenWrapper"
 
 
 def unbound(model: Model) -> tuple[Model, Mapping[str, Any] | None]:
-    """With its variables, if it is a bound linen module."""
+    """Return a bound linen module unbound, with its variables; any other model with None."""
     if isinstance(model, nn.Module) and model.scope is not None:
         return model.unbind()
     return model, None
 
 
 class FlaxAnsatz(Ansatz):
-    """The module gets int8 spins (n, sites), as it does from NetKet.
+    """A Flax module as an ansatz. The module gets int8 spins (n, sites), as it does from NetKet.
 
     Only its parameters are optimised. Its other variables, `fixed`, never change.
 
     Args:
-        variables: all of a linen module's, in place of those that it would draw.
-        stored: values for `fixed`, by name.
+        variables: all variables of a linen module, in place of those that its `init` would draw.
+        stored: saved values of the variables in `fixed`, by name.
     """
 
     def __init__(
@@ -68,23 +71,30 @@ class FlaxAnsatz(Ansatz):
 
     @staticmethod
     def serves(module: Model) -> bool:
-        """Whether a subclass has fast updates for this module."""
+        """Return whether this class has fast updates for the module. Subclasses override it."""
         return False
 
     @classmethod
     def fastest_for(cls, module: Model) -> type["FlaxAnsatz"]:
+        """Return the subclass that has fast updates for the module, or this class if none has."""
         return next((fast for fast in cls.__subclasses__() if fast.serves(module)), cls)
 
     @staticmethod
     def is_featureless(module: Model) -> bool:
-        """Whether its class tells that it has no zeros, and no signs or sector of its own."""
+        """Return whether the module's class rules out zeros, and signs or a sector of its own.
+
+        Planning then need not evaluate the module to look for these.
+        """
         return kind_of(module) is not None
 
     def projected(self, projector: Projector) -> Projected:
         return Projected(self, projector)
 
     def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
-        """The starting parameters, on the host. A model larger than `most_bytes` is refused."""
+        """Return the starting parameters, on the host, and keep the other variables in `fixed`.
+
+        A model larger than `most_bytes` is refused, as is one with unusable parameters or output.
+        """
         probes = self.space.probes(3)
         variables = self._guarded(lambda: self._initial(seed, probes, most_bytes))
         self.fixed = self._with_stored(jax.device_get(variables))
@@ -118,6 +128,10 @@ class FlaxAnsatz(Ansatz):
         )
 
     def _initial(self, seed: int, probes: np.ndarray, most_bytes: float) -> dict[str, Any]:
+        """Return all the starting variables, by collection.
+
+        They are an NNX module's own, or the given ones, or else drawn from `seed`.
+        """
         if isinstance(self.module, nnx.Module):
             parts = map(nnx.to_pure_dict, nnx.state(self.module, nnx.Param, ...))
             return dict(zip(("params", "model_state"), parts, strict=True))
@@ -135,17 +149,19 @@ class FlaxAnsatz(Ansatz):
         return unfreeze(compiler.quickly(lowered)(seed, spins))
 
     def _with_stored(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Return the variables with the stored values put in, including frozen parameters."""
         variables = trees.restore(self._stored, variables)
         frozen = {name: a for name, a in self._stored.items() if name.startswith(f"{FROZEN}/")}
         if not (frozen and is_freezing(self.module)):
             return variables
-        # The wrapper's own start has every parameter free.
+        # The wrapper starts with every parameter free, so take the frozen ones out of "params".
         flat = traverse_util.flatten_dict(variables, sep="/") | frozen
         for name in frozen:
             flat.pop(name.replace(FROZEN, "params", 1), None)
         return traverse_util.unflatten_dict(flat, sep="/")
 
     def _apply(self, parameters: Parameters, spins: Any, method: str | None = None) -> Any:
+        """Call the module, or its named method, with these parameters and the fixed variables."""
         # A model may index these, or update them, in ways that NumPy arrays do not allow.
         parameters, fixed, spins = jax.tree.map(jnp.asarray, (parameters, self.fixed, spins))
         if not isinstance(self.module, nnx.Module):
@@ -160,6 +176,7 @@ class FlaxAnsatz(Ansatz):
         return getattr(nnx.merge(definition, *states, copy=True), method or "__call__")(spins)
 
     def _check_output(self, parameters: Parameters, spins: np.ndarray) -> None:
+        """Refuse a module that does not return one real or complex number a configuration."""
         output = self._guarded(lambda: jax.eval_shape(self._apply, parameters, spins))
         shape = getattr(output, "shape", type(output).__name__)
         allowed = [(len(spins),), ()] if len(spins) == 1 else [(len(spins),)]
@@ -171,6 +188,7 @@ class FlaxAnsatz(Ansatz):
             )
 
     def _guarded(self, call: Callable[[], Any]) -> Any:
+        """Return ``call()``, and report any exception from the model's code as an `InputError`."""
         try:
             return call()
         except InputError:

@@ -20,10 +20,15 @@ _NEGLIGIBLE = 200.0
 
 @dataclass(frozen=True)
 class ForwardRatios:
+    """Amplitude ratios that evaluate the whole model at every configuration.
+
+    The cache of a configuration is its log |ψ|.
+    """
+
     ansatz: Ansatz
     parameters: Parameters
     batch: int
-    """The most configurations in one pass of `connected`."""
+    """The largest number of configurations that `connected` evaluates in one pass."""
     on_cpu: bool = True
 
     def _log_psi(self, levels: Levels) -> jax.Array:
@@ -44,7 +49,11 @@ class ForwardRatios:
         return jnp.where(accept, pending, cache)
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        """Packs the configurations with a non-zero element, and evaluates only those."""
+        """Return ψ at `levels`, and its ratios for every change in `connections`.
+
+        The configurations with a non-zero matrix element are packed into batches, and only those
+        are evaluated.
+        """
         count, sites = levels.shape
         # Column 0 is σ itself, so that the network is compiled once.
         wanted = jnp.concatenate(
@@ -92,6 +101,6 @@ class ForwardRatios:
 def ratios_for(
     ansatz: Ansatz, parameters: Parameters, fast: bool, batch: int, on_cpu: bool
 ) -> Ratios:
-    """The model's fast updates, if these are wanted and it has them."""
+    """Return the model's fast updates if `fast` is set and it has them, else the forward pass."""
     found = ansatz.ratios(parameters) if fast else None
     return found or ForwardRatios(ansatz, parameters, batch, on_cpu)

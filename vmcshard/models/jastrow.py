@@ -12,7 +12,10 @@ from vmcshard.models.layers import parse_dtype, real_dot
 
 @named("jastrow")
 class Jastrow(BuiltIn):
-    """log ψ = Σ_i a_i σ_i + Σ_{i≤j} W_ij σ_i σ_j. The terms i = j matter above spin 1/2."""
+    """The Jastrow wave function, log ψ = Σ_i a_i σ_i + Σ_{i≤j} W_ij σ_i σ_j.
+
+    The terms with i = j matter only above spin 1/2.
+    """
 
     dtype: DTypeLike | None = dtype_setting("float64")
 

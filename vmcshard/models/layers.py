@@ -14,6 +14,7 @@ DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def parse_dtype(dtype: Any) -> np.dtype:
+    """Return the NumPy dtype of a name or type, and refuse any that is not in `DTYPES`."""
     try:
         parsed = np.dtype(dtype.lower() if isinstance(dtype, str) else dtype)
     except TypeError:
@@ -24,6 +25,7 @@ def parse_dtype(dtype: Any) -> np.dtype:
 
 
 def single(dtype: Any) -> Any:
+    """Return complex64 for a complex dtype, and float32 for any other."""
     return jnp.complex64 if jnp.issubdtype(dtype, jnp.complexfloating) else jnp.float32
 
 
@@ -32,6 +34,7 @@ def in_single_precision(tree: Any) -> Any:
 
 
 def cells_of(model: Any) -> Cells:
+    """Return the unit cells of the model's graph, and refuse a graph that is not a lattice."""
     if (cells := Cells.of(model.graph)) is None:
         raise InputError(
             f"This {type(model).__name__} needs a lattice, not a list of bonds. Pass a NetKet "
@@ -42,7 +45,10 @@ def cells_of(model: Any) -> Cells:
 
 @jax.custom_jvp
 def exp(z: jax.Array) -> jax.Array:
-    """For complex z, several times faster on a CPU, where XLA does not vectorise sin and cos."""
+    """Return exp(z), several times faster than `jnp.exp` for complex z on a CPU.
+
+    XLA does not vectorise sin and cos there, so they are computed from their Taylor series.
+    """
     if not jnp.iscomplexobj(z):
         return jnp.exp(z)
     # A quarter of the angle is within π/4, where the Taylor series are short.
@@ -63,7 +69,7 @@ exp.defjvps(lambda tangent, value, _: tangent * value)
 
 
 def reciprocal(z: jax.Array) -> jax.Array:
-    """Without the branches of a complex division; |z|² must be within range."""
+    """Return 1/z without the branches of a complex division. |z|² must be within float range."""
     if not jnp.iscomplexobj(z):
         return 1 / z
     inverse = 1 / abs2(z)
@@ -71,25 +77,26 @@ def reciprocal(z: jax.Array) -> jax.Array:
 
 
 def tanh(x: jax.Array) -> jax.Array:
+    """Return tanh x for real or complex x, by way of the faster `exp` of this module."""
     sign = jnp.where(x.real < 0, -1, 1).astype(x.real.dtype)
     u = exp(-2 * sign * x)
     return sign * (1 - u) * reciprocal(1 + u)
 
 
 def log_cosh(x: jax.Array) -> jax.Array:
-    """Never overflows, and is holomorphic."""
+    """Return log cosh x, in a form that never overflows and is holomorphic."""
     x = jnp.where(x.real < 0, -x, x)
     return x + jnp.log1p(exp(-2 * x)) - math.log(2)
 
 
 def log_mean_exp(x: jax.Array) -> jax.Array:
-    """Over the last axis."""
+    """Return the logarithm of the mean of exp(x) over the last axis, without overflow."""
     top = jax.lax.stop_gradient(x.real.max(axis=-1))
     return top + jnp.log(exp(x - top[..., None]).mean(axis=-1))
 
 
 def real_dot(real: Any, other: Any) -> jax.Array:
-    """A real matrix times any other, at half the cost of promoting it to complex."""
+    """Return ``real @ other``, at half the cost of promoting the real matrix to complex."""
     real = jnp.asarray(real, other.real.dtype)
     if jnp.iscomplexobj(other):
         return jax.lax.complex(real @ other.real, real @ other.imag)
@@ -97,4 +104,5 @@ def real_dot(real: Any, other: Any) -> jax.Array:
 
 
 def abs2(x: jax.Array) -> jax.Array:
+    """Return |x|², without taking a square root."""
     return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2

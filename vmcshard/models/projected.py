@@ -1,4 +1,4 @@
-"""Any ansatz projected onto a sector of a symmetry group."""
+"""The projection of any ansatz onto a sector of a symmetry group."""
 
 import abc
 import copy
@@ -17,12 +17,14 @@ from vmcshard.models.layers import exp, real_dot
 from vmcshard.symmetry.projector import Projector
 
 LEARNED = "symmetry_coefficients"
+"""The name of the parameter that holds the logarithms of a projection's learned coefficients."""
 
 
 def is_node(terms: jax.Array, total: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
-    """Whether the terms (..., k) cancel to rounding, and the size that stands for such a zero.
+    """Return whether the terms (..., k) cancel to rounding, and a value to use for such a sum.
 
-    It is never exactly zero, so that a chain that starts on a node has finite ratios and leaves.
+    `total` is their sum, and `dtype` sets the rounding error. The value is tiny but never exactly
+    zero, so that a chain that starts on a node has finite ratios and leaves.
     """
     size = jnp.sum(jnp.abs(terms.real) + jnp.abs(terms.imag), axis=-1)
     noise = jax.lax.stop_gradient(size) * float(jnp.finfo(dtype).eps)
@@ -30,10 +32,13 @@ def is_node(terms: jax.Array, total: jax.Array, dtype: Any) -> tuple[jax.Array, 
 
 
 class Projected(Ansatz):
-    """log Σ_k c_k φ(σ[p_k]). With learned coefficients, their logarithms are parameters too."""
+    """The projection of the ansatz φ, with log ψ(σ) = log Σ_k c_k φ(σ[p_k]).
+
+    If the coefficients are learned, their logarithms are parameters too.
+    """
 
     rounding = 16.0
-    """How far above the last digit the terms may fail to cancel."""
+    """The factor by which `vanishes` widens the tolerance of `is_node`, for rounding within φ."""
 
     def __init__(self, inner: Ansatz, projector: Projector) -> None:
         self.inner = inner
@@ -44,6 +49,7 @@ class Projected(Ansatz):
         self.cache_size, self.ratio_size = inner.cache_size, inner.ratio_size
 
     def _around(self, inner: Ansatz) -> "Projected":
+        """Return a copy of this projection that wraps `inner` instead."""
         other = copy.copy(self)
         other.inner, other.kernels = inner, inner.kernels
         return other
@@ -57,7 +63,7 @@ class Projected(Ansatz):
         return self._around(self.inner.in_single_precision())
 
     def extended(self, parameters: Parameters, seed: int) -> Parameters:
-        """The model's starting parameters, with those of the projection."""
+        """Return the model's starting parameters, joined by any learned coefficients."""
         if not self.projector.learned:
             return parameters
         dtype = np.result_type(*jax.tree.leaves(parameters))
@@ -67,15 +73,19 @@ class Projected(Ansatz):
         return {**parameters, LEARNED: start.astype(dtype)}
 
     def own(self, parameters: Parameters) -> Parameters:
-        """Those of the model."""
+        """Return the inner model's parameters, which are all but the learned coefficients."""
         return {name: value for name, value in parameters.items() if name != LEARNED}
 
     def moved(self, levels: Levels) -> Images:
-        """σ[p_k]."""
+        """Return the image σ[p_k] of each configuration under each term."""
         return self.projector.act(levels, self.space.local_size)
 
     def weighted(self, parameters: Parameters, levels: Levels, logs: jax.Array) -> tuple:
-        """From log φ (n, terms): the terms over the largest φ, and the logarithm of that."""
+        """Return the terms c_k φ_k over the largest |φ_k|, and the logarithm of that scale.
+
+        `logs` holds log φ_k, shape (n, terms). The terms include the learned coefficients, and the
+        signs and phases that the sign rule gives them.
+        """
         if self.projector.learned:
             logs += parameters[LEARNED].astype(logs.dtype)
         top = jax.lax.stop_gradient(logs.real.max(axis=1, keepdims=True))
@@ -91,7 +101,7 @@ class Projected(Ansatz):
         return terms, top[:, 0]
 
     def kept(self, array: jax.Array) -> jax.Array:
-        """The part that counts, of a sum of terms."""
+        """Return the real part of a sum of terms if the projector keeps only that, else the sum."""
         return array.real if self.projector.real else array
 
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
@@ -111,7 +121,7 @@ class Projected(Ansatz):
         return Coordinates.of(parameters, inner.holomorphic, 2 if turned else inner.parts)
 
     def vanishes(self, parameters: Parameters) -> bool:
-        """Whether the projection leaves nothing of the model on some random configurations."""
+        """Return whether the projection is zero, to rounding, on all of 32 probe configurations."""
 
         def all_nodes(parameters: Parameters, levels: Levels) -> jax.Array:
             rows = self.moved(levels).reshape(-1, self.space.sites)
@@ -130,7 +140,10 @@ class ClosedForm(Projected):
 
     @abc.abstractmethod
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
-        """∂ log ψ/∂θ of the model's parameters, and each term's share of ψ."""
+        """Return ∂ log ψ/∂θ of the inner model's parameters, and each term's share of ψ.
+
+        The leaves have the shape (n, ...), and the shares (n, terms).
+        """
 
     def derivatives(
         self, parameters: Parameters, coordinates: Coordinates

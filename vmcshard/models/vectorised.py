@@ -1,9 +1,11 @@
-"""A user's model in forms that a CPU runs faster.
+"""Rewrites of a user's model that a CPU runs faster.
 
 For a complex logarithm or exponential, XLA calls the C library for each element, which can take a
-quarter of a forward pass. The forms here have the same absolute error in a logarithm, and the same
-relative error elsewhere. And XLA would compute the factors of an outer product anew for each of
-its entries, which one sample's derivative by a dense layer is.
+quarter of a forward pass. The vectorised forms here have the same absolute error in a logarithm,
+and the same relative error elsewhere.
+
+XLA would also compute the factors of an outer product anew for each of its entries, so they are
+materialised first. One sample's derivative by the weights of a dense layer is such a product.
 """
 
 import math
@@ -21,6 +23,7 @@ _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
 def log(z: jax.Array) -> jax.Array:
+    """Return the logarithm of a complex array, in operations that XLA vectorises."""
     x, y = jnp.abs(z.real), jnp.abs(z.imag)
     large = jnp.maximum(x, y)
     tangent = jnp.where(large > 0, jnp.minimum(x, y) / large, 0)
@@ -39,6 +42,7 @@ def log(z: jax.Array) -> jax.Array:
 
 
 def cosh(z: jax.Array) -> jax.Array:
+    """Return the hyperbolic cosine of a complex array, in operations that XLA vectorises."""
     turn, size = exp(jax.lax.complex(jnp.zeros_like(z.imag), z.imag)), jnp.exp(jnp.abs(z.real)) / 2
     even, odd = size + 0.25 / size, jnp.copysign(size - 0.25 / size, z.real)
     return jax.lax.complex(even * turn.real, odd * turn.imag)
@@ -53,6 +57,10 @@ _FORMS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def _gains(equation: Any) -> bool:
+    """Return whether this equation of a jaxpr has a faster form, or calls one that has.
+
+    Outer products have one, and so do the functions in `_FORMS` on complex numbers.
+    """
     if (name := equation.primitive.name) in _CALLS:
         inner = equation.params.get(_CALLS[name])
         return inner is not None and any(map(_gains, inner.eqns))
@@ -63,6 +71,7 @@ def _gains(equation: Any) -> bool:
 
 
 def _evaluate(closed: Any, arguments: list) -> list:
+    """Evaluate a closed jaxpr, with the faster form of each equation that has one."""
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
@@ -84,6 +93,7 @@ def _evaluate(closed: Any, arguments: list) -> list:
 
 
 def _bind(equation: Any, inputs: list) -> list:
+    """Apply the equation's own primitive to `inputs`, and return its outputs as a list."""
     primitive = equation.primitive
     with equation.ctx.manager:
         found = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
@@ -91,5 +101,8 @@ def _bind(equation: Any, inputs: list) -> list:
 
 
 def call(function: Callable[[jax.Array], jax.Array], argument: jax.Array) -> jax.Array:
-    """``function(argument)``, with the forms above in place of XLA's. Not for differentiation."""
+    """Return ``function(argument)``, computed with this module's forms in place of XLA's.
+
+    The result is not meant to be differentiated.
+    """
     return _evaluate(jax.make_jaxpr(function)(argument), [argument])[0]

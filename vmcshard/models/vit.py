@@ -22,7 +22,7 @@ from vmcshard.trees import Arrays
 
 
 def _relative(patches: Cells) -> np.ndarray:
-    """A number for each displacement between two patches, shape (patches, patches)."""
+    """Return a label for the displacement between any two patches, shape (patches, patches)."""
     steps = patches.coordinates[:, None] - patches.coordinates
     steps = np.where(patches.periodic, steps % patches.extent, steps)
     labels = np.unique(steps.reshape(-1, steps.shape[2]), axis=0, return_inverse=True)[1]
@@ -31,20 +31,22 @@ def _relative(patches: Cells) -> np.ndarray:
 
 @named("vit")
 class ViT(OnLattice):
-    """Attention weights depend only on the displacement between patches, and all are real.
+    """A vision transformer whose attention depends only on the displacement between patches.
 
     That makes the network invariant under translations by whole patches. Averaging ψ over the
-    shifts within a patch makes it invariant under all.
+    shifts within a patch makes it invariant under all. All weights are real.
 
     Viteritti, Rende and Becca, Phys. Rev. Lett. 130, 236401 (2023).
 
     Args:
-        features: channels of each patch; a multiple of `heads`.
-        depth: layers, each with attention and a two-layer perceptron.
-        heads: of the attention.
-        patch: its side, in cells. By default it is 2 along directions of even length.
-        dtype: of log ψ; a complex one gives ψ a phase. By default it follows the Hamiltonian.
-        invariant: under translations. By default it is, if the Hamiltonian and the sector are.
+        features: the number of channels of each patch; a multiple of `heads`.
+        depth: the number of layers, each with attention and a two-layer perceptron.
+        heads: the number of attention heads.
+        patch: the side of a patch, in cells. By default it is 2 along directions of even length.
+        dtype: the type of log ψ; a complex one gives ψ a phase. By default it follows the
+            Hamiltonian.
+        invariant: whether ψ is invariant under translations. By default it is, if the Hamiltonian
+            and the sector are.
         graph: the lattice. `VMC` fills it in.
     """
 
@@ -65,7 +67,10 @@ class ViT(OnLattice):
 
     @nn.nowrap
     def _patches(self) -> tuple[Cells, np.ndarray]:
-        """The grid of patches, and their sites under each shift: (shifts, patches, sites)."""
+        """Return the grid of patches, and the sites of each patch under each shift of the grid.
+
+        The sites have the shape (shifts, patches, sites of a patch).
+        """
         cells = cells_of(self)
         sides = [int(self.patch or 2 - n % 2) if n > 1 else 1 for n in cells.extent]
         if any(n % side for n, side in zip(cells.extent, sides, strict=True)):
@@ -79,6 +84,10 @@ class ViT(OnLattice):
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        """Return the weights of a smaller lattice, with the attention extended by zeros.
+
+        They stay as they are if that lattice is not periodic, or has patches of another size.
+        """
         grids = [model._patches()[0] for model in (other, self)]
         if not all(grids[0].periodic) or grids[0].basis != grids[1].basis:
             return weights

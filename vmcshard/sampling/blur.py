@@ -25,18 +25,24 @@ from vmcshard.operators.tables import Connections, Tables
 
 
 class Distribution(NamedTuple):
+    """A distribution of samples: chains follow |ψ|^power, and the share `blur` is then moved."""
+
     power: Any = 2.0
     blur: Any = 0.0
 
 
 BORN = Distribution()
-"""|ψ|² itself."""
+"""The Born distribution |ψ|² itself, without a blur."""
 
 
 def blurred(
     operators: Sequence[Tables], levels: Levels, uniform: jax.Array, blur: jax.Array
 ) -> Levels:
-    """The levels after the move, from two uniform numbers each, shape (n, 2)."""
+    """Return the configurations after the blur, which moves each with the probability `blur`.
+
+    `uniform` holds two uniform numbers for each, shape (n, 2). The first decides whether it moves
+    and by which operator, and the second picks the change.
+    """
     operators = [tables for tables in operators if tables.changes]
     which = jnp.where(uniform[:, 0] < blur, uniform[:, 0] / blur * len(operators), -1).astype(int)
     every_site, moved = jnp.arange(levels.shape[1]), levels
@@ -58,7 +64,11 @@ def log_weights(
     connections: Sequence[Sequence[Connections]],
     distribution: Distribution | None,
 ) -> PerSample:
-    """log w, from the connections of each operator. None stands for |ψ|²."""
+    """Return log w of each sample, the weight that turns `distribution` into |ψ|².
+
+    `connections` holds those of each operator, in the order of the ratios in `amplitudes`. A
+    `distribution` of None stands for |ψ|².
+    """
     if distribution is None:
         return jnp.where(amplitudes.vanishes, -jnp.inf, 0.0)
     (power, blur), ratios = distribution, iter(amplitudes.ratios)
@@ -73,6 +83,7 @@ def log_weights(
     means = [mean_over_changes(buckets) for buckets in connections if buckets]
     density = 1 - blur + blur * sum(means) / len(means) if means else 1.0
     logs = (2 - power) * amplitudes.log_modulus - jnp.log(jnp.where(blur > 0, density, 1))
-    # Only the blur leads to a zero of ψ by right. A chain is there until it has found its way off.
+    # Only the blur can rightly put a sample on a zero of ψ. Without it, such a sample comes from a
+    # chain that started there and has not yet left, so it gets no weight.
     lost = (amplitudes.log_modulus == -jnp.inf) | (amplitudes.vanishes & (blur == 0))
     return jnp.where(lost, -jnp.inf, logs)

@@ -1,4 +1,4 @@
-"""The move for a Hamiltonian and its sector, so that the three agree by construction."""
+"""The choice of a move from the Hamiltonian and its sector, so that it always suits both."""
 
 import itertools
 from collections.abc import Callable
@@ -22,6 +22,10 @@ from vmcshard.sampling.moves import Constrained, Exchange, Flip, Ladder, Move, O
 
 
 def move_for(asked: str | Callable | None, hamiltonian: Operator, space: Space) -> Move:
+    """Return the move that is asked for by name or as a function, or else the default one.
+
+    A user's function, and any move under a constraint, is tested for reaching the whole space.
+    """
     move: Move
     if callable(asked):
         move = OwnMove(asked, space)
@@ -35,6 +39,7 @@ def move_for(asked: str | Callable | None, hamiltonian: Operator, space: Space) 
 
 
 def flip(hamiltonian: Operator, space: Space) -> Move:
+    """Return the move for a free total Sz: single flips, mixed with the Hamiltonian's changes."""
     if space.total is not None:
         raise InputError(
             f'move = "flip" leaves the sector total_sz = {space.total_sz:g}. '
@@ -53,6 +58,7 @@ def flip(hamiltonian: Operator, space: Space) -> Move:
 
 
 def exchange(hamiltonian: Operator, space: Space) -> Move:
+    """Return the move for a fixed total Sz, which passes one quantum of spin along a bond."""
     if space.total is None:
         raise InputError(
             'move = "exchange" keeps the total Sz, so it cannot reach all states of a space '
@@ -65,7 +71,7 @@ def exchange(hamiltonian: Operator, space: Space) -> Move:
 
 
 def _parts(hamiltonian: Operator, sites: int) -> tuple[set[tuple[int, int]], np.ndarray]:
-    """Return the bonds of the two-site changes, and each site's part of their graph."""
+    """Return the bonds of the two-site changes, and the connected component of each site."""
     bonds = {(c[0][0], c[1][0]) for c in hamiltonian.by_change if len(c) == 2}
     ends = np.array(sorted(bonds), int).reshape(-1, 2).T
     adjacency = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
@@ -78,7 +84,10 @@ def moves_connect_all(hamiltonian: Operator, sites: int) -> bool:
 
 
 def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
-    """The Hamiltonian's two-site changes, and further bonds if they leave sites unconnected."""
+    """Return the bonds of the Hamiltonian's two-site changes, shape (bonds, 2).
+
+    If these leave the sites in several components, bonds between consecutive sites join them.
+    """
     if sites < 2:
         raise InputError("A single site with a fixed total_sz has one state. Remove total_sz.")
     bonds, part = _parts(hamiltonian, sites)
@@ -87,7 +96,10 @@ def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
 
 
 def other_changes(hamiltonian: Operator, space: Space) -> Operator:
-    """A Hermitian operator with the shortest changes of the move that the Hamiltonian lacks."""
+    """Return a Hermitian operator with the move's shortest changes that the Hamiltonian lacks.
+
+    The blur moves samples by these changes, as well as by the Hamiltonian's own.
+    """
     own = {tuple(site for site, _ in change) for change in hamiltonian.by_change}
     places: list[tuple[int, ...]] = [(site,) for site in range(space.sites)]
     if space.total is not None:

@@ -18,7 +18,10 @@ from vmcshard.sampling.sampler import Draw, Memory, Sampling
 
 
 def _drawn(ansatz: Ansatz, parameters: Parameters, uniform: jax.Array) -> tuple[Levels, jax.Array]:
-    """From a number for each site, shape (n, sites); with the log of each one's probability."""
+    """Return configurations drawn site by site, and the logarithm of each one's probability.
+
+    `uniform` holds a uniform number for each site, shape (n, sites).
+    """
 
     def draw(carry: tuple, site: jax.Array) -> tuple[tuple, None]:
         levels, logs = carry
@@ -33,7 +36,7 @@ def _drawn(ansatz: Ansatz, parameters: Parameters, uniform: jax.Array) -> tuple[
 
 
 def check(ansatz: Ansatz, parameters: Parameters) -> None:
-    """Refuses a model whose samples would not follow |ψ|² in the Hamiltonian's space."""
+    """Refuse a model whose direct samples would not follow |ψ|² in the Hamiltonian's space."""
 
     def trial(parameters: Parameters, uniform: jax.Array) -> Any:
         levels, logs = _drawn(ansatz, parameters, uniform)
@@ -57,7 +60,10 @@ def check(ansatz: Ansatz, parameters: Parameters) -> None:
 
 @struct.dataclass
 class DirectSampler:
-    """A chain is only a random stream here."""
+    """The sampler that draws independent samples from an autoregressive model.
+
+    A chain is only a random stream here.
+    """
 
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> "DirectSampler":

@@ -20,7 +20,10 @@ from vmcshard.sampling.sampler import Draw, Memory, Sampling
 
 @struct.dataclass
 class MetropolisSampler:
-    """A chain is all in its configuration, so it has no memory between steps."""
+    """The Metropolis-Hastings sampler with one move.
+
+    A chain's configuration is its whole state, so it has no memory between steps.
+    """
 
     move: Move
 
@@ -51,6 +54,7 @@ def _in_kernels(
     levels: Levels,
     keys: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
+    """Run whole chains in the compiled kernels, and return the same as `sample`."""
     (chains, sites), (kind, tables) = levels.shape, move.for_kernels()
     results = (
         jax.ShapeDtypeStruct((chains, sampling.samples, sites), levels.dtype),
@@ -65,7 +69,11 @@ def _in_kernels(
 def sample(
     ratios: Ratios, move: Move, sampling: Sampling, power: Any, levels: Levels, keys: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Runs chains (chains, sites), accepting with probability min(1, |ψ'/ψ|^power q'/q)."""
+    """Run the chains from `levels` (chains, sites), and return their samples and acceptances.
+
+    A proposal is accepted with probability min(1, |ψ'/ψ|^power q'/q). The samples have the shape
+    (chains, samples, sites). A chain's count of accepted proposals is NaN if one of its ratios was.
+    """
     if isinstance(ratios, CompiledRatios) and isinstance(move, CompiledMove):
         return _in_kernels(ratios.for_chains, move, sampling, power, levels, keys)
     if isinstance(ratios, CompiledRatios):

@@ -16,30 +16,37 @@ from vmcshard.operators.tables import Array
 
 
 class Proposal(NamedTuple):
+    """A proposed change σ → σ' of each chain."""
+
     sites: jax.Array
-    """Shape (chains, k). Unused slots hold the number of sites."""
+    """The sites that change, shape (chains, k). Unused slots hold the number of sites."""
     steps: jax.Array
-    """What is added to the level of each of these sites."""
+    """The amount that is added to the level of each of these sites."""
     hastings: jax.Array | float
-    """q(σ'→σ) / q(σ→σ'), or 0 where there is nothing to propose."""
+    """The Hastings factor q(σ'→σ) / q(σ→σ'), or 0 where there is nothing to propose."""
     memory: Any
     """The move's memory after the change."""
 
 
 class Move(Protocol):
+    """A rule that proposes changes, and may keep a memory of each chain to do so quickly."""
+
     def start(self, levels: Levels) -> Any:
-        """What the move remembers of levels (chains, sites), as arrays (chains, k)."""
+        """Return the move's memory of the levels (chains, sites), as arrays (chains, k)."""
 
     def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal: ...
 
 
 @runtime_checkable
 class CompiledMove(Move, Protocol):
+    """A move that the compiled kernels also implement."""
+
     def for_kernels(self) -> tuple[int, tuple]:
-        """Its `Kind` in kernels/cpp/moves.h, and its tables."""
+        """Return the number of the move's `Kind` in kernels/cpp/moves.h, and its tables."""
 
 
 def changed(levels: Levels, proposal: Proposal) -> Levels:
+    """Return the configurations after the proposed change."""
     if proposal.sites.shape[1] > LONGEST_FLIP:
         rows = jnp.arange(len(levels))[:, None]
         return levels.at[rows, proposal.sites].add(proposal.steps.astype(levels.dtype), mode="drop")
@@ -48,7 +55,7 @@ def changed(levels: Levels, proposal: Proposal) -> Levels:
 
 
 def _below(bits: jax.Array, count: Any) -> jax.Array:
-    """A uniform integer in [0, count)."""
+    """Return a uniform integer in [0, count), made from 32 random bits."""
     return (bits.astype(jnp.uint64) * jnp.uint64(count) >> 32).astype(jnp.int32)
 
 
@@ -62,7 +69,11 @@ def _levels_at(levels: Levels, sites: jax.Array) -> jax.Array:
 
 @struct.dataclass
 class Flip:
-    """Shifts the levels of a few sites, modulo their number. The table holds every inverse."""
+    """A move that shifts the levels of a few sites, modulo the number of levels.
+
+    It draws a change uniformly from the table of `sites` and `shifts`, shape (changes, k). The
+    table holds the inverse of every change, so the Hastings factor is 1.
+    """
 
     sites: Array
     shifts: Array
@@ -83,10 +94,13 @@ class Flip:
 
 @struct.dataclass
 class Ladder:
-    """(m_i + 1, m_j − 1) on a bond, for any spin. Swaps alone would not reach every state."""
+    """A move that takes (m_i, m_j) on a bond to (m_i + 1, m_j − 1), for any spin.
+
+    Above spin 1/2, swaps alone would not reach every state.
+    """
 
     bonds: Array
-    """Both directions of each bond, shape (2 bonds, 2)."""
+    """The sites of each bond in both directions, shape (2 · bonds, 2)."""
     local_size: int = struct.field(pytree_node=False)
 
     def start(self, levels: Levels) -> tuple:
@@ -105,10 +119,11 @@ class Ladder:
 
 @struct.dataclass
 class Exchange:
-    """Swaps two spins 1/2 on a bond chosen among the antiparallel ones, so no proposal is idle.
+    """A move that swaps two spins 1/2 on a bond.
 
-    A chain remembers its antiparallel bonds as a bit set. A swap toggles the bonds that touch
-    its two sites, and the Hastings factor is the ratio of the counts before and after.
+    The bond is chosen among the antiparallel ones, so no proposal is wasted. A chain remembers
+    these bonds as a bit set. A swap toggles the bonds that touch its two sites, and the Hastings
+    factor is the ratio of the counts before and after.
     """
 
     bonds: Array
@@ -117,6 +132,7 @@ class Exchange:
 
     @classmethod
     def on(cls, bonds: np.ndarray, sites: int) -> "Exchange":
+        """Return the move on these bonds, shape (bonds, 2), between so many sites."""
         touching = np.zeros((sites, ceil_div(len(bonds), 64)), np.uint64)
         word, bit = np.divmod(np.arange(len(bonds)), 64)
         for ends in bonds.T:
@@ -144,7 +160,11 @@ class Exchange:
 
 @struct.dataclass
 class OwnMove:
-    """A user's function of one chain. A proposal outside the space is rejected."""
+    """A move by a user's function, which maps a key and one chain's spins to new spins.
+
+    The function also returns the logarithm of the Hastings factor, or None for a symmetric move. A
+    proposal outside the Hilbert space is rejected.
+    """
 
     function: Callable = struct.field(pytree_node=False)
     space: Space = struct.field(pytree_node=False)
@@ -170,7 +190,7 @@ class OwnMove:
 
 @struct.dataclass
 class Constrained:
-    """Another move, whose proposals are rejected where they break the constraint."""
+    """A wrapper of another move, which rejects the proposals that break the space's constraint."""
 
     move: Move
     space: Space = struct.field(pytree_node=False)
@@ -186,11 +206,15 @@ class Constrained:
 
 
 def _count(words: jax.Array) -> jax.Array:
+    """Return the number of set bits in each word."""
     return jax.lax.population_count(words).astype(jnp.int32)
 
 
 def _nth_set_bit(words: jax.Array, counts: jax.Array, n: jax.Array) -> jax.Array:
-    """The position of set bit number n in each row: first its word, then by bisection."""
+    """Return the position of set bit number n, counted from 0, in each row of 64-bit words.
+
+    `counts` holds the number of set bits in each word. It gives the word, and bisection the bit.
+    """
     passed = jnp.cumsum(counts, axis=1, dtype=jnp.int32) <= n[:, None]
     index = jnp.minimum(passed.sum(axis=1, dtype=jnp.int32), words.shape[1] - 1)
     n -= jnp.sum(passed * counts, axis=1, dtype=jnp.int32)

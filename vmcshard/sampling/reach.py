@@ -1,4 +1,4 @@
-"""Whether a move reaches the whole space, as far as its proposals can tell."""
+"""A test of whether a move reaches the whole Hilbert space, as far as its proposals can tell."""
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ _DRAWS = 2**15
 
 
 def _targets(move: Move, starts: np.ndarray, rounds: int) -> np.ndarray:
-    """Where proposals lead from each start, shape (rounds, starts, sites)."""
+    """Return where random proposals lead from each start, shape (rounds, starts, sites)."""
 
     def targets(move: Move, levels: jax.Array, bits: jax.Array) -> jax.Array:
         def one(bits: jax.Array) -> jax.Array:
@@ -40,6 +40,7 @@ def _targets(move: Move, starts: np.ndarray, rounds: int) -> np.ndarray:
 
 
 def _unconnected(move: Move, space: Space, states: np.ndarray) -> str | None:
+    """Return a complaint if the proposals do not link all `states` to each other, else None."""
     ends = _targets(move, states, max(24 * space.sites, _DRAWS // len(states)))
     known = exact.keys(states, space.local_size)
     columns = np.searchsorted(known, exact.keys(ends.reshape(-1, space.sites), space.local_size))
@@ -50,6 +51,10 @@ def _unconnected(move: Move, space: Space, states: np.ndarray) -> str | None:
 
 
 def _conserving(move: Move, space: Space) -> str | None:
+    """Return a complaint if the proposals never change something that varies in the space.
+
+    The total Sz, its parity and single spins are tested. The result is None if all is well.
+    """
     starts = space.probes(256)
     ends = _targets(move, starts, max(_DRAWS // len(starts), min(space.sites // 8, 256)))
     quantities = {
@@ -66,6 +71,10 @@ def _conserving(move: Move, space: Space) -> str | None:
 
 
 def require(move: Move, space: Space) -> None:
+    """Refuse a move that is found not to reach the whole space.
+
+    A small space is searched whole, and in a large one the move is tested for conserved quantities.
+    """
     listable = space.dimension <= (MOST_LISTED if space.constraint else _MOST_STATES)
     states = space.all_levels() if listable else None
     if states is not None and len(states) <= _MOST_STATES:

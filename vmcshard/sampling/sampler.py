@@ -1,4 +1,4 @@
-"""What the engine asks of a sampler."""
+"""The protocol through which the engine uses a sampler."""
 
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -13,19 +13,25 @@ from vmcshard.operators.space import Space
 from vmcshard.sampling.blur import BORN, Distribution
 
 Memory = dict[str, Any]
-"""What chains carry from step to step besides their configurations, as arrays (chains, ...). It is
-sharded and checkpointed with them."""
+"""The arrays (chains, ...) that chains carry from step to step besides their configurations.
+
+They are sharded and checkpointed with the configurations.
+"""
 
 
 class Sampling(NamedTuple):
-    """How far each chain goes in one step."""
+    """The settings that say how each chain is sampled in one step."""
 
     samples: int
+    """The number of samples that one chain keeps in a step, one after each sweep."""
     sweep: int
+    """The number of proposals in a sweep."""
     discard: int
+    """The number of sweeps that are dropped at the start of each step."""
     distribution: Distribution = BORN
-    """While optimising."""
+    """The distribution that samples are drawn from while optimising."""
     warmup: int = 0
+    """The number of sweeps that a new chain makes before its first step."""
     forward: bool = False
     """Whether the sampler needs the forward pass, since it may change any number of spins."""
 
@@ -39,21 +45,26 @@ class Sampling(NamedTuple):
 
 
 class Draw(NamedTuple):
+    """The result of sampling some chains for one step."""
+
     levels: jax.Array
-    """Shape (chains, samples, sites). The last sample is where the chain now stands."""
+    """The samples, shape (chains, samples, sites). The last is where the chain now stands."""
     accepted: jax.Array
-    """Accepted proposals, shape (chains,); NaN if one of the chain's ratios was NaN."""
+    """The number of accepted proposals, shape (chains,); NaN if one of a chain's ratios was NaN."""
     memory: Memory
 
 
 class Sampler(Protocol):
-    """A tree of arrays, so that its tables are arguments of the compiled programs."""
+    """A way to draw configurations from a power of |ψ|.
+
+    A sampler is a tree of arrays, so that its tables are arguments of the compiled programs.
+    """
 
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> Self: ...
 
     def init(self, levels: np.ndarray) -> Memory:
-        """For new chains at these configurations, on the host."""
+        """Return the memory of new chains that start at these configurations, on the host."""
 
     def sample(
         self,
@@ -64,4 +75,7 @@ class Sampler(Protocol):
         memory: Memory,
         keys: jax.Array,
     ) -> Draw:
-        """Samples of |ψ|^power. A chain uses only its own key, so layouts do not matter."""
+        """Advance the chains from `levels`, and return their samples of |ψ|^power.
+
+        A chain uses only its own key, so its samples do not depend on the layout of the devices.
+        """

@@ -9,6 +9,8 @@ from vmcshard.operators.space import Space
 
 
 class Purpose(enum.IntEnum):
+    """The use of a random stream. It enters the key, so that different uses are independent."""
+
     START = 0
     WARM_UP = 1
     OPTIMISE = 2
@@ -16,26 +18,36 @@ class Purpose(enum.IntEnum):
 
 
 def measuring_at(step: int) -> int:
-    """The purpose of samples of |ψ|² after so many steps, so that each has streams of its own."""
+    """Return the purpose number for samples of |ψ|² that are drawn after `step` steps.
+
+    Each step has its own number, so that each measurement has streams of its own.
+    """
     return (Purpose.MEASURE + len(Purpose) * step) % 2**32
 
 
 def estimating_at(step: int) -> int:
-    """Likewise for the wide samples that estimates are made from."""
+    """Return the purpose number for the wide samples of an estimate after `step` steps.
+
+    It differs from step to step, and from every number of `measuring_at`.
+    """
     return len(Purpose) * (step + 1) % 2**32
 
 
 def chain_keys(
     seed: jax.Array, purpose: jax.Array | int, step: jax.Array, chains: jax.Array
 ) -> jax.Array:
-    """One key for each global chain number, from (seed, purpose, step, chain)."""
+    """Return one key for each global chain number, made from (seed, purpose, step, chain)."""
     words = jax.numpy.stack([seed, purpose]).astype(np.uint32)
     key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), step)
     return jax.vmap(lambda chain: jax.random.fold_in(key, chain))(chains)
 
 
 def blur_numbers(streams: jax.Array, samples: int) -> jax.Array:
-    """Two uniform numbers a sample, from the data of the chains' keys. No sweep has this index."""
+    """Return two uniform numbers for the blur of each sample, shape (chains · samples, 2).
+
+    `streams` holds the data of the chains' keys. The index that is folded into them is one that no
+    sweep has, so these numbers are independent of the chains' own.
+    """
 
     def one(stream: jax.Array) -> jax.Array:
         key = jax.random.wrap_key_data(stream, impl="threefry2x32")
@@ -47,6 +59,6 @@ def blur_numbers(streams: jax.Array, samples: int) -> jax.Array:
 
 
 def starting_levels(space: Space, seed: int, chains: range) -> np.ndarray:
-    """A random configuration for each chain, shape (chains, sites)."""
+    """Return a random configuration for each of these chains, shape (chains, sites)."""
     streams = (np.random.default_rng([seed, Purpose.START, chain]) for chain in chains)
     return np.stack([space.random_levels(rng) for rng in streams])

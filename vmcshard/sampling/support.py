@@ -1,4 +1,4 @@
-"""Starting points for chains, where the model is zero on most configurations."""
+"""Starting points for the chains of a model that is zero on most configurations."""
 
 from collections.abc import Callable
 
@@ -9,14 +9,17 @@ from vmcshard.errors import InputError
 from vmcshard.operators.space import Space
 
 PROBES = 8
-"""So many configurations are evaluated at once."""
+"""The number of configurations that are evaluated at once."""
 _ROUNDS = 512
 
 
 def within_support(
     levels: np.ndarray, log_psi: Callable[[np.ndarray], np.ndarray], space: Space, seed: int
 ) -> np.ndarray:
-    """The starts (chains, sites), with others in place of those where ψ is zero."""
+    """Return the starts (chains, sites), with those where ψ is zero replaced by others.
+
+    Nothing is replaced if the first `PROBES` starts all have a non-zero amplitude.
+    """
 
     def zero(rows: np.ndarray) -> np.ndarray:
         batches = np.resize(rows, (ceil_div(len(rows), PROBES), PROBES, space.sites))

@@ -19,7 +19,11 @@ from vmcshard.sampling.sampler import Draw, Memory, Sampling
 def _swapped(
     levels: jax.Array, logs: jax.Array, powers: jax.Array, uniform: jax.Array, parity: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Offers every second pair of neighbouring replicas a swap. The first axis is the replica."""
+    """Return `levels` and `logs` after every second pair of neighbouring replicas tried a swap.
+
+    The first axis is the replica, and `logs` holds log |ψ|. `parity` selects the pairs that begin
+    at even replicas, or those that begin at odd ones.
+    """
     own = np.arange(len(levels))
     other = np.clip(own + 1 - 2 * ((own + parity) % 2), 0, len(own) - 1)
     gain = (powers - powers[other])[:, None] * (logs[other] - logs)
@@ -29,10 +33,14 @@ def _swapped(
 
 @struct.dataclass
 class TemperingSampler:
-    """A chain's other replicas are its memory, so they stay on its device."""
+    """The parallel-tempering sampler, which takes its samples from the first replica of a chain.
+
+    A chain's other replicas are its memory, so they stay on its device.
+    """
 
     move: Move
     betas: Array
+    """The factor β on the power of each replica, falling from 1."""
 
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> "TemperingSampler":
@@ -72,7 +80,7 @@ class TemperingSampler:
             for parity in (0, 1):
                 after, logs = _swapped(after, logs, powers, uniform[..., parity], parity)
             moves = jnp.minimum(accepted[0] + (after[0] != walked[0]).any(axis=1), sampling.sweep)
-            # Any replica's overflow must show.
+            # An overflow in any replica must reach the engine, and 0 times its NaN is NaN.
             return after, (after[0], moves + 0 * accepted.sum(axis=0))
 
         start = jnp.concatenate([levels[None], memory["replicas"].swapaxes(0, 1)])

@@ -1,1 +1,1 @@
-"""The pair product: its module, its fast updates, and what the compiled kernels take of it."""
+"""The pair product: its Flax module, its fast updates, and its form for the compiled kernels."""

@@ -29,7 +29,7 @@ _PATH = "updated inverses, closed-form Jacobian"
 
 
 class PairAnsatz(WithKernels, FlaxAnsatz):
-    """Without a projection, it is the sum of one term."""
+    """A pair product with fast updates, which treat it as a projection with one term."""
 
     module: PairProduct
     path = _PATH
@@ -52,6 +52,7 @@ class PairAnsatz(WithKernels, FlaxAnsatz):
 
     @property
     def _alone(self) -> "ProjectedPair":
+        """This model as a projection whose only term is the identity."""
         return self.projected(Projector.identity(self.space.sites))
 
     def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
@@ -65,6 +66,8 @@ class PairAnsatz(WithKernels, FlaxAnsatz):
 
 
 class ProjectedPair(ClosedForm):
+    """A projected pair product, with fast updates and a Jacobian in closed form."""
+
     inner: PairAnsatz
     path = _PATH
     # A determinant loses as many digits as its matrix is ill-conditioned.
@@ -72,6 +75,7 @@ class ProjectedPair(ClosedForm):
 
     @property
     def _up(self) -> int:
+        """The value, +1 or −1, of the spins in the list U, which are never the minority."""
         return -1 if self.inner.module.magnetisation < 0 else 1
 
     def _matrices(self, parameters: Parameters) -> Matrices:
@@ -81,7 +85,7 @@ class ProjectedPair(ClosedForm):
         return PairRatios(self, parameters, self._matrices(parameters), self._up)
 
     def _hidden(self, parameters: Parameters, dtype: Any) -> CompiledModel:
-        """The hidden units alone."""
+        """Return the hidden units alone, as a projected RBM without biases for the kernels."""
         assert self.inner.kernels
         kernel = self._matrices(parameters).kernel
         weights = Weights(jnp.zeros(len(kernel)), jnp.zeros(kernel.shape[1]), kernel)
@@ -90,6 +94,7 @@ class ProjectedPair(ClosedForm):
         )
 
     def _for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
+        """Return the whole model as the compiled kernels take it, with matrices in `dtype`."""
         assert self.inner.kernels
         matrices, hidden = self._matrices(parameters), "kernel" in parameters
         arrays = (
@@ -104,7 +109,7 @@ class ProjectedPair(ClosedForm):
         return CompiledModel(self.inner.kernels, self.space, arrays, integers)
 
     def _is_complex(self, parameters: Parameters) -> bool:
-        """Whether the terms are."""
+        """Return whether the terms of the projection are complex."""
         return jnp.iscomplexobj(parameters["pairs"]) or self.projector.is_complex
 
     @property
@@ -124,6 +129,7 @@ class ProjectedPair(ClosedForm):
         return CompiledRatios(model, model, is_complex, functools.partial(self._in_jax, parameters))
 
     def _compiled_gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
+        """Return ∂ log ψ/∂θ and each term's share of ψ, computed by the kernels."""
         shared = self.inner.module.shared(self.space.sites)
         dtype = jnp.promote_types(parameters["pairs"].dtype, "complex64")
 

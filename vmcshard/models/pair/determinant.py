@@ -1,7 +1,7 @@
 """Determinants and inverses of many small matrices.
 
-On a CPU, JAX's own factorisation of a batch waits for the thread pool that it runs in, and hangs
-once there are as many calls as threads.
+JAX's own routines are not used. On a CPU, its factorisation of a batch waits for the thread pool
+that it runs in, and hangs once there are as many calls as threads.
 """
 
 import jax
@@ -14,7 +14,10 @@ _LEAST_PIVOT = {64: 1e-8, 32: 2e-5}
 
 
 def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The inverse of one matrix and the complex logarithm of its determinant, by Gauss-Jordan."""
+    """Return the inverse of one matrix and the complex logarithm of its determinant.
+
+    The method is Gauss-Jordan elimination with partial pivoting.
+    """
     each, limits = jnp.arange(len(matrix)), np.finfo(matrix.dtype)
     least = _LEAST_PIVOT[limits.bits] * jnp.abs(matrix).max() + limits.tiny**0.25
 

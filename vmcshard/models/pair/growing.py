@@ -1,4 +1,4 @@
-"""From one pair product to a richer one, or to one on a larger lattice."""
+"""The growth of a pair product into a richer one, or into one on a larger lattice."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ from vmcshard.trees import Arrays
 
 
 def _larger_cells(model: Any) -> list[tuple[int, ...]]:
-    """One side grows at a time. The last is the whole lattice."""
+    """Return the cells that are larger than the model's, with one side growing at a time.
+
+    The last is the whole lattice. A model without a cell has none.
+    """
     cells = Cells.of(model.graph)
     if not (cells and model.cell):
         return []
@@ -31,7 +34,11 @@ def _larger_cells(model: Any) -> list[tuple[int, ...]]:
 
 
 def richer(model: Any) -> list:
-    """Hidden units are cheap while they are shared, but a larger cell gains far more."""
+    """Return the pair products that a longer run may use instead of `model`, smallest first.
+
+    Hidden units come first, since they are cheap while a small cell shares them. The larger cells
+    follow without them, since they gain far more, and last come the models without a cell.
+    """
     if not (larger := _larger_cells(model)):
         return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]
     return [
@@ -42,7 +49,10 @@ def richer(model: Any) -> list:
 
 
 def _on_larger_lattice(model: Any, other: Any, weights: Arrays) -> Matrices:
-    """Only the rows of the first cell are right, and they hold all the parameters."""
+    """Return f, v and the filters of W, moved from the lattice of `other` to that of `model`.
+
+    Only the rows of the first cell are right in f and v, but these hold all the parameters.
+    """
     small, large = cells_of(other), cells_of(model)
     f, v, w = map(np.asarray, other.matrices(weights, small.sites))
     cell = np.minimum(for_each_direction("cell", model.cell, large), small.extent)
@@ -61,7 +71,11 @@ def _on_larger_lattice(model: Any, other: Any, weights: Arrays) -> Matrices:
 
 
 def taken_over(model: Any, other: Any, weights: Arrays, own: Arrays) -> Arrays | None:
-    """None if the other's wave function is none of this model's. Added hidden units are small."""
+    """Return the `weights` of the pair product `other`, converted to those of `model`.
+
+    The result is None if `model` cannot represent the other's wave function. Hidden units that are
+    added start small, at a quarter of their values in `own`.
+    """
     sites, same_lattice = model.graph.n_nodes, other.graph is model.graph
     shared, other = model.shared(sites), other.clone(magnetisation=model.magnetisation)
     period = other.period(sites if same_lattice else other.graph.sites)

@@ -1,4 +1,4 @@
-"""Starts for f from the mean-field theory of fermionic spinons.
+"""Starting values of the pair amplitudes f, from the mean-field theory of fermionic spinons.
 
 With pair fields M on the bonds, the ground state has for f the unitary factor of M, and its energy
 is minus the sum of M's singular values. Left to itself, self-consistency ends in dimers. So the
@@ -18,7 +18,11 @@ _SMEARING = 0.1
 def _relaxed(
     f: np.ndarray, couplings: np.ndarray, shared: Shared, freedom: float, rounds: int
 ) -> tuple[float, np.ndarray]:
-    """With the energy. The fields have the size coupling · |f|^freedom."""
+    """Return the mean-field energy and f, after so many rounds of self-consistency from `f`.
+
+    The fields have the size coupling · |f|^freedom, so with a `freedom` of 0 only their phases
+    relax. The new f has the pattern `shared`, and its largest entry has the modulus 1.
+    """
     potentials = np.zeros(len(f), complex)  # they keep one fermion on each site
     for _ in range(rounds):
         fields = couplings * f / (np.abs(f) + 1e-9) ** (1 - freedom)
@@ -33,7 +37,11 @@ def _relaxed(
 def states(
     couplings: np.ndarray, shared: Shared, count: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Up to so many different f of a symmetric form, those of the lowest energy first."""
+    """Return up to `count` different mean-field f, those of the lowest energy first.
+
+    They have the symmetric pattern `shared`. There are none on a large lattice, or if the pattern
+    has no entry on any bond.
+    """
     if len(couplings) > _MOST_SITES or not (couplings * shared.names).any():
         return []
     starts = rng.normal(size=(_TRIES * count, shared.size, 2)) @ [1, 1j]

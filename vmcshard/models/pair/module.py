@@ -30,6 +30,11 @@ MOST_SITES = 2048
 
 
 def _by_direction(check: Any) -> Any:
+    """Return a setting that takes one value or a list of them, and holds a tuple.
+
+    `check` is applied to each value.
+    """
+
     def each(name: str, value: object) -> tuple:
         return tuple(
             check(name, v) for v in (value if isinstance(value, list | tuple) else [value])
@@ -40,7 +45,9 @@ def _by_direction(check: Any) -> Any:
 
 @named("pair")
 class PairProduct(BuiltIn):
-    """ψ = (−1)^ΣU det f[U, D] · exp(½ σ v σ) Π_j cosh (σW)_j, for spins 1/2 at a fixed total Sz.
+    """A pair-product wave function, for spins 1/2 at a fixed total Sz.
+
+        ψ = (−1)^ΣU det f[U, D] · exp(½ σ v σ) Π_j cosh (σW)_j
 
     U and D list the sites of the up and the down spins. If the up spins are more, f has a further
     column for each of those that are left over; if they are fewer, the two change roles.
@@ -52,8 +59,8 @@ class PairProduct(BuiltIn):
         antiperiodic: whether f changes its sign round the lattice, in each direction.
         singlet: makes f symmetric, so that the determinant has no total spin. By default it is,
             where the Hamiltonian and the sector allow that.
-        alpha: hidden units a site.
-        dtype: of the weights.
+        alpha: the number of hidden units for each site.
+        dtype: the type of the weights.
         graph: the lattice. `VMC` fills it in.
         magnetisation: the sum of the spins' values ±1. `VMC` fills it in.
     """
@@ -111,6 +118,7 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def period(self, sites: int) -> Period:
+        """Return the translations after which the weights repeat. A cell must suit the lattice."""
         if self.cell is None:
             if any(self.antiperiodic or ()):
                 raise InputError("antiperiodic needs a cell. Set cell, or leave antiperiodic out.")
@@ -134,12 +142,16 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def shared(self, sites: int) -> Matrices:
-        """A `Shared` for each matrix."""
+        """Return a `Shared` for each of f, v and W, which says what parameter each entry is."""
         return _shared(self.clone(), sites)
 
     @nn.nowrap
     def invariance(self, space: Space, generators: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Unpaired orbitals do not repeat with the cell."""
+        """Return the symmetries that hold for any weights, and the sign that each gives ψ.
+
+        They are the translations by whole cells, and for a singlet the spin flip. With unpaired
+        spins no translation holds, since their orbitals do not repeat with the cell.
+        """
         period = Period.none(space.sites) if self.magnetisation else self.period(space.sites)
         flips = (False, True)[: 1 + bool(self.singlet)]
         signs = [period.characters() * (-1) ** (flip * space.sites // 2) for flip in flips]
@@ -147,6 +159,7 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def matrices(self, parameters: Any, sites: int) -> Matrices:
+        """Return the full matrices f, v and W that the parameters stand for."""
         dtype = parameters["pairs"].dtype
         return Matrices._make(
             shared.matrix(parameters[name]) if shared.size else jnp.zeros(shared.names.shape, dtype)
@@ -165,7 +178,11 @@ class PairProduct(BuiltIn):
 
     @nn.nowrap
     def cost(self, terms: int) -> float:
-        """The second part is the optimiser's. Many parameters also need more steps."""
+        """Return the cost of a sample, in units of one term without hidden units.
+
+        The first summand is the work on the terms, and the second the optimiser's. The last factor
+        allows for the further steps that many parameters need.
+        """
         sites = cast(Any, self.graph).n_nodes
         parameters = sum(shared.size for shared in self.shared(sites))
         step = terms * (1 + 0.15 * self.alpha) + 25 * parameters / (sites**2 + sites**3 / 60)
@@ -196,7 +213,10 @@ class PairProduct(BuiltIn):
 
 
 def unsuited(space: Space) -> str | None:
-    """Why a pair product cannot live in this space."""
+    """Return why a pair product cannot serve this Hilbert space, or None if it can.
+
+    The reason completes a sentence that begins "A pair product".
+    """
     if space.local_size != 2:
         return f'needs spins 1/2, not spin {space.spin:g}. Use another kind, such as "rbm"'
     if space.total is None:
@@ -207,7 +227,10 @@ def unsuited(space: Space) -> str | None:
 
 
 def lists(is_up: jax.Array, side: int) -> tuple[jax.Array, jax.Array]:
-    """U and D in rising order, with the unpaired columns at the end of D."""
+    """Return the lists U and D of the up and the down sites, each in rising order.
+
+    `side` is the number of columns of f. Its unpaired columns come at the end of D.
+    """
     padding = [(0, 0)] * (is_up.ndim - 1) + [(0, side - is_up.shape[-1])]
     order = jnp.argsort(~jnp.pad(is_up, padding), axis=-1, stable=True).astype(np.int32)
     return order[..., : side // 2], order[..., side // 2 :]

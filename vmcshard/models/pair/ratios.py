@@ -26,37 +26,46 @@ from vmcshard.models.pair.sharing import Matrices
 from vmcshard.models.projected import Projected, is_node
 from vmcshard.operators.tables import Connections
 
-# An update loses as many digits as its ratio is far from 1.
+# An update of the inverse loses as many digits as its ratio is far from 1. Below this ratio, or
+# above its reciprocal, the cache is computed anew.
 _LEAST_RATIO = 1e-5
 
 
 class _Term(NamedTuple):
-    """What is kept of one term of one configuration."""
+    """The numbers that the fast updates keep for one term of one configuration."""
 
     spins: jax.Array
     ups: jax.Array
+    """The list U of the sites that select rows of f."""
     downs: jax.Array
+    """The list D of the sites, and unpaired orbitals, that select columns of f."""
     place: jax.Array
-    """Of each site, in U or in D."""
+    """The position of each site within its list, U or D."""
     inverse: jax.Array
+    """The matrix B = f[U, D]⁻¹."""
     fields: jax.Array
-    """σ v."""
+    """The product σ v of the Jastrow factor."""
     angles: jax.Array
-    """σ W."""
+    """The arguments σ W of the hidden units."""
 
 
 class _Cache(NamedTuple):
     kept: _Term
-    """With the axes (n, terms) first."""
+    """The numbers of every term, with the leading axes (n, terms)."""
     terms: jax.Array
+    """The terms c_k φ_k on a common scale, shape (n, terms)."""
 
 
 def _over_terms(function: Any) -> Any:
+    """Return the function of one term, mapped over the leading axes (n, terms)."""
     return jax.vmap(jax.vmap(function))
 
 
 class PairRatios:
-    """Always in double precision. `up` is the value of the spins in U."""
+    """The amplitude ratios and gradients of a projected pair product in JAX.
+
+    They are always in double precision. `up` is the value of the spins in U.
+    """
 
     def __init__(
         self, ansatz: Projected, parameters: Parameters, matrices: Matrices, up: int
@@ -71,7 +80,7 @@ class PairRatios:
         self.turns = jnp.asarray(1j * angles / ansatz.space.spacing)
 
     def _start(self, spins: jax.Array) -> tuple[_Term, jax.Array]:
-        """With log φ."""
+        """Return the `_Term` of one configuration, computed from scratch, and its log φ."""
         ups, downs = lists(spins == self.up, len(self.f))
         inverse, log = inverted(self.f[ups[:, None], downs])
         place = jnp.argsort(jnp.concatenate([ups, downs])).astype(np.int32) % len(ups)
@@ -80,26 +89,26 @@ class PairRatios:
         return _Term(spins, ups, downs, place, inverse, fields, angles), log
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
-        """With the logarithm of the scale of its terms."""
+        """Return the cache of these configurations, and the logarithm of its terms' scale."""
         space = self.ansatz.space
         kept, logs = _over_terms(self._start)(space.to_values(self.ansatz.moved(levels)))
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
         return _Cache(kept, terms), top
 
     def _total(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """ψ, and whether it is a node."""
+        """Return the sum ψ of the terms, and whether it is a node, where ψ gets a tiny value."""
         is_real = not (jnp.iscomplexobj(self.f) or self.ansatz.projector.is_complex)
         total = terms.sum(axis=1).real if is_real else self.ansatz.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, self.f.dtype)
         return jnp.where(node, floor, total), node
 
     def _ups_first(self, term: _Term, sites: jax.Array) -> list[jax.Array]:
-        """The changed sites (..., 2k) as those in U and those in D."""
+        """Split the changed sites (..., 2k) into the k that are in U and the k that are in D."""
         order = jnp.argsort(term.spins[sites] != self.up, axis=-1, stable=True)
         return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
 
     def _factor(self, term: _Term, sites: jax.Array) -> jax.Array:
-        """The ratio of all but the determinant, if the sites (..., k) are flipped."""
+        """Return the ratio of all factors but the determinant, if the sites (..., k) flip."""
         jumps = -2 * term.spins[sites]
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
         angles = term.angles + (jumps[..., None] * self.w[sites]).sum(axis=-2)
@@ -109,7 +118,11 @@ class PairRatios:
         )
 
     def _exchanged(self, term: _Term, sites: jax.Array) -> tuple[_Term, jax.Array, jax.Array]:
-        """With the ratio of the determinants, and that of the rest."""
+        """Return the term after an exchange of the spins on two sites, and two ratios.
+
+        The first ratio is that of the signed determinants, and the second that of the other
+        factors.
+        """
         (i,), (j,) = self._ups_first(term, sites)
         inverse, a, b, u = term.inverse, term.place[i], term.place[j], self.f[term.ups, i]
         y, x = self.f[j, term.downs] @ inverse, inverse @ u
@@ -129,7 +142,7 @@ class PairRatios:
         return after, -ratio, self._factor(term, sites)
 
     def _ratios(self, term: _Term, changes: list[jax.Array]) -> list[jax.Array]:
-        """Of each of the changed sites, shape (changes, k)."""
+        """Return one term's φ(σ')/φ(σ) for each array of flipped sites, shape (changes, k)."""
         f, ups, downs, inverse = self.f, term.ups, term.downs, term.inverse
         y, columns = f[downs[:, None], downs] @ inverse, f[ups[:, None], ups]
         table = jnp.array(
@@ -169,7 +182,7 @@ class PairRatios:
         return jax.tree.map(jax.vmap(jnp.where), jax.tree.map(lambda _: accept, new), new, cache)
 
     def _shares(self, terms: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Each term over ψ, with ψ and whether it is a node."""
+        """Return each term divided by ψ, then ψ itself, and whether it is a node."""
         total, node = self._total(terms)
         # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
         return jnp.where(node[:, None], 0, terms / total[:, None]), total, node
@@ -185,7 +198,10 @@ class PairRatios:
         return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
 
     def gradients(self, levels: Levels) -> tuple[Matrices, jax.Array]:
-        """∂ log ψ by each entry of the matrices, (n, rows, columns), and each term's share of ψ."""
+        """Return ∂ log ψ by each entry of f, v and W, and each term's share of ψ.
+
+        The derivatives have the shape (n, rows, columns).
+        """
         cache = self.cache(levels)
         kept, shares, sites = cache.kept, self._shares(cache.terms)[0], levels.shape[1]
 

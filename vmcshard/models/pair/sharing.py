@@ -1,4 +1,4 @@
-"""Which entries of a pair product's matrices are the same parameter."""
+"""The sharing of parameters between the entries of a pair product's matrices."""
 
 import functools
 from dataclasses import dataclass
@@ -13,15 +13,21 @@ from vmcshard.symmetry.cells import Cells
 
 
 class Matrices(NamedTuple):
+    """The three matrices of a pair product, or one value that describes each of them."""
+
     pairs: Any
-    """f, shape (sites, sites + unpaired)."""
+    """The pair amplitudes f, shape (sites, sites + unpaired)."""
     jastrow: Any
-    """v, shape (sites, sites)."""
+    """The Jastrow couplings v, shape (sites, sites)."""
     kernel: Any
-    """W, shape (sites, hidden units)."""
+    """The weights W of the hidden units, shape (sites, hidden units)."""
 
 
 def for_each_direction(name: str, given: tuple | None, cells: Cells) -> tuple:
+    """Return the setting `name` with one value for each direction of the lattice.
+
+    A single value is repeated, and None stands for False.
+    """
     given, count = given or (False,), len(cells.extent)
     if len(given) not in (1, count):
         raise InputError(f"{name} must hold one value, or one for each of the {count} directions.")
@@ -30,20 +36,24 @@ def for_each_direction(name: str, given: tuple | None, cells: Cells) -> tuple:
 
 @dataclass(frozen=True)
 class Shared:
-    """A matrix whose entries are parameters, minus parameters, or zero."""
+    """The pattern of a matrix in which each entry is a parameter, its negative, or zero."""
 
     names: np.ndarray
-    """Each entry's parameter, counted from 1, with its sign; 0 for none."""
+    """The number of each entry's parameter, counted from 1 and with its sign; 0 for none."""
 
     @classmethod
     def of(cls, labels: np.ndarray, signs: np.ndarray) -> "Shared":
-        """Entries with one label share a parameter. Those with the sign 0 have none."""
+        """Return the pattern in which entries of equal label share a parameter, times `signs`.
+
+        An entry with the sign 0 has no parameter.
+        """
         names = np.zeros(labels.shape, np.int32)
         names[signs != 0] = 1 + np.unique(labels[signs != 0], return_inverse=True)[1]
         return cls(names * signs.astype(np.int32))
 
     @property
     def size(self) -> int:
+        """The number of parameters."""
         return int(np.abs(self.names).max(initial=0))
 
     @functools.cached_property
@@ -53,15 +63,16 @@ class Shared:
         return np.unravel_index(index[names > 0], self.names.shape)
 
     def matrix(self, parameters: Any) -> Any:
+        """Return the matrix that these parameters fill, as a NumPy or JAX array like them."""
         signs, library = np.sign(self.names).astype(np.int8), parameters.__array_namespace__()
         return library.pad(parameters, (1, 0))[np.abs(self.names)] * signs
 
     def parameters(self, matrix: np.ndarray) -> np.ndarray:
-        """Of a matrix of this form."""
+        """Return the parameters of a matrix with this pattern, each read from its first entry."""
         return (matrix * np.sign(self.names))[self.first]
 
     def gradients(self, by_entries: jax.Array) -> jax.Array:
-        """From derivatives by the entries, (n, rows, columns), to those by the parameters."""
+        """Turn derivatives by the entries, (n, rows, columns), into those by the parameters."""
         signed = by_entries * np.sign(self.names).astype(np.int8)
         zeros = jnp.zeros((len(signed), 1 + self.size), signed.dtype)
         return zeros.at[:, np.abs(self.names)].add(signed)[:, 1:]
@@ -69,15 +80,16 @@ class Shared:
 
 @dataclass(frozen=True)
 class Period:
-    """The translations by whole cells of f."""
+    """The translations by whole cells, under which a pair product's weights repeat."""
 
     moves: np.ndarray
-    """Where each takes each site, shape (translations, sites), the identity first."""
+    """The image of each site, shape (translations, sites). The identity comes first."""
     signs: np.ndarray
-    """−1 where a site then crosses an antiperiodic boundary."""
+    """The sign of each of these moves: −1 where the site crosses an antiperiodic boundary."""
 
     @classmethod
     def none(cls, sites: int) -> "Period":
+        """Return the period of a model without a cell, whose only translation is the identity."""
         return cls(np.arange(sites)[None], np.ones((1, sites), int))
 
     @classmethod
@@ -89,7 +101,10 @@ class Period:
         return cls(cells.shifted(offsets), signs)
 
     def pairs(self, symmetric: bool, signed: bool) -> Shared:
-        """For a matrix between the sites, with an empty diagonal."""
+        """Return the pattern of a matrix between sites that repeats with the cell.
+
+        Its diagonal is empty. With `signed`, an entry changes sign across an antiperiodic boundary.
+        """
         sites = np.arange(self.moves.shape[1])
         home = self.moves.argmin(axis=0)  # the translation that takes each site to the first cell
         labels = self.moves[home, sites][:, None] * len(sites) + self.moves[home]
@@ -101,18 +116,21 @@ class Period:
         return Shared.of(labels, signs * (sites[:, None] != sites))
 
     def filters(self, count: int) -> Shared:
-        """For the weights between the sites and each translated copy of so many hidden units."""
+        """Return the pattern of W for `count` filters, with a copy of each for each translation."""
         labels = self.moves.T[:, :, None] * count + np.arange(count)
         labels = labels.reshape(len(labels), -1)
         return Shared.of(labels, np.ones_like(labels))
 
     def characters(self) -> np.ndarray:
-        """φ(σ[p])/φ(σ) of each translation: its parity, and the signs of the sites that cross."""
+        """Return φ(σ[p])/φ(σ) for each translation p.
+
+        That is the parity of p, times the signs of the sites that cross an antiperiodic boundary.
+        """
         return np.array([_parity(move) for move in self.moves]) * self.signs.prod(axis=1)
 
 
 def _parity(translation: np.ndarray) -> int:
-    """All cycles of a translation have one length."""
+    """Return the sign of a translation as a permutation, using that its cycles have one length."""
     length, site = 1, translation[0]
     while site:
         length, site = length + 1, translation[site]

@@ -15,7 +15,7 @@ from vmcshard.trees import Arrays
 
 
 def _distances(graph: Any) -> np.ndarray:
-    """In units of the shortest, and 1 from a site to itself."""
+    """Return the distances between sites in units of the shortest, with 1 on the diagonal."""
     if Cells.of(graph) is None:
         steps = np.asarray(graph.distances(), float)
         return np.where(steps < 0, len(steps), np.maximum(steps, 1))
@@ -24,7 +24,10 @@ def _distances(graph: Any) -> np.ndarray:
 
 
 def sizes(model: Any, sites: int) -> Matrices:
-    """Of random entries. Bonds are short in a state of low energy."""
+    """Return the typical size of each entry of f, v and W in a random start.
+
+    The entries of f and v fall with distance, since bonds are short in a state of low energy.
+    """
     steps = np.ones((sites, sites)) if model.graph is None else _distances(model.graph)
     unpaired = ((0, 0), (0, abs(model.magnetisation)))
     pairs = np.pad(np.where(steps < 1.01, 1, 0.3 / steps**2), unpaired, constant_values=0.5)
@@ -35,10 +38,15 @@ def sizes(model: Any, sites: int) -> Matrices:
 def for_trials(
     model: Any, own: Arrays, hamiltonian: Operator, count: int, rng: np.random.Generator
 ) -> dict[str, list[Arrays]]:
+    """Return up to `count` random starts and, for complex weights, as many from the mean field.
+
+    Each start is the weights `own` with another f.
+    """
     sites, dtype = model.graph.n_nodes, own["pairs"].dtype
     shared, size = model.shared(sites).pairs, sizes(model, sites).pairs
 
     def drawn(f: np.ndarray | float, scatter: float) -> Arrays:
+        """Return `own` with the pair amplitudes f plus `scatter` times random ones."""
         entries = rng.normal(size=(*size.shape, 2)) @ [1, 1j] * size / math.sqrt(2)
         entries[:, :sites] = f + scatter * entries[:, :sites]
         pairs = shared.parameters(entries)

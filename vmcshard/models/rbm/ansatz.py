@@ -29,7 +29,11 @@ from vmcshard.symmetry.projector import Projector
 
 
 class RBMAnsatz(WithKernels, FlaxAnsatz):
-    """Filter f and copy t make the hidden unit θ_tf = Σ_i σ[copies[t, i]] W_if + b_f."""
+    """An RBM with fast updates and a Jacobian in closed form.
+
+    Each filter f has a copy t for each symmetry that shares its weights, and a plain RBM has one
+    copy. Together they make the hidden unit θ_tf = Σ_i σ[copies[t, i]] W_if + b_f.
+    """
 
     def __init__(self, module: Model, space: Space, *given: Any) -> None:
         super().__init__(module, space, *given)
@@ -63,7 +67,10 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
 
     @property
     def _as_sum(self) -> ProjectedRBM | None:
-        """Of one term, since only a projection has the modulus and the Jastrow factor."""
+        """This RBM as a projection with one term, or None if it does not need that form.
+
+        Only the fast updates of a projection handle the modulus and the Jastrow factor.
+        """
         is_due = self.modulus or self.shells
         return ProjectedRBM(self, Projector.identity(self.space.sites)) if is_due else None
 
@@ -74,7 +81,10 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return parameters
 
     def filters(self, parameters: Parameters) -> Weights:
-        """A linear function of the parameters."""
+        """Return a for every site, and b and W for every filter, with zeros for absent biases.
+
+        The result is a linear function of the parameters.
+        """
         kernel, sites = parameters["Dense"]["kernel"], self.space.sites
         if kernel.ndim == 3:  # NetKet's (filters, 1, sites)
             kernel = kernel[:, 0].T
@@ -86,7 +96,7 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return Weights(visible, hidden, kernel)
 
     def weights(self, parameters: Parameters) -> Weights:
-        """Those of the plain RBM that is the same function."""
+        """Return the weights of the equivalent plain RBM, with all copies of the filters."""
         visible, hidden, kernel = self.filters(parameters)
         if len(self.copies) > 1:
             kernel = jnp.asarray(kernel)[np.argsort(self.copies, axis=1).T].reshape(len(kernel), -1)
@@ -97,14 +107,16 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return Coordinates.of(parameters, is_complex and not self.modulus)
 
     def for_kernels(self, parameters: Parameters, dtype: Any) -> CompiledModel:
+        """Return the unprojected RBM as the compiled kernels take it, with weights in `dtype`."""
         assert self.kernels
         return compiled.plain(self.kernels, self.space, self.weights(parameters), dtype)
 
     def in_jax(self, parameters: Parameters) -> RBMRatios:
+        """Return the fast updates that run in JAX, without the compiled kernels."""
         return RBMRatios(self.weights(parameters), self.space, self.single, self.modulus)
 
     def working_dtype(self, parameters: Parameters) -> np.dtype:
-        """Of the hidden units in a fast update."""
+        """Return the dtype of the hidden units in a fast update."""
         wide = jnp.promote_types(parameters["Dense"]["kernel"].dtype, "float64")
         return np.dtype(single(wide) if self.single else wide)
 
@@ -140,14 +152,20 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return RecomputedDerivatives(self, parameters, coordinates, jacobian)
 
     def inputs(self, levels: Images) -> jax.Array:
-        """What each filter sees of levels (n, terms, sites): shape (n, terms, copies, sites)."""
+        """Return the spins that each copy of a filter sees, shape (n, terms, copies, sites).
+
+        `levels` has the shape (n, terms, sites).
+        """
         spins = self.space.to_values(levels)
         return spins[:, :, None] if self.factored else spins[:, :, self.copies]
 
     def gradients(
         self, parameters: Parameters, spins: jax.Array, slopes: jax.Array, shares: jax.Array
     ) -> Parameters:
-        """Σ_k shares_k ∂ log φ_k/∂θ, with leaves (n, ...), from `inputs` and their tanh θ."""
+        """Return Σ_k shares_k ∂ log φ_k/∂θ over the terms k, as a tree with leaves (n, ...).
+
+        `spins` come from `inputs`, and `slopes` are the tanh θ of their hidden units.
+        """
         count, sites = len(spins), self.space.sites
         slopes = (slopes * shares[:, :, None, None]).reshape(count, -1, slopes.shape[-1])
         kernel = real_dot(spins.reshape(count, -1, sites).transpose(0, 2, 1), slopes)

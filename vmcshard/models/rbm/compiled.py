@@ -1,4 +1,4 @@
-"""What the compiled kernels take of an RBM, and the Jacobians that they give."""
+"""An RBM in the form that the compiled kernels take, and the Jacobians that they compute."""
 
 from typing import Any
 
@@ -18,17 +18,22 @@ from vmcshard.models.rbm.ratios import Weights
 from vmcshard.operators.space import Space
 from vmcshard.symmetry.projector import Projector
 
-# A thread is worth its own table of sums from so many samples on.
+# Each thread sums into a table of its own, which pays only if it has about this many samples.
 _SAMPLES_A_PART = 512
 
 
 def plain(kernels: Kernels, space: Space, weights: Weights, dtype: Any) -> CompiledModel:
+    """Return an unprojected RBM for the kernels, with its weights cast to `dtype`."""
     arrays = tuple(part.astype(dtype) for part in (weights.kernel, weights.hidden, weights.visible))
     return CompiledModel(kernels, space, arrays, {"projected": False, "screened": False})
 
 
 def screened(model: CompiledModel) -> CompiledModel:
-    """For chains: a `plain` model in double precision gets a copy in single, which is faster."""
+    """Return a `plain` model with a copy of its weights in single precision, for the chains.
+
+    The copy is faster, and decides every proposal but those that its rounding could turn. A model
+    that is already in single precision is returned as it is.
+    """
     if jnp.finfo(model.arrays[0].dtype).bits == 32:
         return model
     arrays = model.arrays + in_single_precision(model.arrays)
@@ -42,7 +47,11 @@ def projected(
     modulus: bool = False,
     jastrow: jax.Array | None = None,
 ) -> CompiledModel:
-    """Without a projector, it has the one term that changes nothing."""
+    """Return the model with the arrays of a projection added. None stands for the identity.
+
+    `learned` holds the logarithms of learned coefficients, and `jastrow` the matrix v of a Jastrow
+    factor. With `modulus`, each term counts by its modulus.
+    """
     projector = projector or Projector.identity(model.space.sites)
     arrays = projection(projector, model.space, learned, jastrow)
     integers = model.integers | {"projected": True, "real": projector.real, "modulus": modulus}
@@ -52,7 +61,7 @@ def projected(
 def gradients(
     model: CompiledModel, expand: Any, parameters: Any, levels: Levels, dtype: Any
 ) -> tuple[Any, jax.Array]:
-    """∂ log ψ/∂θ of a `projected` model, with leaves (n, ...), and each term's share of ψ.
+    """Return ∂ log ψ/∂θ of a `projected` model, as leaves (n, ...), and the terms' shares of ψ.
 
     `expand` maps the parameters to the weights, each of which is one parameter or zero.
     """
@@ -68,15 +77,19 @@ def gradients(
 
 
 def _widened(rows: Factors) -> np.dtype:
+    """Return the double-precision dtype in which products with these rows are summed."""
     return jnp.promote_types(rows.tanh.dtype, "float64")
 
 
 class CompiledRBMDerivatives(RBMDerivatives):
+    """The factored Jacobian of a plain RBM, with its products computed by the compiled kernels."""
+
     def __init__(self, kernels: Kernels, *given: Any) -> None:
         super().__init__(*given)
         self.kernels = kernels
 
     def _with(self, weights: Weights, dtype: Any) -> CompiledModel:
+        """Return a model for the kernels that holds these weights."""
         return plain(self.kernels, self.space, weights, dtype)
 
     def prepare(self, levels: Levels) -> Factors:
@@ -89,6 +102,10 @@ class CompiledRBMDerivatives(RBMDerivatives):
         return self._with(self.to_weights(vector), rows.tanh.dtype).call("apply", result, *rows)
 
     def _summed(self, kernel: str, weights: Weights, rows: Factors, *arrays: Any) -> jax.Array:
+        """Run a kernel that sums over the samples, and add up the partial sums of its threads.
+
+        The result is laid out as `Weights.as_matrix`.
+        """
         parts = min(ceil_div(len(rows.levels), _SAMPLES_A_PART), self.kernels.threads)
         shape = (parts, self.space.sites + 1, rows.tanh.shape[1] + 1)
         result = ShapeDtypeStruct(shape, _widened(rows))

@@ -16,12 +16,17 @@ from vmcshard.operators.space import Space
 
 
 class Factors(NamedTuple):
+    """The factors σ and t = tanh θ of the Jacobian's rows, with σ kept as levels."""
+
     levels: jax.Array
     tanh: jax.Array
 
 
 class RBMDerivatives:
-    """`expand` is the linear map from the parameters to a, b and W."""
+    """The factored Jacobian of a plain RBM, in JAX.
+
+    `expand` is the linear map from the parameters to a, b and W.
+    """
 
     def __init__(
         self,
@@ -37,10 +42,11 @@ class RBMDerivatives:
         self.biases = {"hidden": "bias" in parameters["Dense"], "visible": len(parameters) > 1}
 
     def to_weights(self, vector: jax.Array) -> Weights:
+        """Return the a, b and W that a vector of parameters stands for."""
         return self.expand(self.coordinates.unflatten(vector))
 
     def from_weights(self, weights: Weights) -> jax.Array:
-        """The transpose of `to_weights`."""
+        """Return the vector that the transpose of `to_weights` makes of these weights."""
         _, pullback = jax.vjp(self.expand, self.parameters)
         typed = jax.tree.map(lambda w: w.astype(self.coordinates.dtype), weights)
         return self.coordinates.flatten(pullback(typed)[0])
@@ -73,7 +79,10 @@ class RBMDerivatives:
     def preconditioner(
         self, rows: Factors, weights: jax.Array, total: Callable[[Any], Any], samples: int
     ) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
-        """(v, shift) → roughly (S + shift)⁻¹ v, from some weighted rows of every device."""
+        """Return a map from (v, shift) to roughly (S + shift)⁻¹ v, or None if it would not pay.
+
+        It is fitted to the weighted `rows` of every device, over which `total` sums.
+        """
         if not is_worthwhile(samples, rows.levels.shape[1], rows.tanh.shape[1]):
             return None
         x, t = (
@@ -92,7 +101,7 @@ class RBMDerivatives:
         return solve
 
     def kernel(self, left: Factors, right: Factors, dtype: Any) -> jax.Array:
-        """J_left J_right† = (σσᵀ + 1) ∘ (t t†) + σσᵀ, computed in `dtype`."""
+        """Return J_left J_right† = (σσᵀ + 1) ∘ (t t†) + σσᵀ, computed in `dtype`."""
         real = jnp.finfo(dtype).dtype
         overlap = self.spins(left).astype(real) @ self.spins(right).astype(real).T
         hidden = left.tanh.astype(dtype) @ right.tanh.astype(dtype).conj().T

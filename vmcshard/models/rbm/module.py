@@ -24,15 +24,15 @@ from vmcshard.trees import Arrays
 
 @named("rbm")
 class RBM(OnLattice):
-    """log ψ = Σ_i a_i σ_i + Σ_j log cosh θ_j, with θ = σW + b.
+    """A restricted Boltzmann machine: log ψ = Σ_i a_i σ_i + Σ_j log cosh θ_j, with θ = σW + b.
 
     A plain one has the parameter names and shapes of ``nk.models.RBM``.
 
     Carleo and Troyer, Science 355, 602 (2017).
 
     Args:
-        alpha: hidden units a site.
-        dtype: of the weights; a complex one gives ψ a phase.
+        alpha: the number of hidden units for each site.
+        dtype: the type of the weights; a complex one gives ψ a phase.
         invariant: share the weights between all translations of the lattice.
         bias: False drops a and b, which makes ψ even under a flip of all spins.
         scale: the size of the starting weights.
@@ -52,16 +52,20 @@ class RBM(OnLattice):
 
     @nn.nowrap
     def is_modulus(self) -> bool:
-        """Whether `positive` has a phase to drop."""
+        """Return whether ψ is the modulus of a complex RBM, so that `positive` drops a phase."""
         return self.positive and parse_dtype(self.dtype).kind == "c"
 
     @nn.nowrap
     def translations(self, sites: int) -> np.ndarray:
+        """Return the translations that share the weights, shape (translations, sites).
+
+        An RBM that is not invariant has only the identity.
+        """
         return cells_of(self).translations if self.invariant else np.arange(sites)[None]
 
     @nn.nowrap
     def orbits(self, sites: int) -> np.ndarray:
-        """Which sites share a visible bias, shape (biases, sites)."""
+        """Return a mask of the sites that share each visible bias, shape (biases, sites)."""
         first = self.translations(sites).min(axis=0)
         return np.unique(first)[:, None] == first
 
@@ -90,7 +94,11 @@ class RBM(OnLattice):
     def at_mean_field(
         self, own: Arrays, hamiltonian: Operator, space: Space, rng: np.random.Generator
     ) -> Arrays | None:
-        """Without biases, one hidden unit holds the sum of that state and its flipped image."""
+        """Return the weights `own`, moved to the best product state; None if not applicable.
+
+        The state goes into the visible biases. Without biases, one hidden unit holds the sum of
+        that state and its flipped image.
+        """
         if self.invariant or not (space.is_centred and hamiltonian.off_diagonal):
             return None
         found = mean_field.biases(hamiltonian, space.sites, space.total is not None, rng)
@@ -148,6 +156,7 @@ class RBM(OnLattice):
 
     @nn.nowrap
     def _jastrow(self, spins: jax.Array, dtype: np.dtype) -> jax.Array:
+        """Declare the Jastrow factor's weights, and return its logarithm."""
         if dtype.kind == "c" and not self.positive:
             raise InputError(
                 "An RBM with a Jastrow factor can have no phase. Give it a real dtype, or set "

@@ -22,12 +22,20 @@ _INNER_ITERATIONS = 6
 
 
 def is_worthwhile(samples: int, sites: int, hidden: int) -> bool:
-    """Whether applying the model costs much less than a product with S."""
+    """Return whether applying the model of S costs much less than a product with S itself."""
     return 4 * _INNER_ITERATIONS * (sites + hidden) + hidden**2 / sites < samples
 
 
 class SurrogateMetric:
-    """From spins (n, N + 1), tanh (n, M + 1), weights (n, 1) and a sum over devices."""
+    """The model of an RBM's S matrix that the module's docstring derives, fitted to samples.
+
+    Args:
+        x: the spins with 1 appended, shape (n, N + 1).
+        t: tanh θ with 1 appended, shape (n, M + 1).
+        weights: the weights of the samples, shape (n, 1).
+        total: the function that sums over the devices.
+        binary: whether the spins are 1/2, so that σ² = 1.
+    """
 
     def __init__(
         self,
@@ -66,6 +74,7 @@ class SurrogateMetric:
         self.diagonal = jnp.outer(spin, own + rest)
 
     def _product(self, v: jax.Array) -> jax.Array:
+        """Return the model of S applied to v, which is a matrix of weights like V."""
         form = v @ self.b.T
         form = self.sites.T @ (self.counted * (form + form.T) / 2) @ self.sites
         quadratic = self.counted * (self.sites @ (self.quadratic * form) @ self.sites.T)
@@ -73,6 +82,10 @@ class SurrogateMetric:
         return quadratic @ self.b.conj() + mixed
 
     def _pairwise_inverse(self, v: jax.Array, shift: jax.Array) -> jax.Array:
+        """Return a cruder (S + shift)⁻¹ v, in which each V_ij is coupled only with V_ji.
+
+        It preconditions the conjugate gradients of `solve`.
+        """
         v = self.left.conj().T @ v @ self.right.T
         # The small addition keeps the 2×2 determinants clear of rounding.
         diagonal, k = self.diagonal * (1 + 1e-4) + shift, self.rank
@@ -82,7 +95,7 @@ class SurrogateMetric:
         return self.left @ solved @ self.right.conj()
 
     def solve(self, v: jax.Array, shift: jax.Array) -> jax.Array:
-        """Roughly (S + shift)⁻¹ v, by a few conjugate gradients on the model."""
+        """Return roughly (S + shift)⁻¹ v, by a few steps of conjugate gradients on the model."""
         shift = jnp.maximum(shift, 1e-6 * self.diagonal.max()).astype(self.diagonal.dtype)
 
         def over(a: jax.Array, b: jax.Array) -> jax.Array:

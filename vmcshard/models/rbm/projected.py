@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class ProjectedRBM(ClosedForm):
+    """A projected RBM, with fast updates and a Jacobian in closed form."""
+
     inner: "RBMAnsatz"
     path = "cached ratios, closed-form Jacobian"
 
@@ -33,7 +35,7 @@ class ProjectedRBM(ClosedForm):
         return compiled.projected(model, self.projector, *given)
 
     def jastrow(self, parameters: Parameters) -> jax.Array | None:
-        """The matrix v of a Jastrow factor. That stands outside the sum."""
+        """Return the matrix v of the Jastrow factor, which multiplies the whole sum, or None."""
         return self.inner.shells.matrix(parameters["jastrow"]) if self.inner.shells else None
 
     def extended(self, parameters: Parameters, seed: int) -> Parameters:
@@ -63,7 +65,8 @@ class ProjectedRBM(ClosedForm):
     def derivatives(
         self, parameters: Parameters, coordinates: Coordinates
     ) -> RecomputedDerivatives:
-        # The closed form takes one real part of the whole sum, and complex shares need one a term.
+        # The derivative of a modulus is a real part. The closed form takes that of the whole sum,
+        # but with complex shares it must be taken of each term.
         if self.inner.modulus and self.projector.is_complex:
             return RecomputedDerivatives(self, parameters, coordinates)
         return super().derivatives(parameters, coordinates)
@@ -72,11 +75,12 @@ class ProjectedRBM(ClosedForm):
         found, shares = self._of_units(parameters, levels)
         if shells := self.inner.shells:
             sums = shells.gradients(self.space.to_values(levels), shares.real.dtype)
-            # The shares add up to 1, and to 0 on a node.
+            # The shares add up to 1, or to 0 on a node, where the gradient is then zero too.
             found["jastrow"] = sums * shares.sum(axis=1, keepdims=True).real
         return found, shares
 
     def _of_units(self, parameters: Parameters, levels: Levels) -> tuple[Parameters, jax.Array]:
+        """Return the gradients by all but the Jastrow weights, and each term's share of ψ."""
         own = self.own(parameters)
         dtype = own["Dense"]["kernel"].dtype
         turned = self.projector.is_complex
@@ -97,20 +101,28 @@ class ProjectedRBM(ClosedForm):
 
 
 class _Cache(NamedTuple):
+    """The numbers that the fast updates keep for each of n configurations."""
+
     u: jax.Array
-    """Shape (n, terms, units)."""
+    """The value exp(−2θ) of each hidden unit, shape (n, terms, units)."""
     terms: jax.Array
-    """c_k φ_k, shape (n, terms), on a common scale."""
+    """The terms c_k φ_k on a common scale, shape (n, terms)."""
     fields: jax.Array | None
-    """v σ of a Jastrow factor, shape (n, sites + 1)."""
+    """The product v σ of a Jastrow factor, if there is one, shape (n, sites + 1)."""
 
 
 class _Ratios:
+    """The amplitude ratios of a projected RBM in JAX, built on those of the unprojected `base`.
+
+    A change is given by its rows in the tables of `base`, one for each site that it changes.
+    """
+
     def __init__(self, ansatz: ProjectedRBM, parameters: Parameters) -> None:
         self.ansatz, self.parameters = ansatz, parameters
         self.base = ansatz.inner.in_jax(ansatz.own(parameters))
         space, projector = ansatz.space, ansatz.projector
-        # What each term makes of each row of the base's tables, and its own factor.
+        # A term sees a change on a permuted site, and reversed if it flips that spin. `rows` holds
+        # the row of the base's tables that it sees, and `signs` the factor on its coefficient.
         steps = np.arange(1 - space.local_size, space.local_size)
         slots = np.argsort(projector.elements[:, :-2], axis=1)
         slots = np.pad(slots, ((0, 0), (0, 1)), constant_values=space.sites)[..., None]
@@ -123,7 +135,7 @@ class _Ratios:
         self.jastrow = None if jastrow is None else jnp.pad(jastrow.astype(float), (0, 1))
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
-        """The cache, and the logarithm of its scale."""
+        """Return the cache of these configurations, and the logarithm of its terms' scale."""
         u, logs = self.base.at(self.ansatz.moved(levels))
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
         if self.jastrow is None:
@@ -133,26 +145,26 @@ class _Ratios:
         return _Cache(u, terms, fields), top + (fields[:, :-1] * spins).sum(axis=1) / 2
 
     def _jumps(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The sites of these rows, and what their spins gain."""
+        """Return the sites that these rows change, and the amounts added to their spins."""
         space = self.ansatz.space
         sites, steps = jnp.divmod(rows, 2 * space.local_size - 1)
         return sites, space.spacing * (steps - space.local_size + 1)
 
     def _outside(self, fields: jax.Array, rows: jax.Array) -> jax.Array:
-        """The Jastrow factor's ratio."""
+        """Return the ratio of the Jastrow factor, which stands outside the sum, for a change."""
         sites, jumps = self._jumps(rows)
         among = take(self.jastrow, (sites[..., None], sites[..., None, :])) * jumps[..., None, :]
         own = jnp.take_along_axis(fields, sites, axis=-1)
         return jnp.exp(((own + among.sum(axis=-1) / 2) * jumps).sum(axis=-1, keepdims=True))
 
     def _total(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """ψ, and whether it is a node."""
+        """Return the sum ψ of the terms, and whether it is a node, where ψ gets a tiny value."""
         total = self.ansatz.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, self.base.g.dtype)
         return jnp.where(node, floor, total), node
 
     def _changed(self, cache: _Cache, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The terms after the changes with these rows (..., k), and each term's own rows."""
+        """Return the terms after the changes `rows` (..., k), and the rows that each term sees."""
         own = take(self.rows, rows).swapaxes(-1, -2)
         signs = take(self.signs, rows).prod(axis=-2)
         terms = cache.terms * signs * self.base.ratio(cache.u, own)

@@ -21,57 +21,70 @@ from vmcshard.models.layers import abs2, exp, in_single_precision, log_cosh, rea
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
 
-# Within these, by bits, neither u nor |1 + u g|² can leave the range of floats unnoticed.
+# The largest |Re θ| for floats of so many bits. Below it, neither u nor |1 + u g|² can leave the
+# range of floats unnoticed.
 _LARGEST_ANGLE = {64: 80.0, 32: 15.0}
 
 
 class Weights(NamedTuple):
+    """The weights of a plain RBM."""
+
     visible: jax.Array
-    """a, shape (sites,)."""
+    """The visible biases a, shape (sites,)."""
     hidden: jax.Array
-    """b, shape (units,)."""
+    """The hidden biases b, shape (units,)."""
     kernel: jax.Array
-    """W, shape (sites, units)."""
+    """The couplings W, shape (sites, units)."""
 
     @classmethod
     def of_matrix(cls, matrix: jax.Array) -> "Weights":
+        """Return the weights from a matrix that is laid out as by `as_matrix`."""
         return cls(matrix[:-1, -1], matrix[-1, :-1], matrix[:-1, :-1])
 
     def as_matrix(self) -> jax.Array:
-        """W with a as a last column and b as a last row, and 0 in the corner."""
+        """Return one matrix: W with a as a last column, b as a last row, and 0 in the corner."""
         top = jnp.column_stack([self.kernel, self.visible])
         return jnp.vstack([top, jnp.pad(self.hidden, (0, 1))])
 
 
 def _exp_in_range(angle: jax.Array) -> jax.Array:
+    """Return exp(−2 angle), or NaN where the angle is too large for the fast updates."""
     inside = jnp.abs(angle.real) < _LARGEST_ANGLE[jnp.finfo(angle.dtype).bits]
     return jnp.where(inside, exp(-2 * angle), jnp.nan)
 
 
 def _in_range(product: jax.Array) -> jax.Array:
-    """Overflow and underflow both stick in a product, so its end value shows them."""
+    """Return the product, or NaN where it is too near overflow or underflow.
+
+    Both persist through later factors, so the final value is enough to show them.
+    """
     size = jnp.abs(product.real) + jnp.abs(product.imag)
     return jnp.where((size > 1e-150) & (size < 1e150), product, jnp.nan)
 
 
 def take(table: Any, index: Any) -> jax.Array:
+    """Return ``table[index]`` without a check of the bounds."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
 
 
 def _product_of(table: jax.Array, rows: jax.Array) -> jax.Array:
-    """Of the rows (..., k) of a table."""
+    """Return the product of the k rows of a table that `rows`, shape (..., k), selects."""
     return functools.reduce(jnp.multiply, [take(table, row) for row in jnp.moveaxis(rows, -1, 0)])
 
 
 def _widened(array: jax.Array) -> jax.Array:
+    """Return the array in double precision."""
     return array.astype(jnp.promote_types(array.dtype, "float64"))
 
 
 class RBMRatios:
-    """With `single`, the hidden units are in single precision, and long products in double.
+    """The amplitude ratios of an unprojected RBM in JAX. The cache of a configuration is its u.
 
-    With `modulus`, they are those of |ψ|.
-    A change is given by its `rows` in the tables, shape (..., k), one for each of its sites.
+    With `single`, the hidden units are in single precision, and long products in double. With
+    `modulus`, the ratios are those of |ψ|.
+
+    The tables have a row for each site and step. A change is given by its `rows` in them, shape
+    (..., k), one for each of its sites.
     """
 
     def __init__(self, weights: Weights, space: Space, single: bool, modulus: bool) -> None:
@@ -89,21 +102,23 @@ class RBMRatios:
         ).ravel()
 
     def rows(self, sites: Any, steps: Any) -> Any:
+        """Return the tables' rows for adding `steps` to the levels of `sites`."""
         return sites * (2 * self.space.local_size - 1) + (self.space.local_size - 1) + steps
 
     def rows_of(self, connections: Connections) -> jax.Array:
-        """Shape (n, changes, k)."""
+        """Return the tables' rows for the changes of one bucket, shape (n, changes, k)."""
         bucket, wraps = connections.bucket, jnp.stack(connections.wraps, axis=-1)
         return self.rows(bucket.sites, bucket.shifts - self.space.local_size * wraps)
 
     def at(self, levels: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """u, shape (..., units), and log ψ."""
+        """Return u = exp(−2θ) of these configurations, shape (..., units), and their log ψ."""
         spins = self.space.to_values(levels)
         angles = real_dot(spins, self.weights.kernel) + self.weights.hidden
         logs = _widened(log_cosh(angles)).sum(axis=-1) + real_dot(spins, self.weights.visible)
         return _exp_in_range(angles), logs.real if self.modulus else logs
 
     def ratio(self, u: jax.Array, rows: jax.Array) -> jax.Array:
+        """Return ψ(σ')/ψ(σ) for the change with these rows, or NaN where it is out of range."""
         low = reciprocal(1 + u)
         hidden = jnp.prod(_widened(low + u * low * _product_of(self.g, rows)), axis=-1)
         ratio = _in_range(_product_of(self.gain, rows) * hidden)

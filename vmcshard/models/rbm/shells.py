@@ -19,8 +19,10 @@ from vmcshard.symmetry.projector import Projector
 
 @dataclass(frozen=True)
 class Shells:
+    """The pairs of sites of a graph, grouped into shells of equal distance."""
+
     radii: np.ndarray
-    """In rising order. On a list of bonds, they count bonds."""
+    """The distance of each shell, in rising order. On a list of bonds, a distance counts bonds."""
     index: np.ndarray
     """The shell of each pair, shape (sites, sites)."""
 
@@ -34,13 +36,15 @@ class Shells:
         return cls(radii, np.searchsorted(radii, apart, side="right").astype(np.int32) - 1)
 
     def matrix(self, weights: Any) -> jax.Array:
+        """Return the matrix v, shape (sites, sites), from one weight for each shell."""
         return jnp.asarray(weights)[self.index]
 
     def log_factor(self, weights: Any, spins: Any) -> jax.Array:
+        """Return ½ σ v σ, the logarithm of the Jastrow factor."""
         return (real_dot(spins, self.matrix(weights)) * spins).sum(axis=-1) / 2
 
     def gradients(self, spins: Any, dtype: Any) -> jax.Array:
-        """Of `log_factor`, shape (n, shells)."""
+        """Return the derivatives of `log_factor` by the weights, shape (n, shells)."""
         columns = jnp.asarray(spins, dtype).T
 
         def add(sums: jax.Array, site: tuple) -> tuple[jax.Array, None]:
@@ -52,7 +56,7 @@ class Shells:
         return jax.lax.scan(add, start, (self.index, columns))[0].T / 2
 
     def are_kept(self, projector: Projector, space: Space) -> bool:
-        """Whether the factor is the same in all terms."""
+        """Return whether the Jastrow factor is the same in all terms of the projection."""
         if elements.flips(projector.elements).any() and not space.is_centred:
             return False
         if projector.toggles is not None:
@@ -61,7 +65,11 @@ class Shells:
         return all(np.array_equal(self.index[np.ix_(p, p)], self.index) for p in moves)
 
     def taken_over(self, weights: np.ndarray, small: Cells, graph: nk.graph.Lattice) -> np.ndarray:
-        """From a smaller piece of this lattice. Far shells take the weight of its last."""
+        """Return weights for these shells, interpolated from those of a smaller lattice.
+
+        `small` is a piece of the lattice `graph`. Shells beyond its last one take that one's
+        weight.
+        """
         other = nk.graph.Lattice(
             graph.basis_vectors, small.extent, pbc=small.periodic, site_offsets=graph.site_offsets
         )
