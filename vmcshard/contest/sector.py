@@ -1,7 +1,8 @@
-"""The ground state's sector, as the one in which a trial state's projection has the lowest energy.
+"""Finds the ground state's sector, as that in which a trial's projection has the lowest energy.
 
-Samples of φ, each with its images under a group, are samples of Σ_g |φ(gσ)|². They serve every
-projection of φ, however small its overlap with φ, and the energies share most of their noise.
+Samples of the trial state φ, each with its images under a group, are samples of Σ_g |φ(gσ)|². They
+serve every projection of φ, however small its overlap with φ, and the energies share most of their
+noise.
 """
 
 import dataclasses
@@ -24,30 +25,46 @@ from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 _SETTLING = 3
-# Local energies of single terms, in draws, that the choice may cost; and the most draws.
+"""The number of draws that are discarded while the chains settle at |φ|²."""
+# The choice may cost the local energies of this many images of a draw, and take at most this many
+# draws.
 _WORK, _MOST_DRAWS = 130, 8
 _KEPT = 6
-# Of what a sector holds if all images are orthogonal. Below this it is noise, or has no nodes yet.
+"""The number of sectors that the search keeps as it enlarges the group."""
+# The least norm of a projection, relative to the one it has if all images are orthogonal. Below
+# this it is noise, or has no nodes yet.
 _LEAST_WEIGHT = 0.1
 _PHASES = np.exp(1j * np.pi * np.arange(16) / 16)
+"""The global phases that are tried before the real part is taken."""
 
 
 @dataclass(frozen=True)
 class Images:
-    """φ and Hφ at the images of samples, shape (chains, samples, cosets), on any scale."""
+    """The values of φ and Hφ at the images of samples under a group.
+
+    Elements that the model's own symmetry makes equal up to a phase form a coset, and only one of
+    each is evaluated. Each sample's values may have any common scale.
+    """
 
     group: np.ndarray
     cosets: np.ndarray
-    """The column of each element."""
+    """The coset of each element, as an index into the last axis of `values`."""
     multiples: np.ndarray
+    """The phase of φ under each element, relative to the one that is evaluated for its coset."""
     values: np.ndarray
+    """The values of φ, shape (chains, samples, cosets)."""
     applied: np.ndarray
+    """The values of Hφ, in the same shape."""
     seconds: float
-    """That one local energy takes."""
+    """The seconds that one local energy takes."""
 
     @classmethod
     def of(cls, trial: Trial, group: np.ndarray, task: str) -> "Images":
-        """Evaluate them, going on from the notes of that task. All ranks must call this."""
+        """Draw samples of the trial, and evaluate φ and Hφ at their images under `group`.
+
+        It goes on from any progress that the trial's notes hold for `task`. All ranks must call
+        this.
+        """
         simulation, state, notes = trial.simulation, trial.unexposed, trial.notes
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
         space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
@@ -57,7 +74,8 @@ class Images:
         found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
         logs, energies, times = found.values()
         draws = int(np.clip(_WORK // len(distinct), 1, _MOST_DRAWS))
-        # The step's own program serves, with a blur that moves nothing.
+        # To avoid compiling, the step's own program is used, with a blur too small to move a
+        # sample.
         plain = programs.engine.sampling.distribution._replace(blur=1e-300)
         for draw in range(-_SETTLING, draws):
             state, samples = programs.draw(state, Purpose.MEASURE, 2.0)
@@ -83,7 +101,10 @@ class Images:
         return cls(group, cosets, multiples, values, applied, float(np.median(times)))
 
     def projected(self, coefficients: np.ndarray) -> np.ndarray:
-        """ψ and Hψ, for a coefficient of each element. ψ has the norm 1 on orthogonal images."""
+        """Return ψ and Hψ, stacked, for the projection with a coefficient for each element.
+
+        They are scaled so that the mean of |ψ|² is 1 if the images of φ are orthogonal.
+        """
         sums = np.zeros(self.values.shape[2], complex)
         np.add.at(sums, self.cosets, coefficients * self.multiples)
         sums = np.where(np.abs(sums) > 1e-6, np.exp(1j * np.angle(sums)), 0)
@@ -91,7 +112,11 @@ class Images:
         return np.stack([self.values @ sums, self.applied @ sums]) / norms
 
     def bound(self, psi: np.ndarray, applied: np.ndarray) -> float:
-        """The energy, raised by twice the error of its distance from φ's."""
+        """Return a projection's energy, raised by twice the error of its difference from φ's.
+
+        `psi` and `applied` are ψ and Hψ from `projected`. The bound is infinite if the norm of ψ is
+        too small to tell.
+        """
         norms, energies = (np.abs(psi) ** 2).mean(axis=1), (psi.conj() * applied).real.mean(axis=1)
         if not norms.mean() > _LEAST_WEIGHT:
             return np.inf
@@ -106,7 +131,10 @@ def _is_real(coefficients: np.ndarray) -> bool:
 
 
 def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, float]:
-    """With a bound on its energy. With `real`, the real part is taken where it can be."""
+    """Return the projector onto the sector of lowest energy, and the bound on that energy.
+
+    With `real`, the real part is taken where it can be.
+    """
 
     def bound(coefficients: np.ndarray) -> float:
         return images.bound(*images.projected(coefficients))
@@ -127,14 +155,21 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
 
 
 class Sector(NamedTuple):
+    """The sector that was found for a trial."""
+
     projector: Projector | None
     energy: float
+    """The bound on the trial's energy that chose the sector, or infinity if the trial failed."""
     seconds: float
-    """That one local energy of the trial takes."""
+    """The seconds that one local energy of the trial takes."""
 
 
 def of(trial: Trial, group: Projector | None) -> Sector:
-    """If the group's sector is known, only the phase of its real part is left to be found."""
+    """Return the sector of `group` in which the trial's projection has the lowest energy.
+
+    If the group's sector is known already, only the phase of its real part is left to be found. All
+    ranks must call this.
+    """
     problem = trial.simulation.problem
     task = f"sector of {trial.name} at step {len(trial.energies)} in {group and group.fingerprint}"
     is_open, real = bool(group and group.learned), bool(group and group.real)
@@ -157,7 +192,7 @@ def of(trial: Trial, group: Projector | None) -> Sector:
 
 
 def _in_words(members: np.ndarray, coefficients: np.ndarray, problem: Problem) -> str:
-    """Of the Hamiltonian as written."""
+    """Describe a sector by its quantum numbers, for the Hamiltonian as written."""
     written = np.round(coefficients * own_signs.rule_on(problem, members), 9)
     known = {
         member.tobytes(): value for member, value in zip(members, written, strict=True) if value

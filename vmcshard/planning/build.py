@@ -1,4 +1,4 @@
-"""From a plan and the devices to programs, with a solver and batch sizes that fit."""
+"""Builds the programs of a plan on its devices, with a solver and batch sizes that fit."""
 
 import contextlib
 import dataclasses
@@ -40,11 +40,13 @@ from vmcshard.sampling import direct
 from vmcshard.sampling.choice import other_changes
 from vmcshard.shapes import Shapes
 
-# Numbers in the terms of one amplitude. Beyond it, unoptimised code costs a checkpoint seconds.
+# If the terms of one amplitude hold more numbers than this, log ψ is compiled with optimisation.
+# Unoptimised code would add seconds to each checkpoint.
 _WORTH_OPTIMISING = 100_000
 
 
 def simulation_of(config: Config, problem: Problem, earlier: Earlier = NOTHING) -> Simulation:
+    """Resolve the settings into a plan, and build it on all devices of the job."""
     jax.config.update("jax_enable_x64", True)
     memory.keep_freed_memory()
     with activity.doing("compiling"), mesh.on_this_process():
@@ -53,7 +55,10 @@ def simulation_of(config: Config, problem: Problem, earlier: Earlier = NOTHING) 
 
 
 def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
-    """A lone process that has offered its cores as devices uses only as many as pay."""
+    """Return the simulation of a plan on these devices.
+
+    A lone process that has offered its cores as devices uses only as many as make it faster.
+    """
     problem, space = plan.problem, plan.problem.space
     layout, budget = _on(devices[:1] if startup.devices_are_offered() else devices, plan)
     compiled = kernels.build_for(plan.compute, devices)
@@ -84,7 +89,7 @@ def build(plan: Plan, devices: Sequence[jax.Device]) -> Simulation:
 
 
 def _on(devices: Sequence[jax.Device], plan: Plan) -> tuple[Layout, int]:
-    """With the bytes that one device may use."""
+    """Return the layout of the plan's chains on these devices, and the bytes that one may use."""
     layout = Layout(mesh.make_mesh(devices), plan.last.chains)
     return layout, int(plan.compute.memory or resources.default_budget(layout.mesh.local_devices))
 
@@ -129,6 +134,7 @@ class _Stage:
         return footprint.activation_bytes(self.ansatz, self.parameters)
 
     def shapes(self, layout: Layout) -> Shapes:
+        """Return the sizes from which this stage's costs in time and memory follow."""
         ansatz, working, sampling = self.ansatz, self.working, self.stage.sampling
         activations, tape = self._activation_bytes
         narrowing = self.coordinates.dtype.itemsize // working.dtype.itemsize
@@ -165,12 +171,17 @@ class _Stage:
         return cores.worth_using(shapes, solver, min(most, layout.chains))
 
     def resources(self, layout: Layout, budget: int, solver: str | None = None) -> Resources:
+        """Return the solver and the batch sizes that fit the budget, with `solver` if given."""
         sr = self.sr and dataclasses.replace(self.sr, solver=solver or self.sr.solver)
         shift = rules.least("diag_shift", sr.diag_shift) if sr else 0
         return resources.plan(self.shapes(layout), sr, shift, budget)
 
     def resources_as_before(self, layout: Layout, budget: int) -> Resources | None:
-        """The earlier start's solver, and on the same layout its batches, which fix rounding."""
+        """Return resources with the solver of an earlier start, or None if it cannot be kept.
+
+        On the same layout, and with the same compute settings, they also have its batch sizes,
+        since these decide the rounding.
+        """
         earlier, before = self.plan.earlier.stages[-1], self.plan.earlier.compute
         if not (self.sr and before.get("method")) or self.sr.solver:
             return None
@@ -186,6 +197,7 @@ class _Stage:
         return None
 
     def engine(self, layout: Layout, found: Resources) -> Engine:
+        """Return the stage's step, with its update rule and any penalty for lower states."""
         if compiled := kernels.on(layout, self.build):
             self.ansatz = self.ansatz.compiled(compiled)
         scale_free, problem, penalty = traits(self.plan.model).scale_free, self.plan.problem, None
@@ -208,6 +220,7 @@ class _Stage:
         )
 
     def programs(self, engine: Engine) -> Programs:
+        """Return the engine's programs. Mixed precision also gets a set in the model's own."""
         exact = None
         if self.mixed:
             wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)

@@ -1,4 +1,4 @@
-"""How many CPU devices a lone process should make of its cores.
+"""Decides how many CPU devices a lone process should make of its cores.
 
 In JAX, sampling, local energies and Jacobians are fastest with a device for each core, since they
 are many small operations. A dense solve is fastest on one device whose threads share it, since
@@ -14,6 +14,7 @@ _LEAST_WORK = 1e7
 
 
 def _shared_work(shapes: Shapes, solver: Solver | None) -> float:
+    """Return the cost of the part of a step that the devices divide among them."""
     if shapes.cache:
         unit = shapes.cache * shapes.terms * max(shapes.itemsize / 8, 0.5) ** 1.5
         ratios = unit * (1.5 * shapes.sweep + 0.3 * shapes.changes)
@@ -24,6 +25,7 @@ def _shared_work(shapes: Shapes, solver: Solver | None) -> float:
 
 
 def worth_using(shapes: Shapes, solver: Solver | None, most: int) -> int:
+    """Return the number of CPU devices, up to `most`, that it pays to use for a step."""
     if shapes.compiled:
         return 1
     operations = solver.repeated_operations(shapes) if solver else 0

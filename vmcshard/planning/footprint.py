@@ -1,4 +1,4 @@
-"""The memory that a step takes, from shapes alone."""
+"""Estimates the memory that a step takes, from shapes alone."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +15,7 @@ _PROBES = 8
 
 
 def _values(jaxpr: Any) -> Iterator[Any]:
+    """Yield the shape and type of every value that a jaxpr computes, nested ones included."""
     for equation in jaxpr.eqns:
         inner = list(jax.extend.core.jaxprs_in_params(equation.params))
         for part in inner:
@@ -24,20 +25,23 @@ def _values(jaxpr: Any) -> Iterator[Any]:
 
 
 def activation_bytes(ansatz: Ansatz, parameters: Parameters) -> tuple[int, int]:
-    """For one configuration: about the most that a forward pass holds, and all that it makes."""
+    """Return the bytes of a forward pass for one configuration: its rough peak, and its total.
+
+    The total is that of all the intermediate arrays that the pass makes.
+    """
 
     def sizes(count: int) -> list[int]:
         jaxpr = jax.make_jaxpr(ansatz.log_psi)(parameters, ansatz.space.probes(count)).jaxpr
         return [value.size * value.dtype.itemsize for value in _values(jaxpr)]
 
     small, large = sizes(_PROBES), sizes(2 * _PROBES)
-    # What grows with the batch; tensors that are made of parameters alone drop out.
+    # Only what grows with the batch counts, so tensors made of parameters alone drop out.
     growth = [max(b - a, 0) // _PROBES for a, b in zip(small, large, strict=False)]
     return 4 * max(growth, default=8), sum(growth)
 
 
 def differentiation_bytes(shapes: Shapes, method: Method | None) -> int:
-    """Of one sample in a batch of the Jacobian."""
+    """Return the bytes that one sample takes in a batch of the Jacobian."""
     dense = bool(shapes.metric or (method and method.implementation.needs_dense_rows(shapes)))
     work = shapes.tape // 2
     if shapes.compiled:
@@ -48,7 +52,11 @@ def differentiation_bytes(shapes: Shapes, method: Method | None) -> int:
 
 
 def estimate(shapes: Shapes, method: Method | None, batches: Batches, store: bool) -> int:
-    """Bytes a device. Phases reuse each other's scratch space, so the largest counts."""
+    """Return the bytes that a step needs on each device.
+
+    Phases reuse each other's scratch space, so only the largest counts. `store` says whether the
+    whole Jacobian is kept in memory.
+    """
     own, sites, changes, itemsize = shapes.own, shapes.sites, shapes.changes, shapes.itemsize
     chains, samples = min(batches.chains, shapes.own_chains), min(batches.samples, own)
     sampling = chains * (shapes.cache_bytes + shapes.activations * (not shapes.cache)) + own * sites

@@ -1,4 +1,7 @@
-"""Whether a user's model gets the sign rule of "auto", which would change its signs or sector."""
+"""Decides whether a user's model gets the automatic sign rule.
+
+It does not if the rule would undo the model's own signs, or move it out of its symmetry sector.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -26,7 +29,7 @@ _ELEMENTS = 96
 
 
 def _symmetries(problem: Problem) -> np.ndarray:
-    """Some symmetries of the Hamiltonian as written, the identity first."""
+    """Return up to `_ELEMENTS` symmetries of the Hamiltonian as written, the identity first."""
     operator, space = problem.hamiltonian, problem.space
     offered = search.candidates(operator, space, problem.graph)
     generators = [(g, 1 + 0j) for g in offered if elements.is_symmetry(g, operator, space)]
@@ -35,7 +38,10 @@ def _symmetries(problem: Problem) -> np.ndarray:
 
 
 def _neighbours(problem: Problem, probes: np.ndarray, count: int) -> np.ndarray:
-    """Shape (probes, count, sites): the Hamiltonian's changes, where they stay in the space."""
+    """Return each probe after `count` of the Hamiltonian's changes, shape (probes, count, sites).
+
+    Each change is made alone. Where it would leave the space, the probe stays as it is.
+    """
     space, changes = problem.space, [change for change in problem.hamiltonian.by_change if change]
     moved = np.repeat(probes[:, None], count, axis=1)
     for column, index in enumerate(np.linspace(0, len(changes) - 1, count).astype(int)):
@@ -45,7 +51,7 @@ def _neighbours(problem: Problem, probes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _has_signs(problem: Problem, log_psi: Callable, probes: np.ndarray, count: int) -> bool:
-    """Whether ψ changes sign between most of the configurations between which the rule does."""
+    """Return whether ψ changes sign between most of the neighbours between which the rule does."""
     moved = np.hstack([probes[:, None], _neighbours(problem, probes, count - 1)])
     logs, parity = log_psi(moved), problem.sign.parity(moved)
     phases = (logs - logs[:, :1])[parity != parity[:, :1]]
@@ -54,31 +60,41 @@ def _has_signs(problem: Problem, log_psi: Callable, probes: np.ndarray, count: i
 
 
 def _characters(logs: np.ndarray) -> np.ndarray:
-    """From log ψ(σ[p]), shape (probes, elements): ψ(σ[p])/ψ(σ) if that is constant, else NaN."""
+    """Return the model's character ψ(σ[p])/ψ(σ) for each element p, or NaN if it has none.
+
+    `logs` holds log ψ(σ[p]), shape (probes, elements), with the identity first. The ratio is a
+    character if it has modulus 1 and is the same for all probes.
+    """
     logs = logs[np.isfinite(logs[:, 0])]
     if len(logs) < 2:
         return np.full(logs.shape[1], np.nan)
     ratios = np.exp(logs - logs[:, :1])
-    # A model that hardly varies is no symmetric one.
+    # The tolerance shrinks for a model that hardly varies, which would otherwise seem symmetric.
     tolerance = 1e-2 * min(1, np.abs(np.exp(logs[:, 0] - logs[0, 0]) ** 2 - 1).max())
     constant = np.abs(ratios - ratios[0]).max(axis=0) < tolerance
     return np.where(constant & (np.abs(np.abs(ratios[0]) - 1) < tolerance), ratios[0], np.nan)
 
 
 def _perturbed(parameters: Any) -> Any:
-    """A start may have more symmetry than the model, as one of zeros has."""
+    """Return the parameters with a little noise added.
+
+    The starting parameters may have more symmetry than the model, as all zeros do.
+    """
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda a: (a + rng.normal(0, 0.05, a.shape)).astype(a.dtype), parameters)
 
 
 def rule_on(problem: Problem, group: np.ndarray) -> np.ndarray:
-    """The rule's own character for each element, and 0 where it has none."""
+    """Return the sign rule's own character for each element of the group, or 0 if it has none."""
     rule = Projector.as_written(group, np.ones(len(group)), "", problem.sign, problem.space)
     return np.where(rule.masks.any(axis=1), 0, rule.coefficients)
 
 
 def sector_note(problem: Problem, group: np.ndarray, characters: Any = 1) -> list[str]:
-    """Names the sector of a model with these symmetries, if the rule has moved it."""
+    """Return a note that names the sector into which the sign rule moves a symmetric model.
+
+    The model has these `characters` under `group`. The list is empty if the rule keeps its sector.
+    """
     rule = rule_on(problem, group)
     if (rule == 1).all():
         return []
@@ -100,6 +116,7 @@ def sector_note(problem: Problem, group: np.ndarray, characters: Any = 1) -> lis
 
 
 def is_featureless(model: Model) -> bool:
+    """Return whether the model's class tells that it has no zeros, signs or sector of its own."""
     return FlaxAnsatz.fastest_for(model).is_featureless(model)
 
 
@@ -110,7 +127,12 @@ def settled(
     fixed: Arrays | None,
     config: Config,
 ) -> tuple[Problem, list[str]]:
-    """With the rule that the model gets, and what to say of that."""
+    """Return the problem with the sign rule that the model gets, and any notes for the user.
+
+    Under "auto", a model keeps its own signs if its weights were supplied or it is a determinant.
+    Another model of the user's is evaluated on a few configurations, to see whether it has the
+    rule's signs already, or a sector that the rule would change.
+    """
     if traits(model).has_signs and variables is None and problem.looks_rotated:
         return problem.with_sign(signs.unrotating(problem.hamiltonian)), []
     if not (problem.sign_is_open and problem.sign.sites):

@@ -24,15 +24,17 @@ from vmcshard.symmetry.cells import Cells
 
 @dataclass(frozen=True)
 class Problem:
+    """A checked Hamiltonian with its space, lattice and sign rule, and any lower states."""
+
     space: Space
     hamiltonian: Operator
-    """As written."""
+    """The Hamiltonian as the user wrote it, without the sign rule."""
     graph: Graph
     sign: signs.SignRule
     sign_is_open: bool = False
     """Whether the rule is that of "auto", and the model may yet turn out to need none."""
     own_signs: str | None = None
-    """Why the model got no rule, if the Hamiltonian has one."""
+    """The reason why the model gets no sign rule although the Hamiltonian has one, in words."""
     others: tuple[LowerState, ...] = ()
     """The states that ψ is to be orthogonal to."""
     sz_is_open: bool = False
@@ -40,11 +42,12 @@ class Problem:
 
     @classmethod
     def of(cls, hamiltonian: NetKetOperator, graph: Graph, sign: str) -> "Problem":
-        """From a NetKet operator."""
+        """Return the problem of a NetKet operator, with the sign rule that `sign` names."""
         return cls.checked(space_of(hamiltonian), convert(hamiltonian), graph, sign)
 
     @classmethod
     def checked(cls, space: Space, operator: Operator, graph: Graph, sign: str) -> "Problem":
+        """Check the Hamiltonian and the graph, and return the problem with the named rule."""
         properties.check_hamiltonian(operator, space)
         if graph is not None:
             if not isinstance(graph, nk.graph.AbstractGraph):
@@ -59,17 +62,21 @@ class Problem:
         return cls(space, operator, graph, rule, sign == "auto")
 
     def with_sign(self, sign: signs.SignRule, own_signs: str | None = None) -> "Problem":
-        """With that rule, unless the user named one."""
+        """Return the problem with this sign rule, unless its rule is settled already.
+
+        A rule is settled if the user named it, or after an earlier call of this method.
+        """
         if not self.sign_is_open:
             return self
         return replace(self, sign=sign, sign_is_open=False, own_signs=own_signs)
 
     def without_sign(self, reason: str) -> "Problem":
+        """Return the problem with no sign rule for this `reason`, unless its rule is settled."""
         return self.with_sign(signs.SignRule(), reason)
 
     @functools.cached_property
     def rotated(self) -> Operator:
-        """The Hamiltonian that the model sees."""
+        """The Hamiltonian under the sign rule, which is the one that the model sees."""
         return self.sign.rotate(self.hamiltonian)
 
     @functools.cached_property
@@ -90,21 +97,23 @@ class Problem:
 
     @functools.cached_property
     def is_stoquastic(self) -> bool:
+        """Whether no off-diagonal matrix element is positive or complex under the sign rule."""
         return signs.is_stoquastic(self.rotated)
 
     @property
     def is_positive(self) -> bool:
-        """Whether the state that is sought is, under the sign rule."""
+        """Whether the state that is sought is positive under the sign rule."""
         return self.is_stoquastic and not self.others
 
     @property
     def is_small(self) -> bool:
-        """Whether Lanczos takes only seconds."""
+        """Whether the space, and that of every lower state, takes Lanczos only seconds."""
         spaces = self.space, *(other.ansatz.space for other in self.others)
         return all(search.is_small(self.rotated, space) for space in spaces)
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A checksum of the Hamiltonian and its space, by which a stored run is recognised."""
         return properties.fingerprint(self.hamiltonian, self.space)
 
     @functools.cached_property
@@ -123,7 +132,7 @@ class Problem:
 
     @functools.cached_property
     def bond_graph(self) -> Any:
-        """The graph, or failing that one that joins the sites of each term."""
+        """The user's graph, or without one a graph that joins the sites of each term."""
         if self.graph is not None:
             return self.graph
         pairs = (itertools.pairwise(site for site, _ in s) for s in self.hamiltonian.terms)
@@ -131,12 +140,12 @@ class Problem:
 
     @property
     def translations(self) -> np.ndarray:
-        """Those of the lattice; without one, the identity."""
+        """The lattice's translations as site permutations, or only the identity without one."""
         cells = Cells.of(self.graph)
         return cells.translations if cells else np.arange(self.space.sites)[None]
 
     def has_translations(self, cells: Cells) -> bool:
-        """Whether the Hamiltonian that the model sees has them."""
+        """Return whether the Hamiltonian under the sign rule has the translations of `cells`."""
         steps = elements.of(cells.steps)
         return all(elements.is_symmetry(step, self.rotated, self.space) for step in steps)
 
@@ -147,6 +156,7 @@ class Problem:
         return not self.space.total_sz and not elements.is_symmetry(flip, self.rotated, self.space)
 
     def observable(self, operator: NetKetOperator | Operator) -> Operator:
+        """Return a NetKet operator as an `Operator`, and refuse one that acts on other spins."""
         if isinstance(operator, Operator):
             return operator
         other = space_of(operator)
@@ -158,4 +168,5 @@ class Problem:
         return convert(operator)
 
     def tables(self, operator: Operator) -> Tables:
+        """Return the term tables of an operator under the sign rule."""
         return Tables.of(self.sign.rotate(operator), self.space)

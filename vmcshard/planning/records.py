@@ -1,4 +1,4 @@
-"""Models and settings as the JSON of settings.json, and back."""
+"""Converts models and settings to the JSON records of settings.json, and back."""
 
 import dataclasses
 import json
@@ -16,10 +16,11 @@ from vmcshard.models.layers import parse_dtype
 
 Record = dict[str, Any]
 CUSTOM = "custom"
-"""Stands for code, which is never stored."""
+"""The word that a record has in place of a user's code, which is never stored."""
 
 
 def describe_model(model: Model) -> Record:
+    """Return the record of a model. That of a user's own has only the name of its class."""
     if (kind := kind_of(model)) is None:
         return {"kind": CUSTOM, "class": type(model).__name__}
     values = values_of(model)
@@ -27,17 +28,19 @@ def describe_model(model: Model) -> Record:
 
 
 def build_model(record: Record) -> BuiltIn | None:
+    """Return the built-in model that a record describes, or None if it was the user's own."""
     if (kind := MODELS.get(record["kind"])) is None:
         return None
     return kind(**{name: record[name] for name in checks_of(kind) if name in record})
 
 
 def describe_symmetry(asked: Symmetry | None) -> Any:
-    """What the user asked for, by which a resumed run tells whether that has changed."""
+    """Return the `symmetry` setting as JSON, by which a resumed run tells if it has changed."""
     return json.loads(json.dumps(asked, default=lambda _: CUSTOM, skipkeys=True))
 
 
 def describe(settings: Metropolis | AnyOptimizer | Mapping[str, Any]) -> Record:
+    """Return the record of a sampler, an optimiser, or a table of their settings."""
     if isinstance(settings, Metropolis | Optimizer):
         settings = {"kind": settings.kind, **values_of(settings)}
     if not isinstance(settings, Mapping):
@@ -58,13 +61,18 @@ def describe_stage(stage: Stage) -> Record:
 
 
 def without_code(record: Record | None) -> Record:
-    """What can be built again of a sampler or an optimiser."""
+    """Return the settings in a sampler's or optimiser's record that can be built again.
+
+    Those that were code, or were left open, are dropped.
+    """
     if record is None or record.get("kind") == "optax":
         return {}
     return {name: value for name, value in record.items() if value not in (CUSTOM, None)}
 
 
 def in_words(record: Record) -> str:
+    """Return a record as one line for people, such as "sr, diag_shift 0.01"."""
+
     def word(value: object) -> str:
         if isinstance(value, dict):
             return f"({in_words(value)})"

@@ -1,4 +1,4 @@
-"""The choices of a run: as settings.json has them, in words, and what to doubt in them."""
+"""Reports the choices of a run: for settings.json, as notes in words, and as warnings."""
 
 import dataclasses
 import math
@@ -18,10 +18,11 @@ from vmcshard.planning.simulation import Simulation
 from vmcshard.symmetry import sectors
 
 _CHAINS_A_GPU = 256
+"""The fewest chains that keep one of several GPUs busy."""
 
 
 def settings(simulation: Simulation) -> Record:
-    """The plan, and what came of it on these devices."""
+    """Return the record of the plan for settings.json, with what came of it on these devices."""
     record, found = simulation.plan.record(), simulation.resources
     fixed = trees.named(simulation.ansatz.fixed)
     record["model"]["parameters"] = simulation.coordinates.count
@@ -56,6 +57,7 @@ def _sign_rule(problem: Problem) -> str:
 
 
 def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
+    """Return a line for each stage before the last, and then a heading for the last."""
     notes = []
     for number, stage in enumerate(stages[:-1], 1):
         share = stage.asked.share
@@ -66,6 +68,7 @@ def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
 
 
 def kernel_notes(simulation: Simulation) -> list[str]:
+    """Return a note on whether a CPU run uses the compiled kernels, and if not, why not."""
     if kernels := simulation.programs.engine.kernels:
         return [f"kernels: compiled ({kernels.build}); threads a device: {kernels.threads}"]
     if simulation.layout.platform != "cpu":
@@ -76,6 +79,7 @@ def kernel_notes(simulation: Simulation) -> list[str]:
 
 
 def _contest_notes(contest: Record | None) -> list[str]:
+    """Return a line for each trial of the contest, if one was held."""
     return [
         f"trial: {in_words(trial['model'])}{', classical signs' * bool(trial['sign'])}; "
         f"{trial['start']} start; "
@@ -90,6 +94,7 @@ def _contest_notes(contest: Record | None) -> list[str]:
 
 
 def _sz_notes(search: Record | None) -> list[str]:
+    """Return a note on the total Sz that trials have chosen, if there were any."""
     if not search:
         return []
     trials = (
@@ -112,7 +117,10 @@ def rival_sectors(search: Record) -> list[str]:
 
 
 def notes(simulation: Simulation, searches: Record) -> list[str]:
-    """Return the choices in words. `searches` are the settings with what any trials found."""
+    """Return the run's choices in words, as the lines that are shown when it starts.
+
+    `searches` is the content of settings.json, which holds what any trials have found.
+    """
     plan, problem, coordinates = simulation.plan, simulation.problem, simulation.coordinates
     space, last, method = problem.space, plan.last, simulation.resources.method
     sector = "" if space.total is None else f", total_sz = {space.total_sz:g}"
@@ -152,7 +160,7 @@ def notes(simulation: Simulation, searches: Record) -> list[str]:
 
 
 def idle_gpus(layout: Layout, samples: int) -> list[str]:
-    """A warning for a run whose share of each GPU is too small to be worth its collectives."""
+    """Return a warning if each GPU has too few chains to be worth its collectives."""
     chains = _CHAINS_A_GPU * layout.devices
     if layout.platform == "cpu" or layout.devices == 1 or layout.chains >= chains:
         return []
@@ -164,6 +172,7 @@ def idle_gpus(layout: Layout, samples: int) -> list[str]:
 
 
 def _carries_signs(simulation: Simulation) -> bool:
+    """Return whether the model or its projection can give ψ signs or phases of its own."""
     ansatz, projector = simulation.ansatz, simulation.plan.last.projector
     if traits(simulation.plan.model).has_signs and simulation.problem.rotated.is_real:
         return True
@@ -177,6 +186,7 @@ def _carries_signs(simulation: Simulation) -> bool:
 
 
 def warnings(simulation: Simulation) -> list[str]:
+    """Return warnings about choices that may keep the run from the state that it seeks."""
     problem, found = simulation.problem, list(simulation.plan.config.warnings)
     if not (problem.is_stoquastic or _carries_signs(simulation)):
         advice = 'or set sign = "marshall"' if problem.own_signs else 'and sign = "auto"'

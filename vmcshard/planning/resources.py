@@ -1,4 +1,4 @@
-"""Solver and batch sizes, from the shapes of the problem and one memory budget a device."""
+"""Chooses the solver and the batch sizes, from a problem's shapes and each device's memory."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,10 @@ _BETWEEN_KERNELS = 16 * 2**20
 
 
 def default_budget(devices: Sequence[jax.Device]) -> int:
-    """The smallest of any rank, so that all make the same plan. `devices` are this rank's."""
+    """Return the bytes of memory that one device may use, given this rank's `devices`.
+
+    It is the smallest budget of any rank, so that all make the same plan. All ranks must call this.
+    """
     if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
         own = 0.9 * limit
     else:
@@ -38,24 +41,31 @@ def default_budget(devices: Sequence[jax.Device]) -> int:
 
 @dataclass(frozen=True)
 class Resources:
+    """The solver and the batch sizes of a step, and the memory that they need."""
+
     method: Method | None
+    """The solver and its options, or None for a first-order optimiser."""
     batches: Batches
     store_jacobian: bool
     estimate: int
-    """Bytes a device, from the shapes alone."""
+    """The bytes that a step needs on each device, estimated from the shapes alone."""
 
 
 def rank_solvers(shapes: Shapes) -> list[str]:
-    """The solvers by their cost, which does not depend on the number of devices."""
+    """Return the solvers' names, the cheapest first, whatever the number of devices."""
     return sorted(SOLVERS, key=lambda name: Method(name).implementation.operations(shapes))
 
 
 def _within(room: float, each: float, most: int, least: int = 1) -> int:
+    """Return how many items of `each` bytes fit in `room`, kept between `least` and `most`."""
     return int(max(min(room // max(each, 1), most), least))
 
 
 def _batches(shapes: Shapes, method: Method | None, budget: int) -> Batches:
-    """A CPU is fastest while a batch stays in its cache, and a GPU with as much as fits."""
+    """Return the batch size of each phase of a step.
+
+    A CPU is fastest while a batch stays in its cache, and a GPU with as much as fits.
+    """
     room = budget / 8
     cached = min(room, _CPU_CACHE) if shapes.on_cpu else room
     most = 2**11 if shapes.on_cpu else 2**17
@@ -84,6 +94,7 @@ def _batches(shapes: Shapes, method: Method | None, budget: int) -> Batches:
 
 
 def _layout_for(shapes: Shapes, method: Method | None, budget: int) -> Resources:
+    """Return the resources of a step with this solver, which may still exceed the budget."""
     most = min(budget / 4, _CPU_JACOBIAN if shapes.on_cpu else np.inf)
     store = bool(method) and not shapes.structured and shapes.own * shapes.row_bytes <= most
     method = method and method.implementation.fitted(method, shapes, store, budget)
@@ -92,7 +103,11 @@ def _layout_for(shapes: Shapes, method: Method | None, budget: int) -> Resources
 
 
 def plan(shapes: Shapes, sr: SR | None, least_shift: float, budget: int) -> Resources:
-    """The cheapest way that fits. `sr` is None for a first-order optimiser."""
+    """Return the resources of the cheapest solver that fits the budget, or raise an `InputError`.
+
+    `sr` is None for a first-order optimiser. `least_shift` is the smallest diagonal shift of the
+    run, which decides whether the solve may factorise in single precision.
+    """
     methods: list[Method | None] = [None]
     if sr is not None:
         coarse = shapes.slow_double and least_shift >= 1e-5  # refinement restores every digit
@@ -111,7 +126,11 @@ def plan(shapes: Shapes, sr: SR | None, least_shift: float, budget: int) -> Reso
 def as_before(
     found: Resources, shapes: Shapes, stored: Mapping[str, Any], budget: int
 ) -> Resources:
-    """With the batches of an earlier start, which fix the rounding, if they still fit."""
+    """Return the resources of an earlier start if they still fit, and otherwise `found`.
+
+    The batch sizes decide the rounding, so a resumed run keeps them. `stored` is the "compute"
+    table of its settings.
+    """
     assert found.method
     kept = {key: stored["method"][key] for key in ("pieces", "sharded")}
     method: Method = dataclasses.replace(found.method, **kept)
@@ -121,6 +140,7 @@ def as_before(
 
 
 def too_large(needed: int, budget: int, solver: str | None) -> InputError:
+    """Return the error for a run that needs more bytes on each device than the budget allows."""
     choice = f'leave out solver = "{solver}", ' if solver not in (None, "cg") else ""
     return InputError(
         f"This run needs about {quantities.format_size(needed)} of memory a device, and the "

@@ -1,4 +1,4 @@
-"""The user's optimiser as an update rule, with its schedules checked."""
+"""Turns the user's optimiser into an update rule, and checks its schedules."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ _STEPS = np.array([0, *(2**k for k in range(21))], np.int32)
 
 
 def least(name: str, rate: Any) -> float:
-    """A rate's smallest value over a wide range of steps."""
+    """Return the smallest value of a number or a schedule, over a wide range of steps.
+
+    Raise an `InputError` about the setting `name` if a user's function is no valid schedule.
+    """
     if isinstance(rate, Schedule):
         return min(rate.start, rate.end)
     if not callable(rate):
@@ -46,7 +49,7 @@ def rule_for(
     scale_free: tuple[str, ...],
     steering: Steering,
 ) -> Rule:
-    """Return the update rule. It gets the `steering` if the optimiser asks for that."""
+    """Return the optimiser's update rule, which gets the `steering` if it asks for that."""
     if isinstance(optimizer, SR | SGD):
         least("learning_rate", optimizer.learning_rate)
         values = {k: v for k, v in values_of(optimizer).items() if k not in ("solver", "tolerance")}

@@ -31,19 +31,26 @@ from vmcshard.shapes import Shapes
 
 @dataclass(frozen=True)
 class Simulation:
-    """But for `earlier`, all is of the last stage."""
+    """The compiled programs of a run, and the means to make their states.
+
+    Its fields describe the last stage, except for `plan` and `earlier`.
+    """
 
     plan: Plan
     parameters: Parameters
-    """The model's own start, on the host."""
+    """The parameters with which the model initialises itself, on the host."""
     programs: Programs
+    """The programs that optimise, which may work in mixed precision."""
     measuring: Programs
-    """In the model's own precision, whatever the optimisation uses."""
+    """The programs in the model's own precision, whatever the optimisation uses."""
     earlier: tuple[EarlierStage, ...]
+    """The stages before the last one."""
     amplitudes: Callable[[Parameters, np.ndarray], jax.Array]
+    """The jitted log ψ of parameters and levels, without the sign rule."""
     shapes: Shapes
     resources: resources.Resources
     budget: int
+    """The bytes of memory that one device may use."""
 
     @property
     def problem(self) -> Problem:
@@ -82,12 +89,12 @@ class Simulation:
         return trees.restore(found, self.parameters)
 
     def log_psi(self, parameters: Parameters, levels: np.ndarray) -> np.ndarray:
-        """For host arrays, on this rank alone."""
+        """Return log ψ without the sign rule, for host arrays and on this rank alone."""
         with activity.doing("compiling"), mesh.on_this_process():
             return np.asarray(self.amplitudes(parameters, levels))
 
     def optimizers(self, parameters: Parameters) -> dict[str, Any]:
-        """The fields of a state that the stages carry from step to step, as they start."""
+        """Return the starting values of a state's `optimizer` and `stages` fields."""
         engine = self.programs.engine
         with mesh.on_this_process():
             return {
@@ -96,6 +103,7 @@ class Simulation:
             }
 
     def _replicated(self, step: int, parameters: Parameters, optimizers: Mapping) -> dict[str, Any]:
+        """Return the fields of a state that are the same on every device, not yet placed."""
         return {
             "step": np.int32(step),
             "parameters": parameters,
@@ -105,12 +113,13 @@ class Simulation:
         }
 
     def _new_chains(self, levels: np.ndarray) -> Positions:
+        """Return the positions of chains that stand at `levels`, with a fresh sampler's memory."""
         sampler, penalty = self.programs.on_host[0], self.programs.engine.penalty
         memory = sampler.init(levels) | (penalty.init(len(levels)) if penalty else {})
         return {"spins": self.problem.space.to_values(levels), **memory}
 
     def outline(self) -> State:
-        """The shapes and shardings of a state."""
+        """Return a state of shapes and shardings alone, with which programs can be compiled."""
         layout, one = self.layout, self._new_chains(self.problem.space.probes(1))
         rows = {
             k: jax.ShapeDtypeStruct((layout.padded, *a.shape[1:]), a.dtype) for k, a in one.items()
@@ -120,7 +129,11 @@ class Simulation:
         return State(spins=memory.pop("spins"), memory=memory, **rest)
 
     def compile(self, first_stage: int = 0) -> int:
-        """Compiles the steps from that stage on, allocating nothing. Returns the bytes a device."""
+        """Compile the step of each stage from `first_stage` on, without allocating a state.
+
+        Return the most bytes that one device needs, or raise an `InputError` if that is over
+        budget.
+        """
         state, stages = self.outline(), self.earlier[first_stage:]
         needed = self.programs.prepare(state)
         needed = max([needed, *(stage.programs.prepare(stage.own(state)) for stage in stages)])
@@ -130,7 +143,7 @@ class Simulation:
         return needed
 
     def _extended(self, saved: Positions, parameters: Parameters) -> Positions:
-        """The saved chains that there is room for, and then new ones."""
+        """Return the positions of all chains: the saved ones that fit, and then new ones."""
         space, seed, count = self.problem.space, self.plan.config.seed, self.layout.chains
         saved = {name: rows[:count] for name, rows in saved.items()}
         levels = space.to_levels(saved.get("spins", np.zeros((0, space.sites), np.int8)))
@@ -152,11 +165,17 @@ class Simulation:
         warmed: int | None = None,
         between: Callable[[State, int], None] = lambda *_: None,
     ) -> State:
-        """Places host values on the devices. Chains beyond the `saved` ones are warmed up.
+        """Return a state on the devices, from host values.
+
+        Chains beyond the `saved` ones are warmed up.
 
         Args:
-            warmed: the draws that the saved chains have had, if their warm-up was cut short.
-            between: gets the state and that count after each draw of the warm-up.
+            optimizers: the fields that the method `optimizers` returns. By default they start
+                afresh.
+            saved: the positions of chains to go on with.
+            warmed: the number of draws that the saved chains have had, if their warm-up was cut
+                short.
+            between: a function that gets the state and that number after each draw of the warm-up.
         """
         layout, sampling = self.layout, self.programs.engine.sampling
         count, chains = len(saved["spins"]) if saved else 0, self._extended(saved or {}, parameters)
@@ -177,11 +196,15 @@ class Simulation:
         return start._replace(**positions.placed(layout, both))
 
     def init(self) -> State:
+        """Compile the step, and return the state of a new run with its chains warmed up."""
         self.compile()
         return self.state(0, self.start)
 
     def step(self, state: State) -> tuple[State, Info]:
-        """In the stage that the state's step belongs to, also under a user's `jit`."""
+        """Make one step, in the stage that the state's step number belongs to.
+
+        It also works under a user's `jit`.
+        """
         lengths = [stage.asked.steps or 0 for stage in self.plan.stages[:-1]]
         if not all(lengths):
             raise InputError(

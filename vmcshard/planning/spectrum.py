@@ -1,4 +1,4 @@
-"""The state that a run seeks, by Lanczos, where the system is small enough."""
+"""Finds the state that a run seeks by Lanczos, where the system is small enough."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,13 +18,19 @@ _BATCH = 512
 
 
 class Sought(NamedTuple):
+    """The exact state that a run seeks, with its energy."""
+
     energy: float
     vectors: np.ndarray
-    """Its amplitudes, and then those of each lower state, under the problem's sign rule."""
+    """The amplitudes of this state and then of each lower one, under the problem's sign rule."""
 
 
 def _amplitudes(other: LowerState, space: Space) -> np.ndarray:
-    """As written, on all configurations of `space`, and normalised on those of its own."""
+    """Return a lower state's amplitudes on all configurations of `space`.
+
+    They are in the basis of the Hamiltonian as written, and are normalised over the state's own
+    space, which may be another.
+    """
 
     def logs(levels: np.ndarray) -> np.ndarray:
         batches = np.resize(levels, (ceil_div(len(levels), _BATCH), _BATCH, space.sites))
@@ -44,7 +50,11 @@ def _amplitudes(other: LowerState, space: Space) -> np.ndarray:
 
 
 def sought(problem: Problem, symmetry: Symmetry) -> Sought | None:
-    """The lowest state in any sector that is named, and orthogonal to the problem's others."""
+    """Return the lowest state that is orthogonal to the problem's lower states.
+
+    It lies in the sector that `symmetry` names, if any. The result is None if the system is too
+    large for Lanczos.
+    """
     if not problem.is_small:
         return None
     space, written, sector = problem.space, problem.hamiltonian, None

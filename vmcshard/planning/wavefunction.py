@@ -1,4 +1,4 @@
-"""A model fitted to its lattice, and the projector of a symmetry."""
+"""Fits a model to its lattice, and builds the projector onto a symmetry sector."""
 
 import dataclasses
 import itertools
@@ -20,24 +20,34 @@ from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector, keeping_order
 from vmcshard.symmetry.sectors import is_word
 
-# The terms' tables are compiled into the programs.
+# The limit on a projection's terms times the sites, since their tables are compiled into the
+# programs.
 _MOST_IMAGES = 2**24
 
 
 def _can_be_real(problem: Problem, projector: Projector) -> bool:
+    """Return whether the Hamiltonian and the projector are real, so that Re ψ may be taken."""
     return problem.rotated.is_real and not np.iscomplexobj(projector.coefficients)
 
 
 def _found(
     problem: Problem, symmetry: Symmetry, offered: Iterable[np.ndarray], most: int, parity: bool
 ) -> Projector:
+    """Return the projector onto the sector of the state sought, from the `offered` symmetries.
+
+    Its group has at most `most` elements. With `parity`, a small system also has its conserved
+    products of Pauli matrices fixed.
+    """
     excited = spectrum.sought(problem, symmetry) if problem.others else None
     about = problem.rotated, problem.space, problem.is_stoquastic
     return search.ground_sector(*about, offered, most, parity, excited and excited.vectors)
 
 
 def _completed(problem: Problem, symmetry: Symmetry, named: Projector, most: int) -> Projector:
-    """With the other symmetries of the lowest excited state in that sector."""
+    """Return the `named` projector, extended by the other symmetries of the excited state sought.
+
+    It stays as it is if the system is too large for Lanczos, or if no larger group contains it.
+    """
     if not search.is_small(problem.rotated, problem.space, len(named)):
         return named
     others = search.candidates(problem.rotated, problem.space, problem.graph)
@@ -50,6 +60,7 @@ def _completed(problem: Problem, symmetry: Symmetry, named: Projector, most: int
 def _projector(
     problem: Problem, symmetry: Symmetry, most: int, parity: bool, own_model: bool
 ) -> Projector | None:
+    """Return the projector that the `symmetry` setting asks for, or None if it asks for none."""
     if symmetry is False or is_word(symmetry, "none"):
         return None
     space, written = problem.space, problem.hamiltonian
@@ -86,9 +97,13 @@ def projector_for(
     whole: bool = False,
     affordable: float = math.inf,
 ) -> Projector | None:
-    """Return the projector, with `real` its real part where that can be taken.
+    """Return the projector for the `symmetry` setting, or None if it asks for none.
 
-    "auto" takes no more symmetries than are `affordable`.
+    Args:
+        own_model: whether the user chose the model.
+        real: whether to take the real part of ψ, where that is possible.
+        whole: whether "auto" has room for a whole space group, as in `defaults.most_symmetries`.
+        affordable: the most symmetries that "auto" may take.
     """
     # Parity's minus signs would hide that a user's model is positive where it must not be.
     parity = not own_model or real or problem.is_stoquastic
@@ -100,7 +115,10 @@ def projector_for(
 
 
 def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model:
-    """A built-in model with the fields that it leaves open filled in."""
+    """Return a built-in model with its open fields filled in to suit the problem.
+
+    Any other model is returned as it is.
+    """
     if not kind_of(given):
         return given
     if not isinstance(given, OnLattice):
@@ -128,13 +146,17 @@ def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model
 
 
 def invariance(model: Model, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The model's symmetries under the sign rule, and the phase that each gives it."""
+    """Return the model's symmetries under the sign rule, and the phase that each gives it."""
     own, angles = traits(model).invariance(problem.space), np.array(problem.sign.angles)
     return keeping_order(angles, problem.space, *own) if len(angles) else own
 
 
 def reduced(projector: Projector | None, model: Model, problem: Problem) -> Projector | None:
-    """With any classical phases, and without the terms that the model's symmetry makes equal."""
+    """Return the projector without the terms that the model's own symmetry makes equal.
+
+    The result also carries the phases of any classical order, even if no projector was given. A
+    projection that leaves nothing of the model, or has too many terms, is refused.
+    """
     space, angles = problem.space, np.array(problem.sign.angles)
     if projector is None and not len(angles):
         return None

@@ -20,14 +20,19 @@ from vmcshard.recovery import peaks
 from vmcshard.trees import Arrays
 
 BLOCK = 10
+"""The number of consecutive steps whose energies are judged together."""
 _BETWEEN_SEARCHES = 5 * BLOCK
-# A smaller rise of the energy, over the problem's scale, is left to the optimiser.
+"""The number of steps between two searches for hidden peaks."""
+# A rise of the energy by less than this, in units of `energy_scale`, is left to the optimiser.
 _JUMP = 1e-3
-# So many steps in a row that lie this much higher are no noise, and need not be waited out.
+# If this many steps in a row lie this much higher, in the same units, that is no noise, and the run
+# goes back without waiting for a whole block.
 _FEW, _COLLAPSE = 3, 0.1
-# If the energy always leaves the best state again, that state's was never its true energy.
+# The most returns to one best state. If the energy leaves it every time, the energy noted for it
+# was never its true one.
 _MOST_RETURNS = 3
 _OF_A_STATE = ("parameters", "chains", "energy", "step")
+"""The entries of `Recovery.kept` that describe the best state."""
 
 
 class Level(NamedTuple):
@@ -38,27 +43,36 @@ class Level(NamedTuple):
 
     @classmethod
     def of(cls, energies: np.ndarray, errors: np.ndarray) -> "Level":
-        """Return that of steps with these energies. Neither an outlier nor luck counts."""
+        """Return the range for steps with these energies and error bars.
+
+        It is centred on the median and widened by the noise, so neither an outlier nor luck counts.
+        """
         noise = 2 * max(energies.std(), np.median(np.nan_to_num(errors)))
         return cls(np.median(energies) - noise, np.median(energies) + noise)
 
 
 class Recovery:
-    """Watches one stage. Its states are those that the stage's own programs take."""
+    """The keeper of one stage's best state, which tells when to go back to it.
+
+    The states that its methods take and return are in the form of that stage's own programs.
+    """
 
     def __init__(self, programs: Programs, problem: Problem, kept: Arrays) -> None:
         self.programs, self.problem = programs, problem
         self.kept = dict(kept)
-        """The best state with its step and energy, and where the chains stood after a jump.
+        """The arrays that a checkpoint must hold for the recovery to go on.
 
-        Under "searched/" is the best state from before the last search that found no peak.
+        They are the best state with its step and energy, the number of returns to it, and where the
+        chains stood after a jump. Under "searched/" is the best state from before the last search
+        that found no peak.
         """
 
     def _is_above(self, energy: float, margin: float) -> bool:
+        """Return whether `energy` exceeds the best by more than `margin` times `energy_scale`."""
         return bool(energy > self.kept.get("energy", np.inf) + margin * self.problem.energy_scale)
 
     def has_better(self, energy: float, error: float) -> bool:
-        """Return whether an earlier state is clearly below that final estimate."""
+        """Return whether the best state lies clearly below a final energy with this error bar."""
         return self._is_above(energy - 3 * error, _JUMP / 100) or self._is_above(energy, _JUMP)
 
     @property
@@ -67,12 +81,19 @@ class Recovery:
 
     @property
     def can_go_back(self) -> bool:
+        """Whether there is a best state, and the run has not yet returned to it too often."""
         return "energy" in self.kept and int(self.kept["returns"]) < _MOST_RETURNS
 
     def observe(self, before: State, energies: np.ndarray, errors: np.ndarray, steps: int) -> bool:
-        """Note the stage's step number `steps`, which began at `before`, and the last `BLOCK`.
+        """Take note of a step, and return whether the run should go back to its best state.
 
-        Return whether the energy has collapsed, or has jumped and stayed up for a block of steps.
+        It should if the energy has shot up, or has jumped and stayed up for a block of steps.
+
+        Args:
+            before: the state at which the step began.
+            energies: the energies of the last `BLOCK` steps.
+            errors: their error bars.
+            steps: the number of steps that this stage has made.
         """
         has_jumped = self._is_above(energies[-_FEW:].min(), _COLLAPSE)
         if steps % BLOCK == 0 and len(energies) >= BLOCK:
@@ -90,6 +111,7 @@ class Recovery:
         return bool(to_host(before.step) > self.kept.get("lowering", -np.inf) + BLOCK)
 
     def _keep(self, state: State, energy: float) -> None:
+        """Copy the state to the host as the new best one."""
         chains = positions.collect(self.programs.engine.layout, state.spins, state.memory)
         best = {"parameters": jax.tree.map(to_host, state.parameters), "chains": chains}
         self.kept |= trees.named(
@@ -102,7 +124,10 @@ class Recovery:
         return occupied and not self._is_above(typical, _COLLAPSE)
 
     def at_best(self, state: State) -> State:
-        """Return the state with the best parameters, and the chains that they had."""
+        """Return the state with the best parameters, and the chains that they had.
+
+        The optimiser starts afresh, at half the rate. It keeps only the measured frequency.
+        """
         programs, layout = self.programs, self.programs.engine.layout
         own = jax.tree.map(to_host, state.parameters)
         parameters = trees.restore(trees.part(self.kept, "parameters"), own)
@@ -124,7 +149,11 @@ class Recovery:
         return self._exposed(self.at_best(state))
 
     def searched(self, state: State, steps: int) -> State:
-        """Return the state, from time to time with some chains moved onto a hidden peak."""
+        """Search for a hidden peak if that is due after so many steps, and return the state.
+
+        If there is a peak, some chains are moved onto it, and the states since the last search no
+        longer count as best.
+        """
         if steps % _BETWEEN_SEARCHES:
             return state
         if (found := self._exposed(state)) is state:
@@ -135,6 +164,7 @@ class Recovery:
         return found
 
     def _exposed(self, state: State) -> State:
+        """Return the state from `peaks.exposed`, and remember if that has moved any chains."""
         found = peaks.exposed(self.programs, self.problem, state, self.kept.get("derailed"))
         if found is not state:
             self.kept["exposed"] = np.array(True)

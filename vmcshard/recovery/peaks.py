@@ -20,7 +20,7 @@ _MOVED = 1 / 16
 
 
 class Heights(NamedTuple):
-    """Where each chain stands, with log |ψ| and the local energy there."""
+    """The spins of each chain, with log |ψ| and the local energy there."""
 
     spins: np.ndarray
     logs: np.ndarray
@@ -28,9 +28,10 @@ class Heights(NamedTuple):
 
 
 def _heights(programs: Programs, state: State, power: float) -> Heights:
-    """Return those after one draw from |ψ| to that power."""
+    """Return the chains' `Heights` after one draw from |ψ|^power."""
     _, samples = programs.draw(state, Purpose.WARM_UP, power)
-    # The step's own program serves, with a blur that moves nothing and weights that are |ψ|.
+    # To avoid compiling, the step's own program is used. This blur is too small to move a sample,
+    # and with the power 1 the log-weights are log |ψ|.
     drawn = samples.spins, samples.stats.stream, Distribution(1, 1e-300)
     local = programs.local_values(state.parameters, programs.optimising, *drawn)
     found = local.spins, local.log_weights, local.values[0]
@@ -38,9 +39,10 @@ def _heights(programs: Programs, state: State, power: float) -> Heights:
 
 
 def _peaks_among(problem: Problem, own: Heights, found: Heights, bar: float = 0) -> np.ndarray:
-    """Return which of the `found` chains stand on a peak, as the run's `own` chains judge it.
+    """Return the indices of the `found` chains that stand on a peak.
 
-    Its log |ψ| must lie above that of all the usual ones, by `bar`.
+    Such a chain has a local energy far above the median of the run's `own` chains. Its log |ψ| also
+    exceeds, by `bar`, that of every own chain with a usual energy.
     """
     energy = np.median(own.energies)
     # ψ is also high on the configurations of an ordered state, but there its energy is as usual.
@@ -67,7 +69,8 @@ def exposed(programs: Programs, problem: Problem, state: State, known: np.ndarra
     starts = starts if known is None else np.vstack([known[: layout.chains // 2], starts])
     starts = np.resize(starts, (layout.chains, space.sites))
     found = _heights(programs, state._replace(spins=layout.scatter(starts)), 4.0)
-    # One configuration matters only as it begins to make up for the number of the usual ones.
+    # One configuration matters only once its |ψ|² begins to make up for the great number of usual
+    # ones.
     bar = space.sites * math.log(space.local_size) / 8
     if not len(peaks := _peaks_among(problem, _heights(programs, state, 2.0), found, bar)):
         return state
@@ -78,7 +81,7 @@ def exposed(programs: Programs, problem: Problem, state: State, known: np.ndarra
 
 
 def withdrawn(layout: Layout, state: State) -> State:
-    """Return the state with the chains that `exposed` has moved back among the others."""
+    """Return the state with the chains that `exposed` moves replaced by copies of other chains."""
     standing, count = layout.collect(state.spins).copy(), int(_MOVED * layout.chains)
     standing[:count] = standing[count : 2 * count]
     return state._replace(spins=layout.scatter(standing))

@@ -1,5 +1,8 @@
-"""Estimates from ψ at configurations that the host chooses: functions of the spins, NetKet
-operators without a table, entropies and fidelities. Every rank holds each batch of samples."""
+"""Estimates that need ψ at configurations which the host chooses.
+
+These are functions of the spins, NetKet operators that have no term table, Rényi entropies and
+fidelities. Every rank holds the whole of each batch of samples.
+"""
 
 import dataclasses
 import hashlib
@@ -22,10 +25,14 @@ from vmcshard.runs.measurement import Measurement
 from vmcshard.trees import Arrays
 
 Local = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From levels (chains, samples, sites) and their log-weights to log-values and theirs."""
+"""A function that gives the logarithm of a local value, and the log-weight of that value.
+
+It takes the levels, shape (chains, samples, sites), and the log-weights of these samples.
+"""
 
 
 def require_same_spins(one: Space, other: Space, what: str) -> None:
+    """Raise an `InputError` about `what` unless the spaces agree in their sites and their spin."""
     if (one.sites, one.local_size) != (other.sites, other.local_size):
         raise InputError(
             f"{what}: one state has {one.sites} sites of spin {one.spin:g}, and the other "
@@ -34,11 +41,15 @@ def require_same_spins(one: Space, other: Space, what: str) -> None:
 
 
 def log_psi(state: Measurement, levels: np.ndarray) -> np.ndarray:
-    """With the sign rule, and −∞ outside the space. All ranks share the work."""
+    """Return log ψ at `levels`, shape (..., sites), with the sign rule included.
+
+    It is −∞ for configurations outside the space. All ranks must call this, since they share the
+    work.
+    """
     problem, layout = state.simulation.problem, state.simulation.layout
     space, rows = problem.space, levels.reshape(-1, levels.shape[-1])
     logs, inside = np.full(len(rows), -np.inf, complex), space.contains(rows)
-    # One shape, so that one program serves.
+    # The rows are padded to the shape of a step's samples, so that one compiled program serves.
     shape, found = (layout.chains, state.programs.engine.sampling.samples, space.sites), [logs[:0]]
     for part in np.resize(rows[inside], (ceil_div(inside.sum(), math.prod(shape[:2])), *shape)):
         spins = layout.scatter(space.to_values(part))
@@ -48,12 +59,19 @@ def log_psi(state: Measurement, levels: np.ndarray) -> np.ndarray:
 
 
 def _log_ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """A sample on a zero of ψ has no weight."""
+    """Return `above` − `below`, or −∞ where either amplitude is zero.
+
+    A zero denominator does no harm, because a sample on a zero of ψ has no weight.
+    """
     defined = (above.real > -np.inf) & (below.real > -np.inf)
     return np.where(defined, above - np.where(defined, below, 0), -np.inf)
 
 
 def function_values(function: Callable, spins: np.ndarray) -> np.ndarray:
+    """Evaluate a user's function on spins of shape (batch, sites).
+
+    Raise an `InputError` if it fails, or does not give one finite number for each configuration.
+    """
     try:
         with mesh.on_this_process():
             values = np.asarray(function(spins.astype(float)))
@@ -73,6 +91,7 @@ def function_values(function: Callable, spins: np.ndarray) -> np.ndarray:
 
 
 def _connected(state: Measurement, operator: Any, levels: np.ndarray) -> np.ndarray:
+    """Return the local values Σ_σ' ⟨σ|O|σ'⟩ ψ(σ')/ψ(σ) of a NetKet operator at `levels`."""
     own, sites = Space.of(operator.hilbert), levels.shape[-1]
     rows = levels.reshape(-1, sites)
     with mesh.on_this_process():
@@ -89,7 +108,11 @@ def expect(
     samples: int | None,
     error: float | None,
 ) -> tuple[Estimate, Support]:
-    """Of a function of the spins, or of any NetKet operator that lists its matrix elements."""
+    """Estimate the mean of a function of the spins, or of a NetKet operator.
+
+    Any operator that lists its matrix elements through `get_conn_padded` will do. Sampling ends
+    after `samples`, or once the error bar is down to `error`.
+    """
     space = state.simulation.problem.space
     is_operator = isinstance(given, nk.operator.AbstractOperator)
 
@@ -112,7 +135,10 @@ def expect(
 
 
 def _is_hermitian(operator: Any, space: Space) -> bool:
-    """On a few configurations, since NetKet's permutation operators do not say."""
+    """Return whether the operator is Hermitian, judged on a few configurations.
+
+    It has to be tested, since NetKet's permutation operators do not say.
+    """
     spins = Space.of(operator.hilbert).to_values(space.probes(16))
     with mesh.on_this_process():
         others, forth = map(np.asarray, operator.get_conn_padded(spins))
@@ -123,7 +149,12 @@ def _is_hermitian(operator: Any, space: Space) -> bool:
 
 
 def _blocks(state: Measurement, task: str, local: Local, source: Source, samples: int) -> Arrays:
-    """For each of `BLOCKS` stretches of the chains: the samples, Σw, Σw² and Σwx / e^shift."""
+    """Sum the local values x and their weights w over each of `BLOCKS` stretches of the chains.
+
+    For each block the result has the number of samples as "counts", Σw as "weights", Σw² as
+    "squares" and Σwx / e^shift as "values". The "shift" is the largest log |x|, and keeps the sums
+    from overflowing.
+    """
     length = ceil_div(samples, state.simulation.layout.chains)
 
     def add(batch: Batch, sums: Arrays) -> bool:
@@ -153,7 +184,11 @@ def _blocks(state: Measurement, task: str, local: Local, source: Source, samples
 def _estimate(
     function: Callable[[np.ndarray], Any], parts: list[Arrays], rounding: float
 ) -> tuple[Estimate, Support]:
-    """Of a function of each part's mean. `variance` is that which a sample has in effect."""
+    """Estimate a function of several weighted means, with a jackknife error bar.
+
+    Each of the `parts` is a result of `_blocks`, and gives one mean. The estimate's `variance` is
+    an effective one: that which independent samples would need to give the same error.
+    """
     sums = np.column_stack([part[name] for part in parts for name in ("values", "weights")])
     counts, samples = np.sum([p["counts"] for p in parts], 0), int(parts[0]["counts"].sum())
     with np.errstate(all="ignore"):
@@ -169,7 +204,7 @@ def _estimate(
 def fidelity(
     one: Measurement, other: Measurement, task: str, samples: int
 ) -> tuple[Estimate, Support]:
-    """⟨φ/ψ⟩ over |ψ|², times ⟨ψ/φ⟩ over |φ|²."""
+    """Estimate the fidelity of two states, as ⟨φ/ψ⟩ over |ψ|² times ⟨ψ/φ⟩ over |φ|²."""
 
     def blocks(own: Measurement, foreign: Measurement, side: int) -> Arrays:
         def local(levels: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -183,6 +218,7 @@ def fidelity(
 
 
 def check_region(region: Region, space: Space, chains: int) -> None:
+    """Raise an `InputError` if the Rényi entropy of `region` cannot be measured."""
     if max(region.sites) >= space.sites:
         raise InputError(
             f"renyi2 has the site {max(region.sites)}, but there are the sites 0 to "
@@ -195,9 +231,11 @@ def check_region(region: Region, space: Space, chains: int) -> None:
 def renyi2(
     state: Measurement, region: Region, source: Source, samples: int
 ) -> tuple[Estimate, Support]:
-    """Tr ρ² is the mean of ψ(a', b) ψ(a, b') / ψ(a, b) ψ(a', b') over pairs of chains.
+    """Estimate the second Rényi entropy −ln Tr ρ² of a region, by swapping it between chains.
 
-    A swap that leaves the space, as one that changes the total Sz does, counts as zero.
+    Tr ρ² is the mean of ψ(a', b) ψ(a, b') / ψ(a, b) ψ(a', b') over pairs of chains, where a and a'
+    are their spins inside the region. A swap that leaves the space, as one that changes the total
+    Sz does, counts as zero.
     """
     inside = np.isin(np.arange(state.simulation.problem.space.sites), region.sites)
 

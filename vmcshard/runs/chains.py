@@ -1,4 +1,4 @@
-"""Samples at frozen parameters, batch by batch, from any point on."""
+"""Draws samples at frozen parameters in batches, and can resume after any batch."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -20,30 +20,38 @@ from vmcshard.sampling.sampler import Memory
 from vmcshard.sampling.streams import estimating_at, measuring_at
 from vmcshard.trees import Arrays
 
-# Sweeps in which chains settle at another power of |ψ|: a tenth of the run's, within these.
+# The fewest and the most sweeps that chains get to settle at another power of |ψ|. Between these
+# bounds they get a tenth of the sweeps that the run has made.
 _SETTLING = 20, 100
 
 
 class Batch(NamedTuple):
+    """The samples that one draw takes from all chains."""
+
     spins: jax.Array
-    """Shape (padded chains, samples per chain, sites), sharded."""
+    """The sharded samples, shape (padded chains, samples per chain, sites)."""
     streams: jax.Array | None
-    """The chains' keys, for the blur."""
+    """The chains' random keys, which the blur needs. Stored samples have none."""
     distribution: Distribution
+    """The distribution from which the samples' weights follow."""
     used: int
-    """How many of each chain's samples count."""
+    """The number of each chain's samples that count. The last batch may use fewer than it has."""
     memory: Memory
+    """The sampler's memory after this draw."""
 
 
 class Cursor(NamedTuple):
-    """A place in a pass over the samples."""
+    """The place at which an interrupted pass over the samples goes on."""
 
     batches: int
+    """The number of batches that are done."""
     positions: Positions
-    """Of the chains after these."""
+    """The positions of the chains after those batches."""
 
 
 class Source(Protocol):
+    """A function that yields batches up to `samples` in all, skipping those before `after`."""
+
     def __call__(self, samples: int | None, after: Cursor | None = None) -> Iterable[Batch]: ...
 
 
@@ -59,10 +67,14 @@ class Chains:
         steps: int,
         spent: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        """The run has cost about so many `steps` of these programs.
+        """Prepare to draw from `distribution`, starting where the chains of `state` stand.
 
         Args:
-            spent: gives the share of an estimate's time that has passed, alike on all ranks.
+            notes: returns the `Notes` that keep the progress of the settling.
+            steps: the run's cost so far, roughly, in steps of these programs. It sets how long the
+                chains may settle.
+            spent: returns the share of an estimate's time that has passed, alike on all ranks. The
+                settling ends early once a third has.
         """
         self.programs, self.state, self.distribution = programs, state, distribution
         self.layout, self._notes, self._spent = programs.engine.layout, notes, spent
@@ -76,6 +88,7 @@ class Chains:
         self._settling = ceil_div(sweeps, sampling.sweeps)
 
     def _after(self, draws: int, standing: Positions) -> State:
+        """Return the state after so many draws, given where the chains then stand."""
         step = self.programs.replicate(np.int32(self._step + draws))
         return self.state._replace(step=step, **positions.placed(self.layout, standing))
 
@@ -84,6 +97,7 @@ class Chains:
 
     @functools.cached_property
     def _start(self) -> tuple[State, Samples]:
+        """The state and the samples of the first draw after the chains have settled."""
         task, notes = "settling at {} {}".format(*self.distribution), self._notes()
         done, state = 0, self.state
         if kept := notes.recall(task):
@@ -105,14 +119,19 @@ class Chains:
 
     @property
     def first(self) -> Samples:
+        """The first samples that every pass draws."""
         return self._start[1]
 
     @property
     def settled(self) -> State:
+        """The run's state with the chains in equilibrium, from which other `Chains` can start."""
         return self._start[0]._replace(step=self.state.step)
 
     def draws(self, samples: int | None, after: Cursor | None = None) -> Iterator[Batch]:
-        """Fresh batches, until there are `samples`, rounded up to a multiple of the chains."""
+        """Yield fresh batches until there are `samples`, rounded up to a multiple of the chains.
+
+        Without `samples`, the limit is `MOST_SAMPLES`. With `after`, an interrupted pass goes on.
+        """
         each = self.programs.engine.sampling.samples
         left = ceil_div(samples or MOST_SAMPLES, self.layout.chains)
         state: State | None = None

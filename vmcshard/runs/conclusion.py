@@ -17,12 +17,16 @@ from vmcshard.runs.result import Result
 from vmcshard.runs.resume import Stored
 from vmcshard.runs.start import Start
 
-# The final estimate of a timed run gets this share of its time, but never too little to compile.
+# The final estimate of a timed run gets this share of `max_time`, but at least these seconds, so
+# that there is time to compile.
 _SHARE, _LEAST_SECONDS = 0.2, 10.0
 
 
 def _with_energy(start: Start, loop: Loop, started: float) -> tuple[Outcome, Ledger]:
-    """Estimate the energy of the loop's state, going on from any earlier attempt."""
+    """Estimate the energy of the loop's state, going on from any interrupted attempt.
+
+    Return the outcome with that energy, and the ledger that keeps the progress of its estimates.
+    """
     simulation, journal, state, rows = loop.simulation, loop.journal, loop.state, loop.history
     facts, asked = loop.facts, start.measuring
     best = loop.recovery.kept if loop.recovery else None
@@ -49,6 +53,7 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[Outcome, Led
 
 
 def _measure_the_rest(outcome: Outcome, asked: Measuring, ledger: Ledger) -> None:
+    """Store the samples if asked, and add the observables, overlaps and gap to the outcome."""
     samples = outcome.energy.samples
     if asked.store_samples and outcome.directory:
         ledger.show("storing the samples")
@@ -61,7 +66,10 @@ def _measure_the_rest(outcome: Outcome, asked: Measuring, ledger: Ledger) -> Non
 
 
 def _optimised(start: Start, loop: Loop) -> tuple[Outcome, Ledger]:
-    """Run the loop to its end, and measure its state or a better one before it."""
+    """Run the loop to its end, and estimate the final energy.
+
+    If an earlier state was clearly better, the run goes back to it and estimates that one's energy.
+    """
     loop.run()
     with warnings.catch_warnings(action="ignore", category=Doubt):  # the journal shows them
         outcome, ledger = _with_energy(start, loop, time.perf_counter())
@@ -73,7 +81,7 @@ def _optimised(start: Start, loop: Loop) -> tuple[Outcome, Ledger]:
 
 
 def _extended(start: Start, loop: Loop, limits: Limits) -> Start:
-    """Return the start with these limits, as if the user had rerun with them."""
+    """Give the loop these longer limits and return the new start, as if the user had rerun."""
     settings = start.settings | {"run": start.settings["run"] | dataclasses.asdict(limits)}
     loop.journal.say(f"the energy has not converged, so the run goes on to step {limits.steps}")
     loop.journal.revise(settings)
@@ -82,7 +90,10 @@ def _extended(start: Start, loop: Loop, limits: Limits) -> Start:
 
 
 def of(start: Start, loop: Loop) -> Result:
-    """Optimise, for longer if the run is free to and needs it, and store the result."""
+    """Optimise, measure and store the run, and return its result.
+
+    A run of the default model for which the user set no limit takes more steps if it needs them.
+    """
     journal, plan = loop.journal, start.simulation.plan
     outcome, ledger = _optimised(start, loop)
     exact = doubts.exact_energy(outcome)

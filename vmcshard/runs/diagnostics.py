@@ -1,4 +1,7 @@
-"""Reasons to doubt a result, in plain words."""
+"""The checks that give reasons to doubt a result.
+
+Most return a warning in plain words, or None if they find nothing wrong.
+"""
 
 import numpy as np
 
@@ -10,23 +13,26 @@ from vmcshard.runs.stability import BLOCK, FROZEN, best_steps
 from vmcshard.storage.history import History
 
 FEW_STEPS = 20
-"""Fewer say nothing of whether the energy has settled."""
-# These three are errors of the energy, over the problem's `energy_scale`.
+"""The fewest steps from which one can tell whether the energy has settled."""
+# Errors of the energy, in units of the problem's `energy_scale`: that of an eigenstate, that of a
+# converged run, and that of a run which has gone wrong.
 _EXACT, _RIGHT, _UNSTABLE = 1e-6, 1.5e-4, 2e-3
-# N · variance over the square of that scale. Such an error is typically an eighth of it.
+# The `_score` from which a state counts as poor. The error of the energy, in the same units as
+# above, is typically an eighth of the score.
 _POOR = 0.01
-# The V-score takes the energy for at most so many times that scale.
+# In the V-score, |E − E∞| counts as at most this many times the `energy_scale`.
 _DEEPEST = 4
 # A measured ⟨S²⟩ may lie this far from S(S + 1).
 _IMPURE = 0.1
-# Beyond this, the search for conserved products takes too long.
+# On more sites than this, the search for conserved products takes too long.
 _MOST_SITES = 2560
 
 
 def v_score(energy: Estimate, problem: Problem) -> float | None:
-    """Return the V-score of Wu et al., Science 386, 296 (2024), as large diagonal terms leave it.
+    """Return the V-score N · variance / (E − E∞)² of Wu et al., Science 386, 296 (2024).
 
-    Such a term would make any state seem good, by lowering its energy far below the trace.
+    |E − E∞| is capped, because a large diagonal term would make any state seem good by lowering its
+    energy far below the trace. The result is None where E = E∞.
     """
     written, space = problem.hamiltonian, problem.space
     field = 2 * (space.total_sz or 0) * properties.uniform_field(written, space.sites)
@@ -35,6 +41,7 @@ def v_score(energy: Estimate, problem: Problem) -> float | None:
 
 
 def _score(energy: Estimate, problem: Problem) -> float:
+    """Return N · variance / `energy_scale`², a V-score that does not depend on the energy."""
     return problem.space.sites * energy.variance / problem.energy_scale**2
 
 
@@ -44,6 +51,7 @@ def is_eigenstate(energy: Estimate, problem: Problem) -> bool:
 
 
 def poor_state(energy: Estimate, problem: Problem) -> str | None:
+    """Return a warning if the variance is so large that the energy is likely far too high."""
     if _score(energy, problem) < _POOR:
         return None
     return (
@@ -55,11 +63,12 @@ def poor_state(energy: Estimate, problem: Problem) -> str | None:
 
 
 def is_right(energy: Estimate, exact: float, problem: Problem) -> bool:
-    """Return whether the energy is close to the exact one, for all that its error bar allows."""
+    """Return whether the energy is close to the exact one, even at the far end of its error bar."""
     return abs(energy.mean.real - exact) + energy.error <= _RIGHT * problem.energy_scale
 
 
 def above_exact(energy: Estimate, exact: float, problem: Problem) -> str | None:
+    """Return a warning if the energy lies clearly above the exact one, or clearly below it."""
     excess = energy.mean.real - exact
     if abs(excess) <= max(
         _RIGHT * problem.energy_scale, min(3 * energy.error, _UNSTABLE * problem.energy_scale)
@@ -122,7 +131,10 @@ def no_multiplet(measured: Average, problem: Problem) -> str | None:
 
 
 def uneven_gap(gap: Average, upper: Estimate, lower: Estimate, problem: Problem) -> str | None:
-    """The errors of two energies cancel in their gap only if the states are equally good."""
+    """Return a warning if the two states differ so much in quality that their gap is biased.
+
+    The errors of two variational energies cancel in the gap only if the states are equally good.
+    """
     scores = [v_score(energy, problem) or 0 for energy in (upper, lower)]
     bias = abs(_score(upper, problem) - _score(lower, problem)) * problem.energy_scale / 8
     if bias <= max(0.2 * abs(gap.mean), 3 * gap.error):
@@ -135,7 +147,10 @@ def uneven_gap(gap: Average, upper: Estimate, lower: Estimate, problem: Problem)
 
 
 def unsupported(name: str, support: Support) -> str | None:
-    """What the weights and the tails say of one estimate."""
+    """Return a warning if too few samples really count for the error bar of `name` to hold.
+
+    The cause may be uneven weights, a long autocorrelation, or a few outliers.
+    """
     if support.by_weight < support.samples / 50:
         cause = (
             f"its weights are so uneven that its {support.samples:,} samples count as "
@@ -151,7 +166,10 @@ def unsupported(name: str, support: Support) -> str | None:
 
 
 def too_entangled(name: str, entropy: Estimate) -> str | None:
-    """The error of −ln Tr ρ² is the relative error of Tr ρ²."""
+    """Return a warning if the error bar of a Rényi entropy is too large to be trusted.
+
+    The error of −ln Tr ρ² is the relative error of Tr ρ², so an absolute threshold serves.
+    """
     if entropy.error < 0.2:
         return None
     return (
@@ -161,7 +179,10 @@ def too_entangled(name: str, entropy: Estimate) -> str | None:
 
 
 def misleading(stored: Estimate, fresh: Estimate, problem: Problem) -> str | None:
-    """Compares the energy on samples of |ψ|² with that on wide ones."""
+    """Return a warning if the stored samples miss configurations that matter.
+
+    `stored` is the energy on those samples of |ψ|², and `fresh` that on new, wider ones.
+    """
     apart = abs(stored.mean - fresh.mean) > 4 * np.hypot(stored.error, fresh.error)
     hidden = fresh.variance > max(4 * stored.variance, fresh.samples * stored.error**2)
     if not (apart or (hidden and not is_eigenstate(fresh, problem))):
@@ -174,7 +195,11 @@ def misleading(stored: Estimate, fresh: Estimate, problem: Problem) -> str | Non
 
 
 def falling(energies: np.ndarray, scale: float) -> str | None:
-    """Compares the two halves of the run's last fifth, or of its last 20 steps."""
+    """Return a warning if the energy was still falling at the end of the run.
+
+    It compares the two halves of the run's last fifth, or of its last 20 steps if that is more.
+    `scale` is the problem's `energy_scale`.
+    """
     half = min(max(len(energies) // 10, 10), len(energies) // 2)
     if half < 2:
         return None
@@ -197,7 +222,10 @@ def has_gained(energies: np.ndarray, scale: float) -> bool:
 
 
 def unmixed(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | None:
-    """Judge the chains. `accepted` is each one's count out of `proposals`."""
+    """Return a warning if the chains are frozen or have not mixed.
+
+    `accepted` holds the number of moves that each chain accepted, out of `proposals`.
+    """
     idle = np.mean(accepted == 0) if proposals >= 200 else 0
     if accepted.mean() < FROZEN * proposals or idle > 0.25:
         return (
@@ -214,6 +242,7 @@ def unmixed(energy: Estimate, accepted: np.ndarray, proposals: int) -> str | Non
 
 
 def unstable(energy: Estimate, history: History, scale: float) -> str | None:
+    """Return a warning if the final energy or variance is far above that of the best steps."""
     if len(history) < FEW_STEPS:
         return None
     best = best_steps(history, len(history) % BLOCK, len(history))
@@ -233,7 +262,10 @@ def unstable(energy: Estimate, history: History, scale: float) -> str | None:
 
 
 def failed_solves(history: History, steered: bool) -> str | None:
-    """Warn of fallbacks. A steered run would have gone back had a few of them done harm."""
+    """Return a warning if solves failed and fell back on a larger diagonal shift.
+
+    A steered run may have one in ten, since it would have gone back had they done harm.
+    """
     fallbacks = np.isfinite(history.column("fallback_shift")).sum()
     if fallbacks <= steered * len(history) // BLOCK:
         return None

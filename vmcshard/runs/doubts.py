@@ -1,4 +1,4 @@
-"""Which of the `diagnostics` apply to a finished run."""
+"""Decides which of the `diagnostics` apply to a finished run, and collects their warnings."""
 
 import numpy as np
 
@@ -32,7 +32,10 @@ def needs_more_steps(outcome: Outcome, exact: float | None) -> bool:
 
 
 def _convergence(outcome: Outcome, loop: Loop, exact: float | None) -> list[str | None]:
-    """Return the signs that the optimisation has not reached the state that it sought."""
+    """Return warnings that the optimisation has not reached the state that it sought.
+
+    A check that finds nothing leaves None in the list.
+    """
     problem, energy, timetable = outcome.problem, outcome.energy, loop.timetable
     # On its way to an excited state, the energy may well have been lower.
     recent = loop.recent.since(loop.step // 2) if problem.others else loop.recent
@@ -57,6 +60,7 @@ def _convergence(outcome: Outcome, loop: Loop, exact: float | None) -> list[str 
 
 
 def _mixed_sectors(outcome: Outcome) -> str | None:
+    """Return a warning if the samples mix several values of a conserved total Sz."""
     if not outcome.problem.has_free_total_sz:
         return None
     measurement, space = outcome.measurement, outcome.problem.space

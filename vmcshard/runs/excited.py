@@ -1,4 +1,4 @@
-"""`orthogonal_to`: the lower states of a run, and how well it has kept clear of them."""
+"""Implements `orthogonal_to`: prepares a run's lower states, and measures the overlaps."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,9 +17,11 @@ from vmcshard.runs.result import Result, outcome_of
 from vmcshard.storage.observed import OVERLAP
 
 _ORTHOGONAL = 0.01
+"""The fidelity below which two states count as orthogonal."""
 
 
 def _other(outcome: Outcome, problem: Problem, number: int) -> LowerState:
+    """Return a finished run as the lower state of `problem` with the index `number`."""
     amplitudes.require_same_spins(outcome.problem.space, problem.space, "orthogonal_to")
     simulation, state = outcome.simulation, outcome.state
     standing = positions.collect(simulation.layout, state.spins, state.memory)
@@ -39,6 +41,7 @@ def _other(outcome: Outcome, problem: Problem, number: int) -> LowerState:
 
 
 def orthogonal_to(problem: Problem, results: Sequence[Result] | Result | None) -> Problem:
+    """Return the problem with these results as the states that ψ is to be orthogonal to."""
     listed = [results] if isinstance(results, Result) else [] if results is None else results
     if not isinstance(listed, list | tuple) or not all(isinstance(r, Result) for r in listed):
         raise InputError(
@@ -50,7 +53,10 @@ def orthogonal_to(problem: Problem, results: Sequence[Result] | Result | None) -
 
 
 def measure(outcome: Outcome) -> list[str]:
-    """Adds the overlaps and the gap to its observables, and returns the doubts."""
+    """Add the overlaps with the lower states, and the gap, to the outcome's observables.
+
+    Return the warnings that they give rise to.
+    """
     energy, doubts, others = outcome.energy, [], outcome.problem.others
     for number, other in enumerate(others):
         found = outcome.fidelity(other.outcome, energy.samples)

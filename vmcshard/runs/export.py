@@ -1,4 +1,4 @@
-"""A wave function as a NetKet variational state."""
+"""Exports a wave function as a NetKet variational state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from vmcshard.sampling.moves import Exchange, Flip, changed
 
 
 def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
+    """Return a NetKet sampler with the run's move, as one of NetKet's own rules if possible."""
     space, sweep = plan.problem.space, plan.last.sampling.sweep
     move = choice.move_for(plan.last.sampler.move, plan.problem.hamiltonian, space)
     sweep = sweep if plan.last.sampler.move else space.sites
@@ -34,7 +35,9 @@ def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
 
 
 class _Rule(nk.sampler.rules.MetropolisRule):
-    """Any move for NetKet, whose exchanges miss states above spin 1/2, and whose single
+    """A NetKet Metropolis rule that makes any of vmcshard's moves.
+
+    NetKet's own rules do not always serve: its exchanges miss states above spin 1/2, and its single
     flips are all rejected in a state of fixed parity.
     """
 
@@ -47,7 +50,10 @@ class _Rule(nk.sampler.rules.MetropolisRule):
     def random_state(
         self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any
     ) -> jax.Array:
-        """NetKet's own would try random configurations until one satisfies the constraint."""
+        """Return starting configurations that lie within the space.
+
+        NetKet's own method would try random configurations until one satisfies the constraint.
+        """
         return jnp.asarray(
             self.space.to_values(self.space.probes(sampler.n_batches)), sampler.dtype
         )
@@ -55,6 +61,7 @@ class _Rule(nk.sampler.rules.MetropolisRule):
     def transition(
         self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any, spins: Any
     ) -> tuple[jax.Array, jax.Array]:
+        """Return the proposed spins of each chain, and the logarithm of its Hastings factor."""
         bits = jax.random.bits(key, (len(spins),), jnp.uint32)
         levels = self.space.to_levels(spins)
         proposal = self.move.propose(self.move.start(levels), levels, bits)
@@ -65,11 +72,12 @@ class _Rule(nk.sampler.rules.MetropolisRule):
 
 @dataclass(frozen=True, eq=False)
 class WaveFunction:
-    """log ψ with its projection and sign rule, as NetKet's `apply_fun`."""
+    """A NetKet `apply_fun` that gives log ψ, with the projection and the sign rule included."""
 
     ansatz: Ansatz
     sign: SignRule
     run: Callable[[], Stored]
+    """A function that returns the exported run, so that `init_from` can start from it."""
 
     def __call__(self, variables: Any, spins: jax.Array) -> jax.Array:
         ansatz, sign = self.ansatz, self.sign
@@ -83,6 +91,11 @@ class WaveFunction:
 def to_netket(
     plan: Plan, programs: Programs, parameters: Parameters, run: Callable[[], Stored]
 ) -> nk.vqs.MCState:
+    """Return the wave function with these parameters as a NetKet `MCState`.
+
+    An unprojected Linen module without a sign rule becomes the state's model as it is. Any other is
+    wrapped in a `WaveFunction`.
+    """
     engine, sign = programs.engine, plan.problem.sign
     ansatz = engine.ansatz
     chains = engine.layout.padded  # NetKet needs a multiple of the devices

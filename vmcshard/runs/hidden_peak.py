@@ -13,9 +13,10 @@ _CHAINS = 56
 
 
 def warning(state: Measurement) -> str | None:
-    """Warn if one configuration outweighs all that the chains stand for. All ranks call this.
+    """Return a warning if one configuration outweighs all those that the chains stand for.
 
-    The chains' share of the norm is their typical |ψ|² times at most the number of configurations.
+    The candidates are domains of aligned spins. The chains' share of the norm is their typical |ψ|²
+    times at most the number of configurations. All ranks must call this.
     """
     problem, layout = state.simulation.problem, state.simulation.layout
     space = problem.space

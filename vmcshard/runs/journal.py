@@ -1,4 +1,4 @@
-"""Everything that one start of a run writes, to its directory and to the terminal."""
+"""Writes everything that one start of a run puts in its directory and on the terminal."""
 
 import contextlib
 import json
@@ -26,12 +26,15 @@ from vmcshard.storage.lock import Lock
 from vmcshard.storage.ranklog import RankLog
 
 _PHASE_SECONDS = 2.0
+"""The least time between two updates of the phase file within one phase."""
 
 
 class Journal:
-    """Every rank keeps its own log; rank 0 alone writes the other files.
+    """The writer of a run's files, logs and messages.
 
-    Until the first `show`, only the lock is written, so a refusal leaves everything as it was.
+    Every rank keeps its own log. Rank 0 alone holds the lock and writes the other files, so most
+    methods do nothing on the other ranks. Until the first `show`, only the lock is written, so a
+    refused run leaves everything as it was. Notes and warnings are held back until `begin`.
     """
 
     def __init__(self, output: Path | None, quiet: bool = False) -> None:
@@ -46,10 +49,13 @@ class Journal:
         self._shown_at = 0.0
         self._writing = threading.RLock()
         self.unsaved: Callable[[], None] | None = None
-        """Writes progress that the host holds and the disk lacks, with no call to other ranks."""
+        """A function that writes the progress which the host holds and the disk lacks, if any.
+
+        It runs when TERM ends the process, so it must not communicate with other ranks.
+        """
 
     def claim(self) -> bool:
-        """Locks the directory, and tells whether it holds a run."""
+        """Create and lock the directory, and return whether it already holds a run."""
         watchdog.before_stopping.append(self._abandon)
         return self.directory is not None and bool(exchange.on_first_rank(self._claim))
 
@@ -76,6 +82,7 @@ class Journal:
             self._write_phase()
 
     def _write_phase(self, **facts: Any) -> None:
+        """Write the phase file, from which `status` tells what the run is doing."""
         self._shown_at = time.monotonic()
         if self.directory and self._lock:
             with contextlib.suppress(RunError):  # a full disk is reported where it matters
@@ -89,6 +96,10 @@ class Journal:
         step: int,
         rows: history.History,
     ) -> None:
+        """Write the settings, open the logs, and show the `notes` and all held-back messages.
+
+        The run starts at `step`, and `rows` is its history up to there. All ranks must call this.
+        """
         if self.directory:
             start = exchange.on_first_rank(lambda: self._prepare(settings, step, rows))
             self.log = RankLog(self.directory.log(jax.process_index()))
@@ -112,6 +123,7 @@ class Journal:
             tell()
 
     def _prepare(self, settings: dict[str, Any], step: int, rows: history.History) -> str:
+        """Make the directory ready for a run from `step` on, and return an id for this start."""
         assert self.directory
         self._created = []
         self.directory.write_settings(settings)
@@ -123,12 +135,16 @@ class Journal:
         return "s" + secrets.token_hex(6)
 
     def revise(self, settings: dict[str, Any]) -> None:
+        """Rewrite settings.json while the run is under way."""
         if self.directory and self._lock:
             self._lock.verify()
             self.directory.write_settings(settings)
 
     def _set_aside(self, step: int) -> None:
-        """Results of format 1 from later steps, which would pass for those of the new states."""
+        """Rename observables and samples of format 1 that come from later steps than `step`.
+
+        That format names a state only by its step, so they would pass for those of the new states.
+        """
         assert self.directory
         manifest = self.directory.samples / "manifest.json"
         steps = {
@@ -139,6 +155,7 @@ class Journal:
             path.replace(path.with_name(f"{path.name}.stale"))
 
     def say(self, text: str) -> None:
+        """Show a note unless the run is quiet, and log it."""
         if self._early is not None:
             self._early.append(lambda: self.say(text))
             return
@@ -146,6 +163,7 @@ class Journal:
         self.log.write("note", text=text)
 
     def warn(self, text: str) -> None:
+        """Show a warning even if the run is quiet, and log it."""
         if self._early is not None:
             self._early.append(lambda: self.warn(text))
             return
@@ -156,28 +174,31 @@ class Journal:
         self.log.write("error", text=text)
 
     def record(self, row: history.Row) -> None:
+        """Append a step's row to the history file."""
         if self._history and self._lock:
             self._lock.verify(recently=True)
             self._history.append(row)
 
     def discard_result(self) -> None:
-        """The run is about to move past the state or the settings that result.json is of."""
+        """Delete result.json, because the run is about to change its state or its settings."""
         if self.directory and self._lock:
             self.directory.result.unlink(missing_ok=True)
 
     def save(self, saved: Checkpoint, keep: int) -> None:
+        """Write a checkpoint, and keep only the newest `keep` of them."""
         if self.directory and self._history and self._lock:
-            # A file system may be as slow as a compiler.
+            # A file system can be slow, so the watchdog is told to wait as long as for a compiler.
             with activity.doing("compiling"), self._writing:
                 self._lock.verify()
                 self._history.sync()  # a checkpoint must never be ahead of the history
                 checkpoint.save(self.directory, saved, keep)
                 self.unsaved = None
-                for name in ("contest", "estimate"):  # they are of earlier states
+                for name in ("contest", "estimate"):  # their progress is now out of date
                     self.directory.notes(name).unlink(missing_ok=True)
         self.log.write("checkpoint", step=saved.step)
 
     def save_notes(self, path: Path, data: bytes) -> None:
+        """Write the file in which a `Ledger` keeps its progress."""
         if self.directory and self._lock:
             with activity.doing("compiling"), self._writing:
                 self._lock.verify()
@@ -186,6 +207,10 @@ class Journal:
                 write_whole(path, data)
 
     def interrupt(self, number: int, step: int, where: str = "") -> NoReturn:
+        """Report that the signal `number` has stopped the run, and raise `Interrupted`.
+
+        The caller has saved the checkpoint. `where` is added to the message, to name the phase.
+        """
         name = signal.Signals(number).name
         self.display.insist(
             f"stopped by {name} with a checkpoint at step {step}{where}; rerun to go on"
@@ -196,7 +221,10 @@ class Journal:
         raise Interrupted
 
     def _abandon(self) -> None:
-        """Save what can be, from another thread, just before TERM ends the process."""
+        """Save any unsaved progress and release the lock, just before TERM ends the process.
+
+        It is called from another thread.
+        """
         self._writing.acquire()  # never released, so that nothing is written after this
         if self.unsaved:
             self.unsaved()
@@ -207,6 +235,7 @@ class Journal:
             self._lock.release()
 
     def finish(self, summary: dict[str, Any], found: observed.Observed) -> None:
+        """Write the observables that were `found`, and then the `summary` as result.json."""
         if self.directory and self._lock:
             self._lock.verify()
             if found:
@@ -217,11 +246,12 @@ class Journal:
         self.log.write("finished", step=summary["steps"])
 
     def withdraw(self) -> None:
-        """Remove the record of the phase from a directory that a refusal leaves without a run."""
+        """Delete the phase file if the run was refused before its directory held any settings."""
         if self.directory and self._lock and not self.directory.settings.exists():
             self.directory.phase.unlink(missing_ok=True)
 
     def close(self) -> None:
+        """Close the files, release the lock, and remove any folders made for a refused run."""
         self.display.close()
         if self._history:
             self._history.close()

@@ -1,4 +1,4 @@
-"""How far a contest or a final estimate has come, so that it can go on in the next allocation."""
+"""Saves the progress of a contest or a final estimate, so that the next allocation can go on."""
 
 import hashlib
 import io
@@ -17,12 +17,13 @@ from vmcshard.storage import checkpoint
 from vmcshard.storage.checkpoint import Arrays
 
 _PHASES = {"contest": "contest", "estimate": "final estimate"}
-# After a batch that took this long, the host holds its progress in case TERM cuts the next short.
+# After a batch or step of more than these seconds, the progress is copied to the host, so that it
+# can be saved if TERM cuts the next one short.
 SLOW = 1.0
 
 
 class Ledger:
-    """The `Notes` of a run, which its directory keeps. Those of another `key` count as none."""
+    """The `Notes` that keep the progress of long tasks in a file of the run's directory."""
 
     def __init__(
         self,
@@ -33,12 +34,20 @@ class Ledger:
         checkpointing: Checkpointing,
         started: float,
     ) -> None:
+        """Read any progress that an earlier start has saved. All ranks must call this.
+
+        Args:
+            name: "contest" or "estimate", which selects the file.
+            key: everything that the tasks depend on. Progress under another key is ignored.
+            step: the run's step, for the message after a signal.
+            started: the reading of `time.perf_counter` at which this attempt began.
+        """
         self.journal, self.step, self.checkpointing = journal, step, checkpointing
         self.path, self.phase = journal.directory and journal.directory.notes(name), _PHASES[name]
         self.key = hashlib.sha256(key).hexdigest()[:16]
         self._tasks = self._read(self.path) if self.path else {}
         self.origin = started - float(self._tasks.get("clock", {}).get("seconds", 0))
-        """`started`, less the time of the earlier starts."""
+        """The time `started`, moved back by the time that earlier attempts took."""
         self._batches, self._saved_at, self._noted_at = 0, time.perf_counter(), time.perf_counter()
         self._behind = False
         """Whether there is a file, and tasks have ended since it was written."""
@@ -49,6 +58,10 @@ class Ledger:
         journal.unsaved = self._write_here
 
     def _read(self, path: Path) -> dict[str, Arrays]:
+        """Return the saved arrays by task, or none if the file is missing, damaged or foreign.
+
+        A foreign file has another key or a newer format.
+        """
         found = [b""]
         exchange.on_first_rank(
             lambda: found.insert(0, path.read_bytes() if path.is_file() else b"")
@@ -62,25 +75,31 @@ class Ledger:
 
     @property
     def seconds(self) -> float:
-        """The time since the `origin`."""
+        """The seconds that the tasks have taken, including those of earlier attempts."""
         return time.perf_counter() - self.origin
 
     def _write_here(self) -> None:
+        """Write the file without waiting for other ranks."""
         tasks = self._tasks | {"clock": {"seconds": np.array(self.seconds)}}
         attributes = {"format": checkpoint.FORMAT, "key": self.key}
         if self.path:
             self.journal.save_notes(self.path, checkpoint.sealed(attributes, tasks))
 
     def write(self) -> None:
+        """Write the file and wait until it is there. All ranks must call this."""
         self._write_here()
         exchange.share(None)  # no rank exits before the file is there
         self._on_disk, self._behind, self._saved_at = True, False, time.perf_counter()
 
     def recall(self, task: str) -> Arrays | None:
+        """Return the progress or the result that is kept for a task, if any."""
         return self._tasks.get(task)
 
     def note(self, task: str, progress: Callable[[], Arrays]) -> None:
-        """After a batch. All ranks must call this, and it stops them if a signal has come."""
+        """Count a finished batch of `task`, and save its `progress` if a checkpoint is due.
+
+        All ranks must call this. If a signal has come, it saves the progress and stops them.
+        """
         if not self.path:
             return
         self._batches += 1
@@ -95,17 +114,22 @@ class Ledger:
             self.write()
 
     def keep(self, task: str, found: Arrays) -> None:
+        """Hold the result of a task in memory, to be saved with the next write."""
         self._tasks[task], self._behind = found, self._on_disk
 
     def show(self, progress: str) -> None:
         self.journal.show(self.phase, progress)
 
     def stop(self, number: int) -> None:
+        """Save the progress, and end the run because of the signal `number`."""
         self.write()
         self.journal.interrupt(number, self.step, f", within the {self.phase}")
 
     def close(self) -> None:
-        """A long estimate stays on disk, so that a rerun need not repeat it."""
+        """Bring the file up to date, if there is one.
+
+        An estimate long enough to have a file stays on disk, so that a rerun need not repeat it.
+        """
         self.journal.unsaved = None
         if self._behind:
             self.write()

@@ -31,10 +31,12 @@ from vmcshard.storage.history import History, Row
 from vmcshard.trees import Arrays
 
 Callback = Callable[[Row], Any]
+"""A user's function that gets each step's row of the history, and returns False to stop the run."""
 ADVICE = "Lower learning_rate, raise diag_shift, or start from smaller weights."
 
 
 def failure(info: Info) -> str:
+    """Return in words why a step's update was not applied."""
     if not np.isfinite([info.energy, info.variance, info.acceptance]).all():
         return "the model gave NaN or infinite amplitudes"
     return "the solve failed at every diagonal shift, or the update was not finite"
@@ -42,6 +44,8 @@ def failure(info: Info) -> str:
 
 @dataclass
 class Loop:
+    """The optimisation of one start of a run, with the state and history that it has reached."""
+
     simulation: Simulation
     journal: Journal
     timetable: Timetable
@@ -51,13 +55,16 @@ class Loop:
     state: State
     history: History
     origin: float
-    """The clock's reading had all earlier starts of the run led straight up to this one."""
+    """The `time.perf_counter` reading at this start, moved back by the time of earlier ones."""
     saved_step: int | None
+    """The step whose state is in the newest checkpoint, or None if the state is yet to be saved."""
     best: Arrays
-    """What the checkpoint holds for `Recovery`."""
+    """The `Recovery.kept` that a stage begins with. That of a resumed run is the checkpoint's."""
     logged_shards: bool = False
     diverged_copies: bool = False
+    """Whether the devices' copies of the parameters have differed at any checkpoint."""
     out_of_time: bool = False
+    """Whether `max_time` ended the run before any limit on its steps did."""
 
     def __post_init__(self) -> None:
         self.step = int(to_host(self.state.step))
@@ -67,7 +74,11 @@ class Loop:
         self._watch()
 
     def _watch(self) -> None:
-        """The user's stages may be in different sectors, so their energies are not compared."""
+        """Set up the stability check and, for a steered run, the recovery of the current stage.
+
+        Stages that the user asked for may lie in different sectors, so their energies are not
+        compared: `recent` then holds only the current stage's part of the history.
+        """
         self.recent = self.history
         if self.simulation.plan.asked_stages and self.timetable.began:
             self.recent = self.history.since(self.timetable.began)
@@ -79,15 +90,17 @@ class Loop:
         self.recovery = Recovery(programs, problem, self.best) if is_watched else None
 
     def _own(self, state: State) -> State:
+        """Return the run's state in the form that the current stage's programs take."""
         stage = self.simulation.stages[self.timetable.index]
         return stage.own(state) if isinstance(stage, EarlierStage) else state
 
     def _change(self, change: Callable[[State], State]) -> None:
-        """Apply a function of the stage's own state to the run's."""
+        """Apply `change` to the current stage's form of the state, and keep the result."""
         stage, after = self.simulation.stages[self.timetable.index], change(self._own(self.state))
         self.state = stage.whole(self.state, after) if isinstance(stage, EarlierStage) else after
 
     def _go_back(self, why: str) -> None:
+        """Go back to the best state at half the rate, and tell the user why."""
         assert self.recovery
         self.journal.say(
             f"step {self.step}: {why}, so the run goes back to its state of step "
@@ -96,7 +109,10 @@ class Loop:
         self._change(self.recovery.go_back)
 
     def _keep_on_course(self, before: State) -> None:
-        """After a step from that state, go back or stop if the run has gone wrong."""
+        """Check the step that began at `before`, and go back or stop if the run has gone wrong.
+
+        A steered run that is on course looks for hidden peaks from time to time.
+        """
         steps, recovery = self.step - self.timetable.began, self.recovery
         last = [self.history.column(key, -BLOCK) for key in ("energy", "error")]
         if recovery and recovery.observe(self._own(before), last[0], last[1], steps):
@@ -116,11 +132,16 @@ class Loop:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """For a checkpoint."""
+        """The run's seconds so far and its stage boundaries, as a checkpoint stores them."""
         boundaries = list(self.timetable.boundaries)
         return {"seconds": time.perf_counter() - self.origin, "boundaries": boundaries}
 
     def _advance(self, percent: int, starting: bool = False) -> None:
+        """Move on to the next stage if the current one has ended, and announce it.
+
+        `percent` is the share of `max_time` that has passed. With `starting`, the stage is
+        announced even if it has not changed.
+        """
         passed, count = self.timetable.advance(self.step, percent), len(self.timetable.stages)
         if passed:
             # The next stage has another wave function, but the same chains.
@@ -135,6 +156,7 @@ class Loop:
 
     @property
     def fraction(self) -> float:
+        """The share of the run that is done, by its steps or by this rank's clock."""
         return self.limits.fraction(self.step, time.perf_counter() - self.origin)
 
     @property
@@ -143,6 +165,7 @@ class Loop:
         return self.out_of_time or self.limits.fraction(self.step, 0) >= 1
 
     def _vote(self, stop: bool, checkpoint: bool, overflow: bool = False) -> Vote:
+        """Agree with the other ranks on whether to stop or to save, and on the time used."""
         percent = 100 * self.limits.time_fraction(time.perf_counter() - self.origin)
         done, is_slow = stop or self.fraction >= 1, time.perf_counter() - self._stepped_at > SLOW
         with self._pace.waiting():
@@ -151,7 +174,16 @@ class Loop:
     def _sample(
         self, stop: bool, due: bool, first: int
     ) -> tuple[Vote, tuple[Samples, Local] | None]:
-        """The local half of a step, and its one vote, at which all wait for the slowest rank."""
+        """Draw a step's samples, compute their local energies, and hold the step's one vote.
+
+        Return the vote, and the samples with their local values, or None for these if the run ends
+        here. All ranks wait for the slowest at this vote.
+
+        Args:
+            stop: whether the callback has asked to stop.
+            due: whether this rank finds that a checkpoint is due.
+            first: the step at which `run` began.
+        """
         programs, votes = self.simulation.stages[self.timetable.index], []
 
         def agree(overflow: bool) -> bool:
@@ -162,11 +194,16 @@ class Loop:
         return votes[0], None if self._ends(votes[0], first) else half
 
     def _ends(self, decision: Vote, first: int) -> bool:
+        """Return whether the vote ends a `run` that began at the step `first`."""
         # A signal that came during start-up still lets one step through, so that a job whose
         # allocations are too short makes progress and is not requeued for ever.
         return bool(decision.done or (decision.signal and self.step > first))
 
     def run(self) -> None:
+        """Make steps until a limit, the callback or a signal ends the run, and save the state.
+
+        After a signal it raises `Interrupted`. All ranks must call this.
+        """
         first, stop, due = self.step, False, False
         # No rank may compile a step unless all do.
         decision = self._vote(stop, due)
@@ -218,6 +255,7 @@ class Loop:
         self._profile()
 
     def _profile(self) -> None:
+        """Time the phases of a step and report them, if `compute.profile` asks for that."""
         if self.simulation.plan.compute.profile:
             times = phases.measure(self.simulation.programs, self.state)
             self.journal.log.write("phases", step=self.step, **times)
@@ -225,6 +263,7 @@ class Loop:
             self.journal.display.say(f"milliseconds by phase: {', '.join(shown)}")
 
     def _update(self, percent: int, samples: Samples, local: Local) -> tuple[State, Info]:
+        """Return the state after the optimiser's update, and the step's `Info` as host numbers."""
         if self.stage.follows_progress:
             progress = np.float64(self.timetable.progress(self.step, percent))
             self.state = self.state._replace(progress=self.simulation.programs.replicate(progress))
@@ -234,6 +273,7 @@ class Loop:
         return state, jax.tree.map(lambda value: to_host(value).item(), info)
 
     def log_shards(self, samples: Samples, stage: StagePlan) -> None:
+        """Log which chains and parameters this rank's devices hold, on the first call only."""
         if self.journal.directory and not self.logged_shards:
             self.logged_shards = True
             layout = self.simulation.layout
@@ -241,7 +281,7 @@ class Loop:
             placement.log_parameters(self.journal.log, layout, self.state, self.step)
 
     def _record(self, info: Any, seconds: float, measured: Row) -> bool:
-        """Writes the step's row, and tells whether the callback asked to stop."""
+        """Add the step's row to the history, and return whether the callback asked to stop."""
         row = strict(
             {
                 "step": self.step - 1,
@@ -294,6 +334,10 @@ class Loop:
         self.save()
 
     def save(self) -> None:
+        """Write a checkpoint unless this step has one, and compare the copies of the parameters.
+
+        All ranks must call this.
+        """
         if self.journal.directory is None or self.saved_step == self.step:
             return
         self.journal.save(self.snapshot(self.state), self.checkpointing.keep)

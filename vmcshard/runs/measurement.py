@@ -1,4 +1,4 @@
-"""Averages at frozen parameters."""
+"""Estimates the energy and other observables at frozen parameters."""
 
 import dataclasses
 import functools
@@ -30,16 +30,19 @@ from vmcshard.sampling.blur import BORN
 from vmcshard.trees import Arrays
 
 _MOST_BY_DEFAULT = 2**22
-# Before this, an error bar is too noisy to stop on.
+"""The most samples that an estimate takes if the user names no number."""
+# With fewer samples than this, or than this multiple of 1 + 2τ, an error bar is too noisy to stop
+# on.
 _LEAST_SAMPLES = 4096
 _LEAST_TIMES_TAU = 50
-# Weights that leave a smaller share of the samples call for a narrower distribution.
+# If the weights leave less than this share of the samples, a narrower distribution is taken.
 _EVEN = 0.1
-# Roughly, in units of a fast update.
+# The rough cost of a forward pass, in units of a fast update.
 _FORWARD_COST = 30
 
 
 def _finite(values: Any) -> Any:
+    """Return the values, or raise a `RunError` if any is NaN or infinite."""
     if not np.isfinite(values).all():
         raise RunError(
             "The model gives NaN or infinite amplitudes at the final parameters. Start "
@@ -49,6 +52,7 @@ def _finite(values: Any) -> Any:
 
 
 def context_of(simulation: Simulation, energy: float = 0.0) -> observables.Context:
+    """Return what the recipes of named observables need to know about this simulation."""
     problem = simulation.problem
     signs = np.ones(problem.space.sites)
     signs[list(problem.sign.sites)] = -1
@@ -59,7 +63,7 @@ def context_of(simulation: Simulation, energy: float = 0.0) -> observables.Conte
 
 
 class Measurement:
-    """Averages in one state, which is left as it was."""
+    """The chains and programs that estimate averages in one state, without changing that state."""
 
     def __init__(
         self,
@@ -68,10 +72,13 @@ class Measurement:
         programs: Programs | None = None,
         staged: int = 0,
     ) -> None:
-        """`programs` are those of an earlier stage, if the state is.
+        """Prepare to measure in `state`. No sample is drawn until one is needed.
 
         Args:
-            staged: the steps before the last stage. They may have been far cheaper than its own.
+            programs: the programs of the earlier stage that the state belongs to, if it does. By
+                default they are the last stage's, in the model's own precision.
+            staged: the number of steps before the last stage. They may have been far cheaper than
+                its own, so they count only in part towards the length of an estimate.
         """
         self.simulation, self.state = simulation, state
         steps = int(to_host(state.step))
@@ -82,24 +89,32 @@ class Measurement:
         """The relative error that the model's precision leaves in a local value."""
         self.notes: Notes = NoNotes()
         self.spent: Callable[[], float] = lambda: 0.0
-        """Gives the share of its time that an estimate has used, if it has only so much."""
+        """A function that returns the share of its time that an estimate has used.
+
+        It returns 0 if there is no limit. A pass over the samples ends when it reaches 1.
+        """
         self.born = Chains(self.programs, state, BORN, lambda: self.notes, self._steps)
+        """The chains that sample |ψ|² itself."""
         self._prepared: dict[str, Any] = {}
         self.averaging: Averaging | None = None
-        """What named observables are averaged over, once one of them has needed that."""
+        """The symmetries that named observables are averaged over, once one has needed them."""
 
     @property
     def default_samples(self) -> int:
-        """A draw costs less than a step, so these take about a fifth of the run's time."""
+        """The number of samples that takes about a fifth of the run's time to draw.
+
+        A draw costs less than a step, and the number is capped at `_MOST_BY_DEFAULT`.
+        """
         plan = self.simulation.plan
         draws = self._steps // (6 if plan.compute.precision == "full" else 10)
         return plan.last.samples * max(min(draws, _MOST_BY_DEFAULT // plan.last.samples), 1)
 
     @functools.cached_property
     def wide(self) -> Chains:
-        """The widest chains whose weights are even enough.
+        """The chains of the widest distribution whose weights are even enough for estimates.
 
-        Narrower ones go on from the wider, so that they keep any peak of ψ that those have found.
+        Narrower chains go on from the wider ones, so that they keep any peak of ψ that those have
+        found.
         """
         state = self.state
         for distribution in defaults.estimating(
@@ -115,10 +130,11 @@ class Measurement:
         return chains
 
     def _blurring(self, batch: Batch) -> tuple[Tables, ...]:
+        """Return the operators whose changes blur this batch, or none if it has no blur."""
         return self.programs.operators if batch.distribution.blur else ()
 
     def weighted(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """The levels after the blur and their log-weights, on the host."""
+        """Return the batch's levels after the blur, and their log-weights, on the host."""
         layout, used = self.simulation.layout, batch.used
         local = self.programs.local_values(self.parameters, self.programs.operators, *batch[:3])
         spins, logs = (layout.collect(a)[:, :used] for a in (local.spins, local.log_weights))
@@ -126,7 +142,7 @@ class Measurement:
         return self.simulation.problem.space.to_levels(spins), logs
 
     def _local(self, operators: tuple[Tables, ...], batch: Batch) -> tuple[list, np.ndarray]:
-        """The values of each operator and the log-weights, on the host."""
+        """Return each operator's local values on the batch, and the log-weights, on the host."""
         local = self.programs.local_values(self.parameters, operators, *batch[:3])
         *values, logs = (
             self.simulation.layout.collect(array)[:, : batch.used]
@@ -143,7 +159,12 @@ class Measurement:
         sums: Arrays,
         add: Callable[[Batch, Arrays], bool],
     ) -> Arrays:
-        """Lets `add` take the batches into `sums`, until they end or it returns True."""
+        """Call `add(batch, sums)` on each batch of `source`, and return the sums.
+
+        `add` changes the sums in place, and returns True to end the pass early. The pass also ends
+        when its time is spent. Its progress is kept in `notes` under the name `task`, so an
+        interrupted pass goes on, and a finished one is not repeated.
+        """
         after, batches = None, 0
         if kept := self.notes.recall(task):
             sums = {name: np.array(values) for name, values in kept.items()}
@@ -172,7 +193,7 @@ class Measurement:
     def expect(
         self, operator: Operator, source: Source, samples: int | None, error: float | None = None
     ) -> tuple[Estimate, Support]:
-        """Over all the samples, or only until the error bar is down to `error`."""
+        """Estimate an operator's mean from `samples`, or until the error bar is down to `error`."""
         problem, programs = self.simulation.problem, self.programs
         name = "energy" if operator is problem.hamiltonian else fingerprint(operator, problem.space)
         if name not in self._prepared:
@@ -199,7 +220,11 @@ class Measurement:
         samples: int | None,
         error: float | None,
     ) -> tuple[Estimate, Support]:
-        """Of the values that `local` gives, with their log-weights."""
+        """Estimate the weighted mean of the values that `local` computes from each batch.
+
+        `local` returns the values and their log-weights. Sampling ends after `samples`, or once the
+        error bar is down to `error`. `name` identifies the task in the `notes`.
+        """
 
         def add(batch: Batch, sums: Arrays) -> bool:
             values, logs = local(batch)
@@ -220,7 +245,11 @@ class Measurement:
         return accumulator.estimate(), accumulator.support()
 
     def _needs_forward(self, recipe: observables.Recipe) -> bool:
-        """Fast updates give no ratios on a node of a projection."""
+        """Return whether this recipe needs forward passes in place of fast updates.
+
+        A recipe that squares local values counts the nodes of a projection, and fast updates give
+        no ratios there.
+        """
         ansatz = self.programs.engine.ansatz
         has_nodes = isinstance(ansatz, Projected) and not ansatz.projector.is_positive
         return recipe.quadratic and has_nodes and bool(ansatz.cache_size)
@@ -228,7 +257,10 @@ class Measurement:
     def _summing(
         self, name: str, energy: float, averaging: Averaging
     ) -> tuple[observables.Recipe, Callable, tuple]:
-        """A recipe, the program for its blocks, and its operators on the devices."""
+        """Return a named observable's recipe, its program for block sums, and its operators.
+
+        The operators are on the devices. All three are made once and then kept.
+        """
         if (key := f"{name} {energy} {averaging.words()}") not in self._prepared:
             simulation, programs = self.simulation, self.programs
             context = context_of(simulation, energy)._replace(averaging=averaging)
@@ -244,7 +276,10 @@ class Measurement:
     def _average(
         self, name: str, energy: float, source: Source, samples: int, averaging: Averaging
     ) -> tuple[dict[str, Average], Support]:
-        """Blocks are groups of chains; with few chains, each is also cut into a few stretches."""
+        """Estimate a named observable, with jackknife error bars over blocks of the samples.
+
+        A block is a group of chains. With few chains, each is also cut into a few stretches.
+        """
         programs, chains = self.programs, self.simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
         recipe, sum_up, own = self._summing(name, energy, averaging)
@@ -285,7 +320,14 @@ class Measurement:
         limit_cost: bool,
         averaging: Averaging,
     ) -> tuple[dict[str, Average], Support]:
-        """With `limit_cost`, a costly observable takes fewer samples, and the energy's time."""
+        """Estimate a named observable, and return its results by name, with their support.
+
+        Args:
+            energy: the state's energy for "lanczos", and 0 for observables that need none.
+            limit_cost: whether a costly observable takes fewer than `samples`, so that it needs
+                about as much time as the energy.
+            averaging: the symmetries to average over.
+        """
         simulation, recipe = self.simulation, self._summing(name, energy, averaging)[0]
         if limit_cost:
             cost = 1 + recipe.ratios / (

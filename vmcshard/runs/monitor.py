@@ -1,4 +1,4 @@
-"""`measure.every`: observables on a step's own samples, for its row of the history."""
+"""Implements `measure.every`, which adds observables to the history while the run optimises."""
 
 import dataclasses
 
@@ -14,6 +14,8 @@ from vmcshard.storage import columns, history, observed
 
 @dataclasses.dataclass
 class Monitor:
+    """The observables that are measured every few steps, on the step's own samples."""
+
     simulation: Simulation
     asked: Measuring
 
@@ -28,7 +30,10 @@ class Monitor:
         self._by_stage: dict[int, Measurement] = {}
 
     def _measurement(self, index: int, state: State) -> Measurement:
-        """One for each stage, since it keeps its compiled programs."""
+        """Return the `Measurement` of the stage `index`, set to the parameters of `state`.
+
+        Each stage keeps one, since it holds compiled programs.
+        """
         stage = self.simulation.stages[index]
         if isinstance(stage, EarlierStage):
             state, stage = stage.own(state), stage.programs
@@ -38,7 +43,10 @@ class Monitor:
         return self._by_stage[index]
 
     def row(self, step: int, stage: int, state: State, samples: Samples) -> history.Row:
-        """At the parameters from before the step's update, as its energy is."""
+        """Return the observables' columns for this step's row of the history, if they are due.
+
+        Like the step's energy, they are taken at the parameters from before its update.
+        """
         if not self.asked.every or step % self.asked.every:
             return {}
         measurement, plan = self._measurement(stage, state), self.simulation.plan.stages[stage]

@@ -1,4 +1,4 @@
-"""Each kind of observable that a user may ask for: checking it, and measuring it."""
+"""Checks and measures each kind of observable that a user may ask for."""
 
 from typing import Any
 
@@ -19,7 +19,11 @@ from vmcshard.runs.measurement import Measurement, context_of
 
 
 def prepared(problem: Problem, given: Any) -> Any:
-    """As an `Operator`, where it can be one."""
+    """Check a user's observable, and convert it to an `Operator` where that is possible.
+
+    A region, a function of the spins, and a NetKet operator that cannot be converted but lists its
+    matrix elements are returned as they are.
+    """
     if isinstance(given, Region):
         return given
     if callable(given) and not isinstance(given, nk.operator.AbstractOperator):
@@ -34,7 +38,7 @@ def prepared(problem: Problem, given: Any) -> Any:
 
 
 def check(simulation: Simulation, asked: Measuring) -> None:
-    """Refuses now what could not be measured at the end of the run."""
+    """Refuse now any observable that could not be measured at the end of the run."""
     for name, given in asked.observables.items():
         if given is None:
             recipe(name, context_of(simulation))
@@ -50,7 +54,11 @@ def estimate(
     samples: int | None,
     error: float | None = None,
 ) -> tuple[Estimate, Support]:
-    """Of one that is `prepared`."""
+    """Estimate an observable that `prepared` has returned.
+
+    Sampling ends after `samples`, or once the error bar is down to `error`. A region's entropy
+    needs `samples`, and ignores `error`.
+    """
     if isinstance(observable, Operator):
         return state.expect(observable, source, samples, error)
     if isinstance(observable, Region):
@@ -68,7 +76,11 @@ def named(
     limit_cost: bool,
     is_excited: bool,
 ) -> tuple[dict[str, Average], Support]:
-    """Measure a named observable, averaged over the symmetries of the state that is sought."""
+    """Measure a named observable, averaged over the symmetries of the state that is sought.
+
+    `origin` is the `energy` of `Measurement.named`, which also explains `limit_cost`. `is_excited`
+    says that the run seeks an excited state.
+    """
     averaging = Averaging()
     if name not in sought_symmetries.UNCHANGED:
         averaging = state.averaging or sought_symmetries.of(state, source, is_excited)
@@ -77,4 +89,5 @@ def named(
 
 
 def is_implied(name: str, asked: Measuring) -> bool:
+    """Return whether another observable that was asked for gives this one as a by-product."""
     return name == "correlations" and "structure_factor" in asked.observables

@@ -41,12 +41,19 @@ class Doubt(UserWarning):
 
 @dataclass(eq=False)
 class Outcome:
+    """The final state of a run, with what has been measured on it and the warnings so far.
+
+    `Result` is the user's view of it.
+    """
+
     simulation: Simulation
     state: State
     history: History
     directory: RunDirectory | None
     as_stored: Callable[[], Stored]
+    """A function that returns the run as a `Stored`, with a checkpoint of this state."""
     known_energy: Estimate | None = None
+    """The estimate of the energy, or None until one is made or read."""
     observables: observed.Observed = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -69,9 +76,11 @@ class Outcome:
 
     @property
     def energy(self) -> Estimate:
+        """The estimate of the energy, which is made on first use if none is known."""
         return self.known_energy or self.measure_energy()
 
     def measure_energy(self, samples: int | None = None, error: float | None = None) -> Estimate:
+        """Estimate the energy on fresh samples, and keep it as `known_energy`."""
         if not (samples or error):
             samples = self.measurement.default_samples
         self.known_energy = self.expect("the energy", self.problem.hamiltonian, samples, error)
@@ -85,6 +94,10 @@ class Outcome:
         error: float | None,
         source: Source | None = None,
     ) -> Estimate:
+        """Estimate a prepared observable, and warn under `name` if its error bar is unreliable.
+
+        The samples are fresh, wide ones unless a `source` is given.
+        """
         source = source or self.measurement.wide.draws
         found, support = observing.estimate(
             self.measurement, name, observable, source, samples, error
@@ -100,19 +113,26 @@ class Outcome:
         return self._checked("the fidelity", found, support)
 
     def _checked(self, name: str, found: Found, support: Support) -> Found:
+        """Return `found`, after a warning if it rests on too few samples."""
         self._doubt(diagnostics.unsupported(name, support))
         return found
 
     def _doubt(self, text: str | None) -> None:
+        """Issue `text` as a `Doubt`, and add it to `warnings` once. None does nothing."""
         if text and text not in self.warnings:
             self.warnings.append(text)
         if text:
             warnings.warn(text, Doubt, stacklevel=2)
 
     def measure_fresh(self, asked: Measuring, samples: int) -> observed.Observed:
+        """Measure the observables on fresh samples.
+
+        Costly ones take fewer than `samples`, unless the user has named the number.
+        """
         return self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
 
     def measure_stored(self, asked: Measuring) -> observed.Observed:
+        """Measure the observables on the stored samples, and warn if those miss what matters."""
         if self.directory is None:
             raise InputError("This run has no directory. Run with output= and store_samples.")
         reader = Reader(self.directory.samples, self.simulation.layout, self.identity)
@@ -146,6 +166,10 @@ class Outcome:
         return found
 
     def observable(self, given: Any) -> Any:
+        """Return a user's observable as `observing.prepared` makes it.
+
+        Warn if it is transverse and the Hamiltonian looks Marshall-rotated.
+        """
         if not isinstance(observable := observing.prepared(self.problem, given), Operator):
             return observable
         transverse = any(observable.by_change) and observable.differences(self.problem.hamiltonian)
@@ -154,7 +178,7 @@ class Outcome:
         return observable
 
     def summary(self) -> dict[str, Any]:
-        """The content of result.json."""
+        """Return the content of result.json."""
         return {
             "energy": dataclasses.asdict(self.energy),
             "sites": self.problem.space.sites,

@@ -1,4 +1,4 @@
-"""A rank's speed, memory and share of waiting, written to its log as the run goes."""
+"""Logs a rank's speed, memory and time spent waiting as the run goes."""
 
 import contextlib
 import time
@@ -15,7 +15,10 @@ _EVERY_SECONDS = 5.0
 
 
 class Pace:
-    """Times count from the end of the first step, which holds the compilation."""
+    """A rank's timer, which writes a "progress" entry to its log every few seconds.
+
+    Times count from the end of the first step, because that step includes the compilation.
+    """
 
     def __init__(self, log: RankLog) -> None:
         self.log = log
@@ -26,17 +29,24 @@ class Pace:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
+        """Count the time within this block as spent waiting for other ranks."""
         start = time.perf_counter()
         yield
         self._waited += time.perf_counter() - start
 
     def tick(self, step: int, elapsed: float, samples: Samples, proposals: int) -> None:
+        """Count a finished step, and write an entry if one is due.
+
+        `elapsed` is the run's time so far, and `proposals` the moves proposed to each chain in a
+        step.
+        """
         self._steps += 1
         self._latest = step, elapsed, samples, proposals
         if not self._steps or time.perf_counter() - self._written >= _EVERY_SECONDS:
             self.flush()
 
     def flush(self) -> None:
+        """Write the entry for the latest step, unless it is written already."""
         if self._latest is None:
             return
         (step, elapsed, samples, proposals), self._latest = self._latest, None

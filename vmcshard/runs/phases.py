@@ -1,4 +1,4 @@
-"""Where a step's time goes. Each phase runs alone, and leaves the state as it was."""
+"""Times the phases of a step. Each phase runs alone, and leaves the state as it was."""
 
 import functools
 import statistics
@@ -18,6 +18,7 @@ _REPEATS = 3
 
 
 def _seconds(work: Callable[[], Any]) -> float:
+    """Return the median time of `work` over a few calls. All ranks must call this."""
     work()  # compiles
     times = []
     for _ in range(_REPEATS):
@@ -29,13 +30,18 @@ def _seconds(work: Callable[[], Any]) -> float:
 
 
 def collectives_of(programs: Programs, state: State) -> list[census.Collective]:
+    """Return the collective operations of one step, found by tracing it."""
     with entered(programs.engine.layout.mesh):
         traced = programs.step.jitted.trace(state, programs.sampler, programs.operators)
     return list(census.census(traced.jaxpr.jaxpr))
 
 
 def measure(programs: Programs, state: State) -> dict[str, float]:
-    """Seconds by phase. The solve is what remains of the update after the last two."""
+    """Return the seconds that each phase of a step takes. All ranks must call this.
+
+    The solve cannot run alone, so its time is the update's less the Jacobian's and the
+    communication's.
+    """
     engine = programs.engine
     samples, local = programs.local_half(state)
     iterations = int(to_host(programs.update(state, samples, local)[1].iterations))

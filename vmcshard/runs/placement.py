@@ -1,4 +1,4 @@
-"""What this rank's devices really hold, read from the arrays and written to its log."""
+"""Logs what this rank's devices really hold, as read from the arrays themselves."""
 
 from typing import Any
 
@@ -16,6 +16,8 @@ def _name(device: jax.Device) -> str:
 
 
 def _on(device: jax.Device, tree: Any) -> Any:
+    """Return the shard that `device` holds of each array in the tree, on the host."""
+
     def own(array: jax.Array) -> np.ndarray:
         return next(np.asarray(s.data) for s in array.addressable_shards if s.device == device)
 
@@ -23,7 +25,11 @@ def _on(device: jax.Device, tree: Any) -> Any:
 
 
 def log_shards(log: RankLog, layout: Layout, samples: Samples, assigned: int) -> None:
-    """All ranks must call this: random streams are compared across the whole job."""
+    """Log the chains and samples on each local device, and count the distinct random streams.
+
+    `assigned` is the number of samples that the plan gives a step. All ranks must call this, since
+    the streams are compared across the whole job.
+    """
     for position, device in enumerate(layout.mesh.devices.flat):
         if device.process_index != jax.process_index():
             continue
@@ -50,7 +56,7 @@ def log_shards(log: RankLog, layout: Layout, samples: Samples, assigned: int) ->
 
 
 def log_parameters(log: RankLog, layout: Layout, state: State, step: int) -> list[str]:
-    """Logs and returns a checksum of each local device's own copy of the parameters."""
+    """Log and return a checksum of each local device's own copy of the parameters."""
     checksums = [digest(_on(device, state.parameters)) for device in layout.mesh.local_devices]
     replicated = all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state.parameters))
     log.write("parameters", step=step, replicated=replicated, checksums=checksums)

@@ -1,4 +1,4 @@
-"""Progress for people: a bar on a terminal, plain lines in a batch log."""
+"""Shows a run's progress to people: as a bar on a terminal, and as plain lines in a batch log."""
 
 import sys
 import time
@@ -17,7 +17,10 @@ def _summary(row: Row) -> str:
 
 
 class Display:
-    """Writes to standard error, and only if `active`, which is so on rank 0."""
+    """A run's output on standard error.
+
+    It writes only if `active`, which is so on rank 0. If `quiet`, only `insist` writes.
+    """
 
     def __init__(self, active: bool, quiet: bool) -> None:
         self.active, self.quiet = active, quiet
@@ -27,16 +30,22 @@ class Display:
         self._pending: Row | None = None
 
     def say(self, text: str) -> None:
+        """Show a line, unless the run is quiet."""
         if not self.quiet:
             self.insist(text)
 
     def insist(self, text: str) -> None:
+        """Show a line, even if the run is quiet."""
         if self._bar:
             self._bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
         elif self.active:
             terminal.tell(text)
 
     def step(self, row: Row, fraction: float) -> None:
+        """Show a finished step, on the bar or as an occasional line.
+
+        `fraction` is the share of the run that is done.
+        """
         if self.quiet or not self.active:
             return
         if self._bar is None and terminal.stderr().isatty():
@@ -67,11 +76,12 @@ class Display:
         return is_due
 
     def remark(self, text: str) -> None:
-        """Show how far another phase than the optimisation has come, unless a line is just out."""
+        """Show the progress of a phase other than the optimisation, if a line is due."""
         if self._is_time():
             self.say(text)
 
     def _flush(self) -> None:
+        """Print the latest step's line, unless it is printed already."""
         if row := self._pending:
             self._pending = None
             self.say(

@@ -1,4 +1,4 @@
-"""What a run found, as users see it."""
+"""The result of a run, as users see it."""
 
 import functools
 import itertools
@@ -21,13 +21,15 @@ from vmcshard.storage.history import Row
 
 
 class Result:
-    """In a job of several ranks, all must make the same calls on it.
+    """The optimised state of a run, with its energy and the means to measure more on it.
+
+    In a job of several ranks, all must make the same calls on it.
 
     Attributes:
         parameters: the final parameters, replicated on the devices.
-        steps: how many steps have been made, over all starts of the run.
-        observables: what `measure` of the run asked for, by name.
-        warnings: reasons to doubt the result, and what was measured on it since, in plain words.
+        steps: the number of steps made, over all starts of the run.
+        observables: the observables that the run's `measure` asked for, by name.
+        warnings: reasons to doubt the result, or anything measured on it since, in plain words.
     """
 
     def __init__(self, outcome: Outcome) -> None:
@@ -43,22 +45,22 @@ class Result:
 
     @functools.cached_property
     def history(self) -> list[Row]:
-        """One row a step, as in history.jsonl."""
+        """The history of the optimisation, with one row for each step, as in history.jsonl."""
         return list(self._outcome.history)
 
     @property
     def energy(self) -> Estimate:
-        """From fresh samples at the final parameters."""
+        """The energy, estimated from fresh samples at the final parameters."""
         return self._outcome.energy
 
     @property
     def v_score(self) -> float | None:
-        """N · variance / (E − E∞)², where E∞ is the Hamiltonian's trace per state."""
+        """The V-score N · variance / (E − E∞)², where E∞ is the Hamiltonian's trace per state."""
         return diagnostics.v_score(self.energy, self._outcome.problem)
 
     @functools.cached_property
     def samples(self) -> jax.Array:
-        """One step's worth of |ψ|², shape (chains, samples per chain, sites)."""
+        """One step's worth of samples of |ψ|², shape (chains, samples per chain, sites)."""
         simulation, spins = self._outcome.simulation, self._outcome.measurement.born.first.spins
         if simulation.layout.padded == simulation.layout.chains:
             return spins
@@ -71,10 +73,13 @@ class Result:
         *,
         error: float | None = None,
     ) -> Estimate:
-        """The mean of a NetKet spin operator, by default from as many samples as the energy's.
+        """Estimate the mean of a NetKet spin operator, or of a function of the spins.
 
-        It may also be a function from spins (batch, sites) to one number for each.
-        With `error`, sampling goes on until the error bar is that small, or `samples` are drawn.
+        Args:
+            operator: the operator, or a function that maps spins of shape (batch, sites) to one
+                number for each configuration.
+            samples: the number of samples. By default it is the energy's, unless `error` is given.
+            error: go on sampling until the error bar is this small, or until `samples` are drawn.
         """
         asked = Measuring.of({"samples": samples, "error": error}, {})
         samples = asked.samples if error else asked.samples or self.energy.samples
@@ -82,7 +87,10 @@ class Result:
         return self._outcome.expect("this operator", observable, samples, asked.error)
 
     def fidelity(self, other: "Result", samples: int | None = None) -> Estimate:
-        """|⟨ψ|φ⟩|² of the two normalised states, from so many samples of each."""
+        """Estimate the fidelity |⟨ψ|φ⟩|² between this normalised state and that of `other`.
+
+        Each state gives `samples` samples, by default as many as this one's energy had.
+        """
         if not isinstance(other, Result):
             raise InputError(
                 f"fidelity needs another result, not {other!r}. vmcshard.load makes one of a run "
@@ -92,7 +100,7 @@ class Result:
         return self._outcome.fidelity(other._outcome, samples)
 
     def renyi2(self, sites: Iterable[int], samples: int | None = None) -> Estimate:
-        """The entanglement entropy −ln Tr ρ² of these sites."""
+        """Estimate the second Rényi entanglement entropy −ln Tr ρ² of these sites."""
         (found,) = self.measure({"name": RENYI, "sites": sites}, samples=samples).values()
         assert isinstance(found, Estimate)
         return found
@@ -109,12 +117,13 @@ class Result:
     def measure(
         self, *observables: Any, samples: int | None = None, stored: bool = False
     ) -> observed.Observed:
-        """Observables by name, in the basis of the Hamiltonian as written.
+        """Measure observables in the basis of the Hamiltonian as written, and return them by name.
 
         Args:
             observables: names such as "structure_factor", ``{"name": "renyi2", "sites": [...]}``,
                 or dicts from names to NetKet operators or functions of the spins.
-            samples: by default the energy's, and fewer for costly observables.
+            samples: the number of samples. By default it is the energy's, and fewer for costly
+                observables.
             stored: read the samples that `store_samples` wrote, in place of drawing new ones.
         """
         asked = Measuring.of({"samples": samples, "observables": observables}, {})
@@ -124,12 +133,15 @@ class Result:
         return self._outcome.measure_fresh(asked, asked.samples or self.energy.samples)
 
     def to_netket(self) -> "nk.vqs.MCState":
-        """The same wave function, sign rule included, as a NetKet `MCState`."""
+        """Return the same wave function, sign rule included, as a NetKet `MCState`."""
         host = jax.tree.map(lambda leaf: np.array(to_host(leaf)), self.parameters)
         simulation, as_stored = self._outcome.simulation, self._outcome.as_stored
         return export.to_netket(simulation.plan, simulation.measuring, host, as_stored)
 
 
 def outcome_of(result: Result) -> Outcome:
-    """For the package's own use: what is an attribute of `Result` must stay for ever."""
+    """Return the `Outcome` behind a result, for the package's own use.
+
+    This is a function because any public attribute of `Result` would have to stay for ever.
+    """
     return result._outcome

@@ -1,4 +1,4 @@
-"""From a checkpoint to a state on whatever devices there are now, and back."""
+"""Makes checkpoints of a state, and restores them on whatever devices there are now."""
 
 import dataclasses
 import json
@@ -34,7 +34,11 @@ Say = Callable[[str], None]
 
 
 def same_amplitudes(old: np.ndarray, new: np.ndarray, dtype: np.dtype) -> bool:
-    """Of two arrays of log ψ, since the phase has branches; and only where ψ is not zero."""
+    """Return whether two arrays of log ψ give the same amplitudes, to the precision of `dtype`.
+
+    It compares their ratio with 1, since the phase of a logarithm has branches. Entries at which
+    the old ψ is zero, or nearly so, are left out.
+    """
     tolerance = 1e-6 if np.finfo(dtype).bits == 64 else 1e-2
     size = np.nan_to_num(old.real, nan=-np.inf, neginf=-np.inf)
     large = size > size.max() - 15
@@ -44,17 +48,22 @@ def same_amplitudes(old: np.ndarray, new: np.ndarray, dtype: np.dtype) -> bool:
 
 @dataclass
 class Stored:
-    """An earlier run. Rank 0 reads it from its directory, or it is a result in memory."""
+    """An earlier run, which was read from its directory or is a result in memory."""
 
     name: str
+    """The run's name in messages, such as the path of its directory."""
     settings: dict[str, Any]
     checkpoint: Checkpoint | None
     history: History = field(default_factory=History)
     plan: Plan | None = None
-    """Of a result in memory, which still has its model's code."""
+    """The plan of a result in memory, which still has its model's code. A directory has none."""
 
     @classmethod
     def read(cls, directory: RunDirectory, warn: Say) -> "Stored":
+        """Read the settings, the newest checkpoint, and the history up to that checkpoint.
+
+        Rank 0 reads the files and sends them to the others, so all ranks must call this.
+        """
         found = [b"", b""]
 
         def read() -> dict[str, Any]:
@@ -74,7 +83,12 @@ class Stored:
         return self.checkpoint
 
     def earlier(self, config: Config, problem: Problem) -> Earlier:
-        """This run's choices, and what only it knows of its network."""
+        """Return this run's choices, for a new plan to keep.
+
+        A user's model cannot be rebuilt from the settings. A result in memory then supplies the
+        model, if `config` has none. Its variables outside `params` come from the checkpoint, or are
+        drawn again from the run's seed if the checkpoint does not record them.
+        """
         earlier, model = Earlier.of(self.settings, problem), config.model
         if earlier.model is not None:
             return earlier
@@ -91,6 +105,7 @@ class Stored:
         return dataclasses.replace(earlier, fixed=trees.named(drawn.fixed))
 
     def check_hamiltonian(self, problem: Problem, fix: str) -> None:
+        """Refuse a problem with another Hamiltonian or space, with `fix` as the advice."""
         if self.settings["hamiltonian"]["fingerprint"] != problem.fingerprint:
             raise InputError(f"{self.name} holds a run of another Hamiltonian or sector. {fix}")
 
@@ -107,7 +122,7 @@ class Stored:
             )
 
     def check_problem(self, simulation: Simulation, fix: str) -> None:
-        """Refuses to mix two runs in one directory."""
+        """Refuse a simulation with another seed or wave function, lest two runs be mixed."""
         path, old, new = self.name, self.settings, report.settings(simulation)
         if old["seed"] != new["seed"]:
             raise InputError(
@@ -118,6 +133,7 @@ class Stored:
             raise InputError(f"{path} holds a run of another model: {difference}. {fix}")
 
     def _model_difference(self, simulation: Simulation, settings: dict[str, Any]) -> str | None:
+        """Return in words how the simulation's wave function differs from this run's, or None."""
         old, new = self.settings["model"], settings["model"]
         if SignRule.from_record(old) != SignRule.from_record(new):
             return "its sign rule differs"
@@ -140,7 +156,11 @@ class Stored:
 def snapshot(
     simulation: Simulation, state: State, facts: dict[str, Any], best: trees.Arrays | None = None
 ) -> Checkpoint:
-    """All ranks must call this, since it gathers the chains."""
+    """Return a checkpoint of the state, on the host.
+
+    `facts` are added to the checkpoint's own, and `best` is `Recovery.kept`. All ranks must call
+    this, since it gathers the chains.
+    """
     carried = state.parameters, state.optimizer, state.stages
     parameters, optimizer, stages = jax.tree.map(to_host, carried)
     memory = positions.collect(simulation.layout, state.spins, state.memory)
@@ -169,6 +189,11 @@ def snapshot(
 
 
 def resumed_state(simulation: Simulation, saved: Checkpoint, say: Say, between: Callable) -> State:
+    """Return the checkpoint's state on the simulation's devices.
+
+    An optimiser that has changed starts afresh, and chains are dropped or added to match the new
+    number; `say` tells the user of both. `between` is called after each draw of a warm-up.
+    """
     parameters = trees.restore(saved.parameters, simulation.parameters)
     carried = simulation.optimizers(parameters)
     same_kind = saved.facts["optimizer"] == records.describe(simulation.plan.last.optimizer)["kind"]
@@ -191,7 +216,10 @@ def resumed_state(simulation: Simulation, saved: Checkpoint, say: Say, between: 
 
 
 def further(stored: Stored, result: Stored) -> Stored:
-    """Of a directory and a result in memory, the one that has come further in the same run."""
+    """Return whichever has come further: the run in a directory, or a result in memory.
+
+    Raise an `InputError` if their histories show that they are different runs.
+    """
     common = min(len(stored.history), len(result.history))
     one, other = (run.history.column("energy", 0, common) for run in (stored, result))
     if not np.array_equal(one, other):

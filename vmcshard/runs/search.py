@@ -20,13 +20,17 @@ from vmcshard.runs.start import Build, RunArguments, Start, checked
 
 
 def _needs_contest(start: Start) -> bool:
+    """Return whether this is a new run whose model or sector is to be chosen by trials."""
     is_new = not start.stored or (start.weights is not None and not start.stored.checkpoint)
     asked = start.simulation.plan, start.weights, Length(start.limits)
     return is_new and start.limits.steps != 0 and contest.is_due(*asked)
 
 
 def _key(config: Config, problem: Problem, arguments: RunArguments, start: Start) -> bytes:
-    """Return what the trials depend on. Each one's own name tells its sector and its model."""
+    """Return everything that the trials depend on, as the key of their saved progress.
+
+    The sector and the model of a single trial are left out, since its own name tells them.
+    """
     free = dataclasses.replace(problem.space, total=None) if config.source else problem.space
     asked = (
         config.model and records.describe_model(config.model),

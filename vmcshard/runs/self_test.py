@@ -1,4 +1,4 @@
-"""One real step over all devices of the job, for `vmcshard doctor`."""
+"""Tests all devices of the job with one real step, for `vmcshard doctor`."""
 
 import time
 from typing import Any
@@ -24,7 +24,11 @@ _SITES = 8
 
 
 def step() -> dict[str, Any]:
-    """Of an RBM on an Ising ring, whose energy is held against the sum over all states."""
+    """Make one step of an RBM on an Ising ring, and return its energy and timings.
+
+    Raise a `RunError` if the energy disagrees with the sum over all states, or if the devices end
+    with different parameters.
+    """
     hilbert = nk.hilbert.Spin(0.5, _SITES)
     problem = Problem.of(nk.operator.Ising(hilbert, nk.graph.Chain(_SITES), h=1.0), None, "none")
     sampler = Metropolis(chains=max(1024, jax.device_count()))

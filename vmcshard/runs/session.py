@@ -1,4 +1,4 @@
-"""One start of a run, from claiming its directory to writing its result."""
+"""Carries out one start of a run, from claiming its directory to writing its result."""
 
 import contextlib
 import json
@@ -25,13 +25,17 @@ from vmcshard.runs.timetable import Timetable
 from vmcshard.runs.voting import vote
 from vmcshard.storage.history import History
 
-# A shorter warm-up is finished in spite of a signal, so that a step follows.
+# A warm-up of fewer seconds than this is finished in spite of a signal, so that a step follows.
 SHORT_WARM_UP = 2.0
 
 
 def run(
     config: Config, problem: Problem, arguments: RunArguments, build: Build = simulation_of
 ) -> Result:
+    """Start or resume a run, take it to its end, and return its result.
+
+    All ranks must call this, with the same arguments.
+    """
     started = time.perf_counter()
     places = {
         "output": arguments.output,
@@ -71,6 +75,7 @@ def run(
 
 
 def _asks_the_same(settings: dict, before: dict) -> bool:
+    """Return whether the measurements, sampler, run file and inputs are the same as `before`."""
     old, new = (
         [s["run"]["measure"], s["sampler"], s.get("source"), s.get("inputs")]
         for s in (before, settings)
@@ -81,6 +86,10 @@ def _asks_the_same(settings: dict, before: dict) -> bool:
 def _begin(
     start: Start, arguments: RunArguments, journal: Journal, started: float, on_disk: Stored | None
 ) -> Loop:
+    """Compile the step, open the run's files, warm up the chains, and return the loop.
+
+    The state is that of the stored run's checkpoint if there is one, and otherwise a new one.
+    """
     simulation, stored = start.simulation, start.stored
     saved = stored.checkpoint if stored else None
     step, rows = saved.step if saved else 0, History(bytes(stored.history) if stored else b"")
@@ -90,7 +99,7 @@ def _begin(
     timetable = Timetable([stage.asked for stage in plan.stages], start.limits, boundaries, anew)
     timetable.advance(step, 0)  # format 1 stores no boundaries
     if start.limits.fraction(step, 0) < 1:
-        # It refuses a step that does not fit, before anything is written.
+        # Compiling refuses a step that does not fit in memory, before anything is written.
         simulation.compile(timetable.index)
     if not (
         on_disk and saved and stored is on_disk and _asks_the_same(start.settings, on_disk.settings)
@@ -112,11 +121,12 @@ def _begin(
     since: dict[str, float] = {}
 
     def warming(state: State, draws: int) -> None:
+        """Show the warm-up's progress, and stop a long one if a signal has come."""
         now = time.perf_counter()
         decision = vote(done=now - since.setdefault("first draw", now) > SHORT_WARM_UP)
         journal.show("warm-up", f"{draws} draws" if decision.done else None)
         if decision.signal and decision.done:
-            if unwarmed:  # further chains of a resumed run start again
+            if unwarmed:  # chains added to a resumed run are not saved, and warm up anew
                 facts = {"seconds": now - origin, "warmed": draws}
                 journal.save(resume.snapshot(simulation, state, facts), start.checkpointing.keep)
                 exchange.share(None)

@@ -21,7 +21,7 @@ from vmcshard.symmetry.cells import Cells
 UNCHANGED = ("lanczos", "total_spin")
 """The named observables that no average changes."""
 _PROBES = 16
-# A group is listed, and so counted, up to this many sites in all its elements.
+# A group is listed, and so counted, only while its order times the sites is at most this.
 _MOST_ENTRIES = 2**22
 
 
@@ -38,7 +38,10 @@ def _offered(problem: Problem) -> np.ndarray:
 
 
 def _generators(members: np.ndarray) -> tuple[tuple[np.ndarray, ...], int | None]:
-    """Return permutations that generate those of the members that flip no spin, and their count."""
+    """Return site permutations that generate the members without a spin flip, and their order.
+
+    The order is that of the generated group, or None if it is too large to list.
+    """
     sites, found = members.shape[1] - 2, list[tuple[np.ndarray, complex]]()
     group = elements.generated([], sites, 1)
     for member in members[~elements.flips(members)]:
@@ -49,7 +52,11 @@ def _generators(members: np.ndarray) -> tuple[tuple[np.ndarray, ...], int | None
 
 
 def _isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None:
-    """Return the signs under which the Hamiltonian conserves the total spin, and it under them."""
+    """Return a sign rule that makes the Hamiltonian isotropic, and the Hamiltonian under it.
+
+    The rule undoes a Marshall rotation, if the Hamiltonian seems to have had one. The result is
+    None if the total spin is not conserved even then.
+    """
     frame = signs.unrotating(problem.hamiltonian) if problem.looks_rotated else signs.SignRule()
     physical = frame.rotate(problem.varying)
     is_whole = not problem.space.constraint and any(physical.by_change)
@@ -57,13 +64,20 @@ def _isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None
 
 
 def conserves_total_spin(problem: Problem) -> bool:
-    """Return whether the Hamiltonian does so as it is written. A uniform field changes nothing."""
+    """Return whether the Hamiltonian as written conserves the total spin.
+
+    A uniform field changes nothing.
+    """
     rest = properties.without_uniform_field(problem.hamiltonian, problem.space.sites)
     return not problem.space.constraint and properties.is_isotropic(rest)
 
 
 def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarray | None:
-    """Return `Averaging.singlet`. `is_positive` says that a positive ground state is sought."""
+    """Return the signs for `Averaging.singlet` if the state sought is a singlet, and else None.
+
+    `is_positive` says that a positive ground state is sought, for which a theorem may decide.
+    Otherwise ⟨S²⟩ is measured.
+    """
     problem, space = state.simulation.problem, state.simulation.problem.space
     is_possible = not (space.total_sz or space.spin * space.sites % 1)
     if not (is_possible and space.sites <= MOST_CORRELATED_SITES):
@@ -77,12 +91,12 @@ def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarra
         return frame if 2 * len(rule.sites) == space.sites else None
     samples = state.simulation.plan.last.samples
     spin = state.named("total_spin", 0.0, source, samples, False, Averaging(singlet=frame))
-    # Every other multiplet has 2 or more, so below 1 most of ψ is a singlet.
+    # Every other multiplet has S(S + 1) ≥ 2, so with ⟨S²⟩ below 1 most of ψ is a singlet.
     return frame if spin[0]["total_spin"].mean + 3 * spin[0]["total_spin"].error < 1 else None
 
 
 def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
-    """Return what to average over. All ranks must call this.
+    """Return the symmetries over which observables are averaged. All ranks must call this.
 
     The state that is sought has every symmetry under which ψ only gains a phase. A positive ground
     state has all those of the Hamiltonian, unless ψ is held in another sector.

@@ -1,4 +1,4 @@
-"""Whether an optimisation has gone wrong for good. A check costs the same at any step."""
+"""Tells whether an optimisation has gone wrong for good. A check costs the same at any step."""
 
 from typing import NamedTuple
 
@@ -7,24 +7,29 @@ import numpy as np
 from vmcshard.storage.history import History
 
 FROZEN = 1e-3
-"""The acceptance of chains that no longer move."""
+"""The acceptance below which chains count as frozen."""
 BLOCK = 10
+"""The number of consecutive steps that are judged together."""
 # Steps for which a fault must last before it ends a run.
 _LASTING = 25
 
 
 class Best(NamedTuple):
-    """Medians over the best ten steps, so that neither an outlier nor a lucky step counts."""
+    """The statistics of a run's best block of ten steps.
+
+    The energy and the variance are medians, so that neither an outlier nor a lucky step counts.
+    """
 
     bound: float
-    """The energy with what is doubtful about it, by which blocks are ranked."""
+    """The energy raised by its uncertainty, by which blocks are ranked."""
     energy: float
     scatter: float
+    """The standard deviation of the steps' energies."""
     variance: float
 
 
 def best_steps(history: History, start: int, end: int) -> Best:
-    """Among the rows from `start` to `end`, which are whole blocks."""
+    """Return the best block among the rows from `start` to `end`, which must be whole blocks."""
     energies, variances = (
         history.column(key, start, end).reshape(-1, BLOCK) for key in ("energy", "variance")
     )
@@ -35,13 +40,16 @@ def best_steps(history: History, start: int, end: int) -> Best:
 
 
 class Stability:
+    """A check of a growing history for collapse or divergence, in a run without `Recovery`."""
+
     def __init__(self, history: History, scale: float) -> None:
-        """`scale` is the problem's `energy_scale`."""
+        """Watch `history` as it grows. `scale` is the problem's `energy_scale`."""
         self.history, self.scale = history, scale
         self._best, self._ranked = Best(np.inf, 0, 0, np.inf), 0
         self._moving, self._seen = np.inf, 0
 
     def fault(self) -> str | None:
+        """Return in words what has gone wrong, or None if nothing has."""
         if self._has_collapsed():
             return "the wave function has collapsed, with chains frozen above earlier energies"
         if self._has_diverged():
@@ -49,7 +57,7 @@ class Stability:
         return None
 
     def _has_diverged(self) -> bool:
-        """Whether local energies that were once calm now scatter by more than the energy's scale.
+        """Return whether local energies that were once calm now scatter by more than `scale`.
 
         That happens when chains find a peak of ψ that the optimisation had never sampled.
         """
@@ -63,7 +71,7 @@ class Stability:
         return recent > max(1e4 * self._best.variance, self.scale**2)
 
     def _has_collapsed(self) -> bool:
-        """Whether chains that once moved have frozen, at an energy above any that they had then."""
+        """Return whether the chains have frozen, above the best energy they had while moving."""
         column = self.history.column
         if len(self.history) <= _LASTING or (column("acceptance", -_LASTING) > FROZEN).any():
             return False

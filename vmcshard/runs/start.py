@@ -1,4 +1,4 @@
-"""From what was asked and what is stored to the start of a run. Nothing is written here."""
+"""Works out the start of a run from what was asked and what is stored. It writes nothing."""
 
 import dataclasses
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class RunArguments:
     limits: Limits
     output: Path | None
     init_from: Any
-    """A path, or one of `warm_start.KINDS`."""
+    """The source of the starting weights: a path, one of `warm_start.KINDS`, or None."""
     checkpoint: Any
     measure: Any
     callback: Callback | None
@@ -47,6 +47,8 @@ class RunArguments:
 
 @dataclass(frozen=True)
 class Start:
+    """Everything that a run needs to begin or to go on, checked against any stored run."""
+
     simulation: Simulation
     limits: Limits
     checkpointing: Checkpointing
@@ -55,14 +57,15 @@ class Start:
     """The content of settings.json."""
     warnings: list[str]
     stored: Stored | None
-    """The run that goes on."""
+    """The earlier run that this start continues, if any."""
     parameters: Any
-    """Those of `init_from` or of the trials, for a run that has no checkpoint."""
+    """The `weights` as the model's tree of parameters, or None if there are none."""
     weights: trees.Arrays | None
-    """Those of `init_from`."""
+    """The named arrays that `init_from` or the trials give a run that has no checkpoint."""
 
 
 def require_same_simulation(simulation: Simulation) -> None:
+    """Refuse to go on unless all ranks have the same problem, settings and starting parameters."""
     settings = report.settings(simulation)
     exchange.require_same(
         {
@@ -83,7 +86,10 @@ def require_same_simulation(simulation: Simulation) -> None:
 
 
 def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[str]:
-    """Where no step is left, the result must not be credited to another optimiser."""
+    """Put the optimiser of `before` back into `settings` if it has changed, and return a warning.
+
+    This is for a run with no step left, whose result must not be credited to another optimiser.
+    """
     old, new = before["optimizer"], settings["optimizer"]
     if all(({"steered": False} | old).get(key) == new[key] for key in new.keys() - {"solver"}):
         return []
@@ -104,7 +110,15 @@ def checked(
     verdict: Verdict | None = None,
     sz_search: Record | None = None,
 ) -> Start:
-    """Makes every refusal of a run, but that of a step too large for the memory."""
+    """Merge the request with any stored run, build the simulation, and return the `Start`.
+
+    Every refusal of a run is made here, except that of a step too large for the memory.
+
+    Args:
+        on_disk: the run that the output directory already holds.
+        verdict: the choices of the contest, once it has been held.
+        sz_search: the record of the trials that found the total Sz.
+    """
     sz_search = sz_search or (on_disk.settings.get("sz_search") if on_disk else None)
     if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
         on_disk.check_hamiltonian(problem, _ELSEWHERE)
@@ -134,7 +148,8 @@ def checked(
         run.check_sector_is_named(config, fix)
     source, known = None, stored.earlier(config, problem) if stored else NOTHING
     if arguments.init_from is not None and not saved:
-        # Settings without a checkpoint are of a start that made nothing, and give way.
+        # Settings without a checkpoint come from a start that made no step, so `init_from`
+        # overrides them.
         source = warm_start.start_of(arguments.init_from, journal)
         known = dataclasses.replace(source.earlier(config, problem), pretraining_steps=0)
     simulation = build(config, problem, verdict.earlier if verdict else known)

@@ -1,4 +1,4 @@
-"""The samples of `store_samples`, on their way to the shards and back."""
+"""Writes the samples of `store_samples` to their shards, and reads them back in batches."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ from vmcshard.storage.samples import Reader, Writer
 
 
 def source(reader: Reader, each: int) -> Source:
+    """Return a `Source` of the stored samples, in batches of `each` samples a chain."""
+
     def draws(samples: int | None, after: Cursor | None = None) -> Iterator[Batch]:
         assert after is None, "a pass over stored samples is never cut short"
         return (Batch(spins, None, BORN, used, {}) for spins, used in reader.blocks(samples, each))
@@ -29,9 +31,9 @@ def source(reader: Reader, each: int) -> Source:
 def store(
     folder: Path, chains: Chains, sign: SignRule, identity: Identity, key: str, samples: int
 ) -> int:
-    """Writes the samples, going on from any that were cut short under the same `key`.
+    """Write samples of |ψ|² and their log ψ, going on from any cut short under the same `key`.
 
-    A signal ends the shards early, and its number is returned.
+    Return 0, or the number of a signal that ended the writing early. All ranks must call this.
     """
     engine, earlier = chains.programs.engine, None
     layout, each = engine.layout, engine.sampling.samples
@@ -52,7 +54,7 @@ def store(
     with contextlib.closing(Writer(folder, layout, {**identity._asdict(), "key": key})) as writer:
         after, signal = None, 0
         if earlier and not chains.state.memory:  # the shards hold no sampler's memory
-            # They are copied, since the ranks may be others now.
+            # The earlier samples are copied to new shards, since the ranks may have changed.
             for batch in source(earlier, each)(samples):
                 if signal := write(batch):
                     return signal

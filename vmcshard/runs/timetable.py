@@ -1,4 +1,4 @@
-"""Which stage a run is in. A boundary that is passed stays, however the run is extended."""
+"""Tracks which stage a run is in. A boundary that is passed stays, however the run is extended."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,11 @@ from vmcshard.config.stage import Stage
 
 @dataclass
 class Timetable:
-    """`percent` is of the run's time, as all ranks have agreed on it."""
+    """The stages of a run, and the boundaries between them that it has passed.
+
+    The methods' `percent` is the share of `max_time` that has passed, as all ranks have agreed on
+    it.
+    """
 
     stages: list[Stage]
     limits: Limits
@@ -22,6 +26,7 @@ class Timetable:
 
     @property
     def index(self) -> int:
+        """The index of the current stage."""
         return len(self.boundaries)
 
     @property
@@ -30,12 +35,15 @@ class Timetable:
 
     @property
     def began(self) -> int:
+        """The step at which the current stage began."""
         return self.boundaries[-1][0] if self.boundaries else 0
 
     def _of_run(self, step: int, percent: int) -> float:
+        """Return the fraction of the run that is done."""
         return max(self.limits.fraction(step, 0), percent / 100)
 
     def _of_stage(self, step: int, percent: int) -> float:
+        """Return the fraction of the current stage that is done."""
         stage = self.stages[self.index]
         if stage.steps and not self.is_last:
             return (step - self.began) / stage.steps
@@ -44,12 +52,16 @@ class Timetable:
         return (self._of_run(step, percent) - start) / max(share, 1e-9)
 
     def progress(self, step: int, percent: int) -> float:
-        """For schedules, which span the stage if it names one, and else the run."""
+        """Return how far the schedules have come, as a fraction of their span.
+
+        They span the current stage if it names a schedule or `starts_anew` is set, and else the
+        run.
+        """
         own = self.stages[self.index].schedules or self.starts_anew
         return max((self._of_stage if own else self._of_run)(step, percent), 0)
 
     def advance(self, step: int, percent: int) -> bool:
-        """Passes the boundaries that lie before this step, and tells whether there were any."""
+        """Pass the boundaries that lie before this step, and return whether there were any."""
         before = self.index
         while not self.is_last and step > self.began and self._of_stage(step, percent) > 1 - 1e-9:
             steps = self.stages[self.index].steps

@@ -1,4 +1,4 @@
-"""How ranks decide together on signals, clocks and callbacks, which differ from rank to rank."""
+"""Lets the ranks decide together on signals, clocks and callbacks, which differ among them."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,19 @@ from vmcshard.parallel import exchange
 
 
 class Vote(NamedTuple):
-    """Each is the largest value that any rank gave, so all ranks act alike."""
+    """The outcome of a vote. Each field is the largest that any rank gave, so all act alike."""
 
     signal: int
+    """The number of a stopping signal that a rank has received, or 0."""
     done: int
     checkpoint: int
     percent: int
-    """Of `max_time`. It is coarse, so that a generous limit does not steer the schedules."""
+    """The share of `max_time` that has passed, in whole percent.
+
+    It is coarse, so that a generous limit does not steer the schedules.
+    """
     overflow: int
+    """Whether a rank's cached amplitude ratios have overflowed."""
     slow: int
     """Whether a piece of work has taken so long that the host should hold its result."""
 
@@ -28,5 +33,6 @@ def vote(
     overflow: bool = False,
     slow: bool = False,
 ) -> Vote:
+    """Combine this rank's values and signal with those of the others. All ranks must call this."""
     own = np.array([signals.received(), done, checkpoint, percent, overflow, slow], np.int32)
     return Vote(*exchange.from_all(own).max(axis=0).tolist())

@@ -1,4 +1,4 @@
-"""`init_from`: the weights of another run, of a NetKet state or file, or of a tree."""
+"""Implements `init_from`, which takes weights from a run, a NetKet state, a file or a tree."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -32,19 +32,27 @@ from vmcshard.storage.directory import RunDirectory
 from vmcshard.symmetry.cells import Cells
 
 KINDS = Result | nk.vqs.VariationalState | Mapping
-"""What `init_from` may be, besides a path."""
+"""The types that `init_from` may have, besides a path."""
 
 
 class Start(Protocol):
+    """A source of starting weights."""
+
     name: str
 
     def earlier(self, config: Config, problem: Problem) -> Earlier:
-        """What a model needs to take these weights."""
+        """Return the choices that a plan must keep for its model to take these weights."""
 
-    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays: ...
+    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
+        """Return the weights as named arrays that fit the simulation's model."""
+        ...
 
 
 def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -> trees.Arrays:
+    """Return the arrays as weights of the simulation's model, or refuse them if they do not fit.
+
+    Learned coefficients of a projection may be missing. `name` and `fix` go into the error.
+    """
     own, arrays = trees.named(simulation.parameters), dict(arrays)
     own = {key: array for key, array in own.items() if key != LEARNED or key in arrays}
     if difference := trees.mismatch(arrays, own, "same_kind"):
@@ -59,18 +67,26 @@ def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -
 
 
 def _carried_sign(model: Record, kept: Earlier, problem: Problem) -> tuple | None:
-    """A classical order is found anew for another Hamiltonian."""
+    """Return the `Earlier.sign` to take over from a run whose model has the record `model`.
+
+    If that run had a classical order and the Hamiltonian is now another, the order is found anew.
+    """
     if model.get("classical_order") and kept.sign and not kept.sign[0].order:
         return entrants.classical(problem).sign, None
     return kept.sign
 
 
 class _Run:
+    """The weights in another run's checkpoint."""
+
     def __init__(self, stored: Stored) -> None:
         self.stored, self.saved, self.name = stored, stored.required_checkpoint(), stored.name
 
     def _smaller_lattice(self, problem: Problem) -> Cells | None:
-        """The run's, if it fits into this one. Format 1 does not say, and has the same shape."""
+        """Return the stored run's lattice if it is smaller than the problem's and fits into it.
+
+        Format 1 does not record the extent, so its lattice is taken to have the same shape.
+        """
         large, stored = Cells.of(problem.graph), self.stored.settings["hamiltonian"]
         if large is None or stored["sites"] >= large.sites:
             return None
@@ -83,7 +99,11 @@ class _Run:
         return small if fits and small.sites == stored["sites"] else None
 
     def earlier(self, config: Config, problem: Problem) -> Earlier:
-        """If no model was asked for, that of the run, unless it lacks the signs."""
+        """Return the run's sign rule and variables, and its model and symmetry where they serve.
+
+        The last two are left out if the user names a model, or if the run's model is positive and
+        the new Hamiltonian needs signs.
+        """
         before, kept = self.stored.settings, self.stored.earlier(config, problem)
         kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
         weights = Earlier(variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
@@ -103,6 +123,7 @@ class _Run:
         return dataclasses.replace(weights, model=model, stages=(stage,))
 
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
+        """Return the run's weights, carried over to this model and to any larger lattice."""
         arrays, before = self.saved.parameters, self.stored.settings["model"]
         own, model = trees.named(simulation.parameters), simulation.plan.model
         other, small = records.build_model(before), self._smaller_lattice(simulation.problem)
@@ -125,6 +146,7 @@ class _Run:
 
 
 def _arrays(tree: Any, name: str) -> trees.Arrays:
+    """Return a tree's leaves as named host arrays, and refuse any that are not numbers."""
     tree = nnx.to_pure_dict(tree) if isinstance(tree, nnx.State) else tree
     gathered = jax.tree.map(
         lambda a: mesh.to_host(a) if isinstance(a, jax.Array) and not a.is_fully_addressable else a,
@@ -151,10 +173,11 @@ class _Weights:
             raise InputError(f"{name} holds NaN or infinite parameters. Start from earlier ones.")
 
     def earlier(self, config: Config, problem: Problem) -> Earlier:
-        # Without a model they can only be an earlier default model's.
+        # Weights that come without a model can only be those of an earlier default model.
         return Earlier() if config.model is None else self._supplied(problem)
 
     def _supplied(self, problem: Problem) -> Earlier:
+        """Return the choices for supplied weights: their fixed variables, and no sign rule."""
         sign = (SignRule(), own_signs.SUPPLIED) if problem.sign.sites else None
         return Earlier(fixed=self.fixed, sign=sign)
 
@@ -170,6 +193,8 @@ class _Weights:
 
 
 class _File(_Weights):
+    """The weights in a .mpack file, as NetKet's `JsonLog` or `flax.serialization` writes it."""
+
     def __init__(self, path: Path) -> None:
         found = [b""]
 
@@ -196,6 +221,8 @@ class _File(_Weights):
 
 
 class _NetKetState(_Weights):
+    """The model and the weights of a NetKet variational state."""
+
     _FIX = "Leave the model out to use the state's own."
 
     def __init__(self, state: Any) -> None:
@@ -215,6 +242,7 @@ class _NetKetState(_Weights):
         return dataclasses.replace(self._supplied(problem), **network)
 
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
+        """Return the state's weights, after checking that they give the same amplitudes here."""
         parameters, space = super().weights(simulation, journal), simulation.problem.space
         ansatz = (
             simulation.ansatz.inner
@@ -239,7 +267,7 @@ class _NetKetState(_Weights):
 
 
 def start_of(given: Any, journal: Journal) -> Start:
-    """`given` is a path, or one of `KINDS`."""
+    """Return the source of weights for `given`, which is a path or one of `KINDS`."""
     try:
         if isinstance(given, Result):
             return _Run(outcome_of(given).as_stored())
@@ -255,7 +283,10 @@ def start_of(given: Any, journal: Journal) -> Start:
 
 
 def _exported(state: Any) -> Start | None:
-    """A state from `to_netket` is its run, sign rule and all, with the weights that it has now."""
+    """Return the run behind a state that `to_netket` wrapped, or None for any other state.
+
+    The run keeps its sign rule and all other choices, but has the state's present weights.
+    """
     function = getattr(getattr(state, "model", None), "apply", None)
     if not isinstance(function, WaveFunction):
         return None
