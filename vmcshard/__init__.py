@@ -67,9 +67,11 @@ _HOMES = {
     "rank_info": "cluster.startup",
     "shard": "cluster.dealing",
 }
+"""The module that defines each public name, relative to this package."""
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name when it is first used."""
     if name == "models":
         return importlib.import_module("vmcshard.models")
     if name == "__version__":

@@ -1,4 +1,4 @@
-"""`python -m vmcshard`."""
+"""The entry point of `python -m vmcshard`, which runs the command line."""
 
 from vmcshard.cli import main
 

@@ -1,4 +1,7 @@
-"""Work on many rows in batches, with one compiled body and no rule of divisibility."""
+"""Loops over the rows of arrays in batches, which bounds the memory that they need.
+
+The body of a loop is compiled once. Rows are padded, so the batch size need not divide them.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +15,15 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def even_size(rows: int, most: int) -> int:
-    """The batch size, at most `most`, that covers `rows` with the least padding."""
+    """Return the batch size, at most `most`, that covers `rows` with the least padding."""
     return ceil_div(rows, ceil_div(rows, most))
 
 
 def split(tree: Any, most: int, mode: str = "edge") -> Any:
-    """Arrays (rows, ...) as (batches, size, ...). Padding repeats the last row by default."""
+    """Reshape each array from (rows, ...) to (batches, size, ...), with a size of at most `most`.
+
+    The last batch is padded as `mode` tells `jnp.pad`. The default repeats the last row.
+    """
 
     def one(array: jax.Array) -> jax.Array:
         size = even_size(len(array), most)
@@ -29,7 +35,7 @@ def split(tree: Any, most: int, mode: str = "edge") -> Any:
 
 
 def merge(tree: Any, rows: int) -> Any:
-    """The inverse of `split`."""
+    """Undo `split`: join the batches of each array, and keep the first `rows` rows."""
     return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:])[:rows], tree)
 
 
@@ -38,14 +44,14 @@ def _first(batches: Any) -> Any:
 
 
 def each(function: Callable[[Any], Any], batches: Any) -> Any:
-    """`function` of every batch, stacked."""
+    """Apply `function` to every batch along the leading axis, and stack the results."""
     if len(jax.tree.leaves(batches)[0]) == 1:
         return jax.tree.map(lambda a: a[None], function(_first(batches)))
     return jax.lax.map(function, batches)
 
 
 def total(function: Callable[[Any], Any], batches: Any) -> Any:
-    """The sum of `function` over the batches."""
+    """Return the sum of `function` over the batches along the leading axis."""
     if len(jax.tree.leaves(batches)[0]) == 1:
         return function(_first(batches))
     shapes = jax.eval_shape(function, _first(batches))
@@ -56,10 +62,13 @@ def total(function: Callable[[Any], Any], batches: Any) -> Any:
 
 
 def in_batches(function: Callable[[Any], Any], tree: Any, most: int) -> Any:
-    """`function`, which maps rows to rows, on at most `most` rows at a time."""
+    """Apply `function`, which maps rows to rows, to at most `most` rows of `tree` at a time."""
     return merge(each(function, split(tree, most)), len(jax.tree.leaves(tree)[0]))
 
 
 def materialized(tree: Any) -> Any:
-    """Computed once and written to memory. XLA would otherwise recompute it in every reader."""
+    """Return `tree` behind a barrier, so that XLA computes it once and writes it to memory.
+
+    XLA would otherwise recompute it in every operation that reads it.
+    """
     return jax.tree.map(jax.lax.optimization_barrier, tree)

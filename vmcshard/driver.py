@@ -1,4 +1,4 @@
-"""`VMC`, the entry point for scripts."""
+"""The class `VMC`, which is the entry point for scripts."""
 
 import dataclasses
 import os
@@ -33,6 +33,7 @@ PathLike = str | os.PathLike[str]
 
 
 def as_path(name: str, value: object) -> Path:
+    """Return the argument `name` as an absolute path, or raise InputError if it is no path."""
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise InputError(f"{name} must be the path of a directory, not {value!r}.")
     return Path(value).expanduser().absolute()
@@ -90,7 +91,10 @@ class VMC:
         self._has_run = False
 
     def _build(self, config: Config, problem: Problem, earlier: Earlier) -> Simulation:
-        """With the constructor's compiled programs, unless a stored run changes them."""
+        """Return the simulation to run, given the settings that an earlier run has stored.
+
+        The constructor's compiled programs are reused, unless those settings change them.
+        """
         if earlier is NOTHING:
             return self._simulation
         other = simulation_of(config, problem, earlier)
@@ -110,18 +114,21 @@ class VMC:
         resume: Result | None = None,
         quiet: bool = False,
     ) -> Result:
-        """Optimises until `steps` steps are done in total, or `max_time` is spent.
+        """Optimise until `steps` steps are done in total, or `max_time` is spent.
 
-        With neither, it makes 300 steps, and more if the default model has not converged by then.
+        A run without either limit makes 300 steps, and more if the default model has not converged
+        by then.
 
         Args:
-            output: the run directory. What it holds is resumed; without it nothing is written.
+            output: the run directory. A run that it holds is resumed. Without a directory, nothing
+                is written.
             init_from: the weights that start this run: a run directory or `Result`, a NetKet
                 state or .mpack file, or a tree of parameters.
             checkpoint: ``{"every": steps or a duration, "keep": count}``.
             measure: a dict with `samples` or `error` for the final estimate, `observables` as
                 for `Result.measure`, `every` to measure these during the run, and `store_samples`.
-            callback: gets each step's history row on every rank. False, on any rank, stops all.
+            callback: is called on every rank with each step's history row. If it returns False on
+                any rank, all ranks stop.
             resume: a result to go on from, with its chains, optimiser and history.
             quiet: print only warnings.
         """
@@ -157,14 +164,18 @@ class VMC:
         return result
 
     def init(self) -> State:
-        """The state before the first step, with warmed-up chains."""
+        """Return the state before the first step, with warmed-up chains."""
         start.require_same_simulation(self._simulation)
         for warning in startup.check_gpus() + report.warnings(self._simulation):
             warnings.warn(warning, stacklevel=2)
         return self._simulation.init()
 
     def step(self, state: State) -> tuple[State, Info]:
-        """One step, as a pure function. It may be called under `jax.jit` or `jax.lax.scan`."""
+        """Make one optimisation step, and return the new state and the step's statistics.
+
+        This is a pure function, so it may be called under `jax.jit` or `jax.lax.scan`. Outside
+        these, it also warns if the update was not applied or the solve needed a fallback.
+        """
         traced = isinstance(state.step, jax.core.Tracer)
         state, info = self._simulation.step(state)
         if traced:

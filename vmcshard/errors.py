@@ -1,8 +1,8 @@
-"""The three ways a job ends early, each with its exit status."""
+"""The exceptions by which a job ends early, each with its exit status."""
 
 
 class InputError(ValueError):
-    """Bad input; nothing was changed. The message names the cause and the fix."""
+    """The input is invalid, and nothing was changed. The message names the cause and the fix."""
 
     status = 2
 
@@ -14,7 +14,7 @@ class RunError(RuntimeError):
 
 
 class Interrupted(SystemExit):
-    """A signal stopped the run after a checkpoint; running it again goes on from there."""
+    """A signal stopped the run after a checkpoint. Running it again goes on from there."""
 
     status = 75
 

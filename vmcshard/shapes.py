@@ -5,55 +5,68 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Shapes:
+    """The sizes of one step on its devices, from which its time and memory are estimated."""
+
     sites: int
     samples: int
+    """The number of samples per step, on all devices together."""
     own: int
-    """Samples on one device, padding included."""
+    """The number of samples on one device, padding included."""
     own_chains: int
+    """The number of chains on one device, padding included."""
     sweep: int
+    """The number of proposals in one sweep."""
     devices: int
     on_cpu: bool
     compiled: bool
     """Whether the fast updates run in the compiled kernels, which need no batches to be fast."""
     slow_double: bool
-    """Whether single precision is much the faster."""
+    """Whether single precision is much faster than double on any of the devices."""
     changes: int
+    """The number of distinct off-diagonal changes that the operators make to a configuration."""
     pieces: int
-    """Of the Hamiltonian's tables."""
+    """The number of weights in the tables of the Hamiltonian and of any operator that blurs."""
     size: int
-    """Columns of the Jacobian."""
+    """The number of columns of the Jacobian."""
     parts: int
-    """Its rows a sample."""
+    """The number of rows that the Jacobian has per sample."""
     itemsize: int
+    """The bytes of one entry of the Jacobian."""
     double: bool
+    """Whether the Jacobian is in double precision."""
     cache: int
-    """Numbers that a fast update keeps of one configuration and term; 0 without one."""
+    """How many numbers a fast update caches per configuration and term; 0 without fast updates."""
     ratio: int
-    """Those of them that one ratio works on."""
+    """How many of the cached numbers one amplitude ratio works on."""
     terms: int
+    """The number of terms in the projection, each of which evaluates the model once."""
     structured: bool
-    """Whether products with the Jacobian need no dense rows."""
+    """Whether products with the Jacobian can be formed without its dense rows."""
     factored: bool
-    """Whether the Gram matrix needs none either."""
+    """Whether the Gram matrix, too, can be formed without the Jacobian's dense rows."""
     activations: int
-    """About the most bytes that a forward pass holds, a configuration."""
+    """An estimate of the most bytes that a forward pass holds at once, per configuration."""
     tape: int
-    """All the bytes that it makes."""
+    """The bytes of all the intermediate arrays that a forward pass makes, per configuration."""
     metric: int = 0
-    """The entries of S that the optimiser keeps from step to step."""
+    """The number of entries of S that the optimiser keeps from step to step."""
 
     @property
     def row_bytes(self) -> int:
+        """Return the bytes of one sample's dense rows of the Jacobian."""
         return self.parts * self.size * self.itemsize
 
     @property
     def cache_bytes(self) -> int:
-        """Of one chain. A kernel holds the cache of only one chain a thread."""
+        """Return the bytes that one chain needs while it is sampled.
+
+        They count as 0 for compiled kernels, which hold the cache of only one chain per thread.
+        """
         return (3 * self.cache * self.terms * self.itemsize + 16 * self.sweep) * (not self.compiled)
 
     @property
     def connection_bytes(self) -> int:
-        """Of one sample, while its local value is computed."""
+        """Return the bytes that one sample needs while its local value is computed."""
         if self.compiled:
             return 32 * self.changes + 4 * self.pieces
         numbers = self.changes * self.ratio + 3 * self.cache

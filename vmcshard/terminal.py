@@ -1,4 +1,4 @@
-"""Standard streams that may be closed, full or hung up. A job must outlive them."""
+"""Output that does not end the job when a standard stream is closed, full or hung up."""
 
 import contextlib
 import os
@@ -8,14 +8,17 @@ from typing import Any
 
 
 def reserve_descriptors() -> None:
-    """The next file to be opened would take the place of a closed stream, and get its text."""
+    """Open the null device on each of the descriptors 0, 1 and 2 that is closed.
+
+    Otherwise the next file to be opened would take the place of a closed stream, and get its text.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
 
 
 class Forgiving:
-    """A stream that falls silent where it would raise."""
+    """A wrapper of an output stream that discards the text where the stream would raise."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -24,6 +27,10 @@ class Forgiving:
         return getattr(self._stream, name)
 
     def _try(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the stream. If it fails, redirect the stream to the null device.
+
+        Return the method's result, or False after a failure.
+        """
         try:
             return getattr(self._stream, method)(*arguments)
         except (OSError, ValueError, AttributeError):
@@ -47,14 +54,19 @@ class Forgiving:
 
 
 def stderr() -> Any:
+    """Return the current standard error stream, wrapped so that writing to it never raises."""
     return Forgiving(sys.stderr)
 
 
 def tell(text: str) -> None:
+    """Print a line to standard error, and ignore any failure."""
     print(text, file=stderr(), flush=True)
 
 
 def tell_now(text: str) -> None:
-    """Past every lock and buffer, for signal handlers and threads that end the process."""
+    """Write a line straight to descriptor 2, bypassing Python's locks and buffers.
+
+    This is for signal handlers, and for threads that are about to end the process.
+    """
     with contextlib.suppress(OSError):
         os.write(2, f"{text}\n".encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Trees of arrays as flat dicts from paths to host arrays, the form in which they are stored."""
+"""Conversion between pytrees and their stored form, a flat dict from paths to NumPy arrays."""
 
 import hashlib
 from typing import Any
@@ -18,22 +18,26 @@ def _is_key(leaf: Any) -> bool:
 
 
 def _storable(leaf: Any) -> np.ndarray:
+    """Return a leaf as a NumPy array. A random key becomes its data, and bfloat16 float32."""
     array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
     return array.astype(np.float32) if array.dtype.kind == "V" else array  # bfloat16
 
 
 def named(tree: Any) -> Arrays:
-    """The leaves of a tree by their paths."""
+    """Return the leaves of a tree as NumPy arrays, keyed by paths such as "layer/kernel"."""
     return {_name(path): _storable(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def part(arrays: Arrays, name: str) -> Arrays:
-    """Return the arrays whose paths lie under that name."""
+    """Return the arrays whose paths start with `name` and a slash, with that prefix removed."""
     return {k.removeprefix(f"{name}/"): a for k, a in arrays.items() if k.startswith(f"{name}/")}
 
 
 def mismatch(arrays: Arrays, template: Any, casting: Any = "no") -> str | None:
-    """How `arrays` differs from the leaves of `template`, if it does."""
+    """Describe the first way in which `arrays` does not fit `template`, or return None.
+
+    Paths and shapes must be equal, and dtypes must convert under NumPy's rule `casting`.
+    """
     wanted = named(template)
     for name in sorted(arrays.keys() | wanted.keys()):
         old, new = arrays.get(name), wanted.get(name)
@@ -47,7 +51,10 @@ def mismatch(arrays: Arrays, template: Any, casting: Any = "no") -> str | None:
 
 
 def restore(arrays: Arrays, template: Any) -> Any:
-    """`template`, in which each leaf that `arrays` names takes its values from there."""
+    """Return a copy of `template` with the values of `arrays`, cast to the template's dtypes.
+
+    A leaf whose path is not in `arrays` keeps its value.
+    """
 
     def restored(path: tuple, leaf: Any) -> Any:
         if (array := arrays.get(_name(path))) is None:
@@ -64,6 +71,7 @@ def restore(arrays: Arrays, template: Any) -> Any:
 
 
 def digest(tree: Any) -> str:
+    """Return a short hash of the bytes of a tree's leaves."""
     hasher = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
         hasher.update(np.ascontiguousarray(leaf).tobytes())

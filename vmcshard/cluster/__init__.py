@@ -1,1 +1,1 @@
-"""How the processes of a job start, meet, watch each other and stop."""
+"""The life of a job's processes: how they start, meet, watch each other and stop."""

@@ -1,4 +1,4 @@
-"""Dealing out the user's own data, or the points of a scan, to workers."""
+"""The division of the user's own data, or the points of a scan, among workers."""
 
 import sys
 from typing import Any
@@ -11,13 +11,14 @@ from vmcshard.errors import InputError
 
 
 def _picked(items: Any, indices: np.ndarray) -> Any:
+    """Return the items at `indices`, in the same kind of container. A range gives a list."""
     if isinstance(items, list | tuple | range):
         return (tuple if isinstance(items, tuple) else list)(items[i] for i in indices)
     if not getattr(items, "is_fully_addressable", True):
         raise InputError("This array is spread over several ranks already. Use gather() first.")
     if isinstance(items, np.ndarray):
         return items[indices]
-    # Through the host: under NetKet's mesh, indexing would involve the other ranks.
+    # Index on the host, since under NetKet's mesh a JAX operation would involve the other ranks.
     jax = sys.modules["jax"]
     return jax.device_put(np.asarray(items)[indices], jax.local_devices()[0])
 
@@ -30,13 +31,16 @@ def shard(
     index: int | None = None,
     count: int | None = None,
 ) -> Any:
-    """This worker's part of each list, tuple or array: one part, or a tuple of aligned parts.
+    """Return this worker's part of each list, tuple or array.
+
+    One input gives one part. Several inputs of equal length give a tuple of aligned parts.
 
     Args:
         shuffle: first reorder the items, in a way that `seed` fixes for all workers.
-        drop_last: give equal contiguous blocks and drop the rest, not every `count`-th item.
-        index: of this worker; by default the rank.
-        count: of workers; by default the number of ranks.
+        drop_last: give each worker a contiguous block of equal size, and drop the items left over.
+            By default a worker gets every `count`-th item.
+        index: the number of this worker; by default the rank.
+        count: the number of workers; by default the number of ranks.
     """
     kinds = (list, tuple, range, np.ndarray, getattr(sys.modules.get("jax"), "Array", list))
     for items in arrays or [None]:

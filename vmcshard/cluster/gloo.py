@@ -1,6 +1,7 @@
-"""The address on which collectives between CPUs listen. Only this file uses JAX's internals.
+"""The choice of the address on which Gloo, which runs the collectives between CPUs, listens.
 
-Left alone, Gloo offers whatever the node's name resolves to, which on Debian is loopback.
+Left alone, Gloo offers whatever the node's name resolves to, which on Debian is loopback. Only this
+file uses JAX's internals.
 """
 
 from typing import Any
@@ -12,7 +13,10 @@ from jaxlib import _jax
 
 
 def listen_on(address: str) -> None:
-    """To be called after the ranks have joined, and before the backend starts."""
+    """Make Gloo listen on `address`.
+
+    Call this after the ranks have joined, and before the backend starts.
+    """
 
     def make_client() -> Any:
         client: Any = distributed.global_state.client

@@ -1,4 +1,4 @@
-"""Whether a job will really run on the GPUs that it was given."""
+"""Checks that a job will really run on the GPUs that it was given."""
 
 import os
 import re
@@ -22,11 +22,16 @@ _INSTALL = (
 
 
 def has_slow_double(kind: str) -> bool:
-    """Outside the lines for scientific computing, a GPU's float64 is 32 or 64 times slower."""
+    """Return whether a device of this `device_kind` is much slower in float64 than in float32.
+
+    Only the GPUs built for scientific computing count as fast. On other GPUs, float64 is 32 or 64
+    times slower. A CPU counts as slow too.
+    """
     return not _FAST_DOUBLE.search(kind)
 
 
 def _is_allocated(view: NodeView) -> bool:
+    """Return whether a batch scheduler has given this job GPUs, judging by the environment."""
     given = os.environ
     if any(given.get(name) for name in _GRANTED):
         return True
@@ -36,7 +41,11 @@ def _is_allocated(view: NodeView) -> bool:
 
 
 def examine(views: Sequence[NodeView], rank: int) -> list[str]:
-    """Starts the backend. Refuses what would waste an allocation, and returns warnings."""
+    """Start JAX's backend, and return warnings about how the job uses its GPUs.
+
+    Raise InputError if an allocation would be wasted: the backend cannot start, ranks would share a
+    GPU, or JAX falls back to the CPU unasked. `views` holds every rank's view of its node.
+    """
     try:
         platform = jax.default_backend()
     except (RuntimeError, AssertionError) as error:

@@ -25,6 +25,10 @@ from vmcshard.parallel.mesh import (
 
 
 def _all_reduce_seconds(size: int) -> float:
+    """Return the median seconds of an all-reduce of `size` bytes over all devices.
+
+    Raise RunError if its sum is wrong.
+    """
     mesh = make_mesh(all_devices())
     numbers = np.arange(1, mesh.size + 1, dtype=np.int32)
     rows = place(np.broadcast_to(numbers[:, None], (mesh.size, size // 4)), mesh, SHARDED)
@@ -41,6 +45,10 @@ def _all_reduce_seconds(size: int) -> float:
 
 
 def examine() -> dict[str, Any]:
+    """Return each rank's resources, the timings of all-reduces, and warnings about the job.
+
+    All ranks must call this.
+    """
     warnings = startup.check_gpus() + launchers.idle_resources(os.environ)
     info, view = startup.rank_info(), node.view()
     own = {

@@ -1,4 +1,4 @@
-"""Who started this process, and which share of its node it should use."""
+"""Detection of the launcher that started this process, and each rank's share of its node."""
 
 import contextlib
 import re
@@ -15,13 +15,18 @@ _SHELL = re.compile(r"(.*/|-)?(ba|z|t?c|k|da|fi)?sh")
 
 @dataclass(frozen=True)
 class Launch:
+    """The launcher that started this process, the process's rank, and the number of ranks."""
+
     launcher: str = "none"
     rank: int = 0
     size: int = 1
 
 
 def _is_typed_into_task(environment: Mapping[str, str]) -> bool:
-    """After `srun --pty bash`, only task 0 has the terminal, and the others run no command."""
+    """Return whether this command was typed into an interactive shell that `srun` started.
+
+    After `srun --pty bash`, only task 0 has the terminal, and the others run no command.
+    """
     if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_PROCID") != "0":
         return False
     with contextlib.suppress(KeyError, ValueError, psutil.Error):
@@ -31,9 +36,10 @@ def _is_typed_into_task(environment: Mapping[str, str]) -> bool:
 
 
 def detect(environment: Mapping[str, str]) -> Launch:
-    """Innermost launcher first: `mpirun` inside an allocation inherits Slurm's variables.
+    """Return the launcher, rank and number of ranks that the environment variables describe.
 
-    SLURM_NTASKS is not consulted, since a batch script has it without any `srun`.
+    The innermost launcher is tried first, since `mpirun` inside an allocation inherits Slurm's
+    variables. SLURM_NTASKS is not consulted, since a batch script has it without any `srun`.
     """
     if environment.get("VMCSHARD_LAUNCHER") == "none":
         return Launch()
@@ -68,7 +74,7 @@ def detect(environment: Mapping[str, str]) -> Launch:
 
 
 def expand_hosts(hostlist: str) -> list[str]:
-    """Slurm's ``gpu[01-03,7],cpu5`` as a list of names."""
+    """Expand a Slurm host list such as ``gpu[01-03,7],cpu5`` into a list of names."""
     hosts = []
     for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
         match = re.fullmatch(r"(.*?)\[([^\]]*)\](.*)", entry)
@@ -84,20 +90,21 @@ def expand_hosts(hostlist: str) -> list[str]:
 
 @dataclass(frozen=True)
 class NodeView:
-    """What one rank can see of its node."""
+    """The cores and GPUs that one rank can see on its node."""
 
     host: str
     cores: Sequence[int]
     gpus: Sequence[str]
-    """Names that tell GPUs apart even where every task numbers its own from 0."""
+    """The visible GPUs, by names that tell them apart even if every task numbers its own from 0."""
     reachable: Sequence[str] = ()
-    """The GPUs that its control group allows, visible or not."""
+    """The GPUs that the rank's control group allows, whether they are visible or not."""
 
 
 def choose_gpus(views: Sequence[NodeView], rank: int) -> list[int]:
-    """Which of its visible GPUs a rank takes, so that none is idle and none needlessly shared.
+    """Return the indices, among its visible GPUs, of the GPUs that a rank should use.
 
-    Ranks that see the same GPUs divide them. A rank with GPUs of its own takes them all.
+    Ranks that see the same GPUs divide them, so that none is idle and none needlessly shared. A
+    rank with GPUs of its own takes them all.
     """
     own = views[rank]
     sharing = [r for r, view in enumerate(views) if (view.host, view.gpus) == (own.host, own.gpus)]
@@ -108,7 +115,7 @@ def choose_gpus(views: Sequence[NodeView], rank: int) -> list[int]:
 
 
 def crowding(views: Sequence[NodeView]) -> str | None:
-    """A node on which several ranks would have to share a GPU, in words."""
+    """Describe a node on which several ranks would have to share a GPU, or return None."""
     for (host, gpus), ranks in Counter((view.host, tuple(view.gpus)) for view in views).items():
         if 0 < len(gpus) < ranks:
             return f"{ranks} ranks on {host} see the same {len(gpus)} GPU{'s' * (len(gpus) > 1)}"
@@ -116,15 +123,16 @@ def crowding(views: Sequence[NodeView]) -> str | None:
 
 
 def are_confined(views: Sequence[NodeView]) -> bool:
-    """Whether ranks of one node are barred from each other's GPUs, as by --gpus-per-task."""
+    """Return whether ranks of one node are barred from each other's GPUs, as by --gpus-per-task."""
     return len({(s.host, tuple(s.reachable)) for s in views}) > len({s.host for s in views})
 
 
 def choose_threads(views: Sequence[NodeView]) -> int:
-    """A rank's cores, divided among the ranks that may run on them, on the rank with the fewest.
+    """Return the number of threads that every rank should use.
 
-    That rank sets the pace in any case. The threads also shape the compiled program, and CPU ranks
-    whose programs differ cannot talk to each other.
+    A rank's share is its cores, divided among the ranks that may run on them. All ranks take the
+    smallest share, since that rank sets the pace in any case. The threads also shape the compiled
+    program, and CPU ranks whose programs differ cannot talk to each other.
     """
     hosts: dict[str, list[set[int]]] = {}
     for view in views:
@@ -138,7 +146,7 @@ def choose_threads(views: Sequence[NodeView]) -> int:
 
 
 def idle_resources(environment: Mapping[str, str]) -> list[str]:
-    """A warning for a batch script or shell that has several tasks, and forgets `srun`."""
+    """Return a list with a warning if a Slurm job has several tasks but no `srun` started this."""
     tasks = environment.get("SLURM_NTASKS", "1")
     if detect(environment).launcher != "none" or tasks == "1" or "VMCSHARD_LAUNCHER" in environment:
         return []

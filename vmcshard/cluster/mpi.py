@@ -1,4 +1,4 @@
-"""Under `mpirun`, the ranks learn each other's hosts and a common secret through mpi4py."""
+"""The exchange of host names and a common secret between ranks under `mpirun`, through mpi4py."""
 
 import contextlib
 import ctypes.util
@@ -20,6 +20,7 @@ from vmcshard.errors import RunError
 
 
 def _exchange() -> tuple[list[str], str]:
+    """Return every rank's host name, and the random token that rank 0 has drawn."""
     from mpi4py import MPI
 
     found = MPI.COMM_WORLD.allgather((socket.gethostname(), secrets.token_hex()))
@@ -27,9 +28,10 @@ def _exchange() -> tuple[list[str], str]:
 
 
 def _exchange_with_debians_mpich() -> tuple[list[str], str] | None:
-    """Debian calls the library libmpich, and mpi4py's wheel asks for libmpi.
+    """Run `_exchange` in a child process that can load Debian's MPICH, or return None.
 
-    A link mends that, but only for a new process, since the loader reads its path at the start.
+    Debian calls the library libmpich, and mpi4py's wheel asks for libmpi. A link mends that, but
+    only for a new process, since the loader reads its path at the start.
     """
     if not (name := ctypes.util.find_library("mpich")):
         return None
@@ -42,13 +44,18 @@ def _exchange_with_debians_mpich() -> tuple[list[str], str] | None:
             [sys.executable, "-P", "-m", __name__],
             env=os.environ | {"LD_LIBRARY_PATH": path},
             stdout=subprocess.PIPE,
-            close_fds=False,  # one of them leads to the launcher
+            close_fds=False,  # MPI reaches the launcher through an inherited descriptor
             check=False,
         )
     return None if child.returncode else json.loads(child.stdout.splitlines()[-1])
 
 
 def hosts_and_token(launch: Launch, timeout: float) -> tuple[list[str], str]:
+    """Return every rank's host name, and a secret token that all ranks of this job share.
+
+    All ranks must call this. If MPI has not started after `timeout` seconds, the process exits.
+    """
+
     def give_up() -> None:
         message = (
             f"error: Rank {launch.rank} waited {timeout:g} s for MPI to start. Another rank "

@@ -1,4 +1,4 @@
-"""Looking at this node's cores and GPUs, and setting JAX up for a share of them."""
+"""Inspection of this node's cores, GPUs and network, and the set-up of JAX's CPU devices."""
 
 import os
 import shutil
@@ -15,6 +15,7 @@ _NO_GPU = ("", "-1", "NoDevFiles")
 
 
 def _reachable_gpus() -> list[str]:
+    """Return the UUIDs of the NVIDIA GPUs that this task is allowed to use."""
     # nvidia-smi lists what this task's cgroup allows, and ignores CUDA_VISIBLE_DEVICES.
     if not shutil.which("nvidia-smi"):
         return []
@@ -24,7 +25,8 @@ def _reachable_gpus() -> list[str]:
 
 
 def _visible_gpus(reachable: list[str]) -> list[str]:
-    # AMD's second variable counts within its first, so together they name a GPU.
+    """Return the GPUs that the environment makes visible, named from `reachable` if possible."""
+    # On AMD, HIP_VISIBLE_DEVICES indexes into ROCR_VISIBLE_DEVICES, so it takes both to name a GPU.
     within = os.environ.get("ROCR_VISIBLE_DEVICES")
     visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
     if within is not None and not reachable:
@@ -36,11 +38,13 @@ def _visible_gpus(reachable: list[str]) -> list[str]:
 
 
 def view() -> NodeView:
+    """Return the host name, cores and GPUs that this process can see."""
     reachable = _reachable_gpus()
     return NodeView(socket.gethostname(), threads.cores(), _visible_gpus(reachable), reachable)
 
 
 def interface_of(address: str) -> str | None:
+    """Return the name of the network interface that has this IP address, or None."""
     interfaces = psutil.net_if_addrs().items()
     return next(
         (name for name, all_ in interfaces if any(a.address == address for a in all_)), None
@@ -48,6 +52,7 @@ def interface_of(address: str) -> str | None:
 
 
 def use_cpu_devices(devices: int) -> None:
+    """Make JAX use this many CPU devices and no GPU. Call it before the backend starts."""
     import jax
 
     try:

@@ -1,4 +1,4 @@
-"""How the ranks of a job find each other, before JAX starts.
+"""The rendezvous by which the ranks of a job find each other, before JAX starts.
 
 Rank 0 listens on a port derived from a token that only this job has, and each side proves to the
 other that it holds the token. So jobs that share a node cannot join each other. The connections
@@ -28,7 +28,7 @@ _GREETING_SECONDS = 5.0
 
 
 class Line:
-    """JSON messages over a socket, one a line."""
+    """A TCP connection between two ranks that carries JSON messages, one per line of text."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -37,24 +37,26 @@ class Line:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def send(self, **message: Any) -> None:
+        """Send the keyword arguments as one message. Any thread may call this."""
         # A lost peer shows on the reading side, so a failure here needs no report.
         with self._sending, contextlib.suppress(OSError):
             self.connection.sendall(json.dumps(message).encode() + b"\n")
 
     def fill(self) -> None:
-        """Reads once; raises OSError if the peer has gone."""
+        """Read once from the socket into the buffer. Raise OSError if the peer has gone."""
         if not (data := self.connection.recv(1 << 16)):
             raise ConnectionResetError
         self._buffer += data
 
     def take(self) -> dict[str, Any] | None:
-        """The next message that has arrived whole."""
+        """Remove and return the next complete message in the buffer, or return None."""
         if b"\n" not in self._buffer:
             return None
         text, _, self._buffer = self._buffer.partition(b"\n")
         return dict(json.loads(text))
 
     def receive(self, timeout: float) -> dict[str, Any]:
+        """Wait for the next message. Raise OSError if the peer is silent for `timeout` seconds."""
         self.connection.settimeout(max(timeout, 0.01))
         while (message := self.take()) is None:
             self.fill()
@@ -63,35 +65,45 @@ class Line:
 
 @dataclass
 class Meeting:
+    """The result of the rendezvous, as one rank holds it."""
+
     views: list[NodeView]
+    """Every rank's view of its node, in the order of the ranks."""
     coordinator: str
-    """host:port of JAX's coordinator, which is also the only address that it listens on."""
+    """The host:port of JAX's coordinator, which is also the only address that it listens on."""
     lines: dict[int, Line]
-    """Rank 0 has a line to every other rank, and these have one to rank 0."""
+    """The open connections, by the peer's rank.
+
+    Rank 0 has one to every other rank, and each of these has only the one to rank 0.
+    """
     reservation: socket.socket | None = None
+    """Rank 0's socket that reserves the coordinator's port until JAX has started."""
 
     @property
     def own_address(self) -> str:
-        """This rank's, on the network over which the ranks have met."""
+        """Return this rank's IP address on the network over which the ranks have met."""
         return str(next(iter(self.lines.values())).connection.getsockname()[0])
 
 
 def _digest(token: str, purpose: str) -> str:
+    """Return a hash of the token that differs for each purpose and does not reveal the token."""
     return hashlib.sha256(f"{purpose}:{token}".encode()).hexdigest()
 
 
 def candidate_ports(token: str) -> list[int]:
+    """Return the ports that rank 0 tries in turn. Every rank derives the same from the token."""
     return [_PORTS[int(_digest(token, str(i)), 16) % len(_PORTS)] for i in range(_CANDIDATES)]
 
 
 def _slurm_address(node: str) -> str:
-    """Slurm's name for a node need not be a host name, but it knows an address."""
+    """Return the address that Slurm has for a node, whose name need not be a host name."""
     query = ["scontrol", "--oneliner", "show", "node", node]
     answer = subprocess.run(query, capture_output=True, text=True, check=False, timeout=60).stdout
     return match[1] if (match := re.search(r"\bNodeAddr=(\S+)", answer)) else node
 
 
 def _resolve(host: str, slurm: bool = False) -> str:
+    """Return the IP address of a host. If `slurm` is true, ask Slurm when the lookup fails."""
     try:
         return socket.gethostbyname(host)
     except OSError as error:
@@ -105,7 +117,10 @@ def _resolve(host: str, slurm: bool = False) -> str:
 
 
 def _address(hosts: list[str], slurm: bool) -> str:
-    """The one address that rank 0 listens on: loopback, unless the job spans nodes."""
+    """Return the one address that rank 0 listens on.
+
+    It is VMCSHARD_ADDRESS if that is set, and otherwise loopback unless the job spans nodes.
+    """
     if chosen := os.environ.get("VMCSHARD_ADDRESS"):
         return _resolve(chosen)
     if len(set(hosts)) == 1:
@@ -122,6 +137,7 @@ def _address(hosts: list[str], slurm: bool) -> str:
 
 
 def _address_and_token(launch: Launch, timeout: float) -> tuple[str, str]:
+    """Return rank 0's address and the job's token, by the means that the launcher offers."""
     if launch.launcher == "processes":
         return "127.0.0.1", os.environ["VMCSHARD_TOKEN"]
     if launch.launcher != "srun":
@@ -134,16 +150,17 @@ def _address_and_token(launch: Launch, timeout: float) -> tuple[str, str]:
 
 
 def meet(launch: Launch, view: NodeView, timeout: float) -> Meeting:
-    """Waits until all ranks have arrived, for at most `timeout` seconds."""
+    """Connect the ranks of the job, waiting at most `timeout` seconds for all to arrive."""
     return meet_at(launch, view, *_address_and_token(launch, timeout), timeout)
 
 
 def meet_at(launch: Launch, view: NodeView, address: str, token: str, timeout: float) -> Meeting:
-    """`address` is rank 0's, and `token` tells the job from others there."""
+    """Connect the ranks at rank 0's `address`. `token` tells this job from others on that node."""
     return (_join if launch.rank else _host)(launch, view, address, token, timeout)
 
 
 def _listen(address: str, token: str, size: int) -> socket.socket:
+    """Return a server socket on the first of the token's ports that is free."""
     for port in candidate_ports(token):
         try:
             return socket.create_server((address, port), backlog=size)
@@ -156,6 +173,7 @@ def _listen(address: str, token: str, size: int) -> socket.socket:
 
 
 def _host(launch: Launch, view: NodeView, address: str, token: str, timeout: float) -> Meeting:
+    """Accept the other ranks on rank 0, and send each all views and the coordinator's address."""
     deadline = time.monotonic() + timeout
     views, lines = {0: asdict(view)}, {}
     with _listen(address, token, launch.size) as server:
@@ -194,6 +212,10 @@ _CAUSES = (
 
 
 def _find_host(address: str, token: str, deadline: float) -> Line | None:
+    """Try the token's ports until rank 0 answers, and return the connection to it.
+
+    Return None if the deadline passes first.
+    """
     while time.monotonic() < deadline:
         for port in candidate_ports(token):
             patience = max(min(_GREETING_SECONDS, deadline - time.monotonic()), 0.01)
@@ -208,6 +230,7 @@ def _find_host(address: str, token: str, deadline: float) -> Line | None:
 
 
 def _join(launch: Launch, view: NodeView, address: str, token: str, timeout: float) -> Meeting:
+    """Connect to rank 0, send it this rank's view, and wait for the views of all ranks."""
     line = _find_host(address, token, time.monotonic() + timeout)
     if line is None:
         raise RunError(

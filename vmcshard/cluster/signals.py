@@ -1,7 +1,7 @@
-"""TERM, USR1 and Ctrl-C as a request to stop after the current step.
+"""Handlers that turn TERM, USR1 and Ctrl-C into a request to stop after the current step.
 
-A handler cannot run during a collective, and a signal may reach one rank only. So it just leaves
-a note, and the loop puts it to the vote.
+A handler cannot run during a collective, and a signal may reach one rank only. So the handler only
+records the signal, and the loop then lets the ranks vote on whether to stop.
 """
 
 import atexit
@@ -24,9 +24,11 @@ _EXIT_SECONDS = 30.0
 _TERM_SECONDS = 6.0
 
 _received: dict[int, float] = {}
+"""The time at which each pending signal first arrived, by its number, in order of arrival."""
 
 
 def _note(number: int, _: Any) -> None:
+    """Record a signal. Exit at once if it is a Ctrl-C that comes well after the first one."""
     first = _received.setdefault(number, time.monotonic())
     if number == signal.SIGINT and time.monotonic() - first > _ECHO_SECONDS:
         terminal.tell_now("\nstopped at once; the last checkpoint stands")
@@ -34,18 +36,22 @@ def _note(number: int, _: Any) -> None:
 
 
 def received() -> int:
-    """The number of the first signal that has arrived, or 0."""
+    """Return the number of the first signal that has arrived, or 0 if none has."""
     return next(iter(_received), 0)
 
 
 def _ignore_from_now_on() -> None:
-    # Python restores the default, which kills, before it has finished exiting.
+    """Ignore the stopping signals, so that a late one cannot change the exit status."""
+    # While Python exits, it replaces a handler by the default action, which kills the process.
     for number in STOPPING:
         signal.signal(number, signal.SIG_IGN)
 
 
 def listen(numbers: Iterable[int] = STOPPING) -> None:
-    """For the rest of the process: a signal that comes before the run waits for it."""
+    """Record these signals for the rest of the process, instead of being ended by them.
+
+    A signal that comes before a run has begun stays pending until the run acts on it.
+    """
     for number in numbers:
         signal.signal(number, _note)
     atexit.register(_ignore_from_now_on)
@@ -53,9 +59,11 @@ def listen(numbers: Iterable[int] = STOPPING) -> None:
 
 @contextlib.contextmanager
 def listening() -> Iterator[set[int]]:
-    """Gives the signals that were listened to already. Those wait for whatever runs next.
+    """Record the stopping signals within the block, and restore the earlier handlers after it.
 
-    Any other that the block has not acted on goes to the earlier handler.
+    Yield the set of signals that were being recorded already, as after `listen`. These stay pending
+    for whatever runs next. Any other signal that the block has not acted on is raised again for the
+    earlier handler. Outside the main thread this does nothing.
     """
     if threading.current_thread() is not threading.main_thread():
         yield set()
@@ -87,7 +95,7 @@ def listening() -> Iterator[set[int]]:
 
 @contextlib.contextmanager
 def promptly(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` from another thread, if the block has not ended a few seconds after TERM.
+    """Call `stop` from another thread if the block has not ended a few seconds after TERM.
 
     A handler would have to wait for the main thread, which may be compiling or computing.
     """
@@ -101,7 +109,7 @@ def promptly(stop: Callable[[], None]) -> Iterator[None]:
         os.close(reading)
 
     before = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    os.write(writing, bytes(_received))  # those that have come already
+    os.write(writing, bytes(_received))  # the watcher must also see signals that came earlier
     threading.Thread(target=watch, name="vmcshard-term", daemon=True).start()
     try:
         yield
@@ -112,5 +120,5 @@ def promptly(stop: Callable[[], None]) -> Iterator[None]:
 
 
 def forget() -> None:
-    """The signals have been acted on."""
+    """Clear the record of signals, once they have been acted on."""
     _received.clear()

@@ -56,7 +56,7 @@ exit "$status"
 
 
 def minutes(time: str) -> int:
-    """A limit in one of Slurm's forms, or as a duration such as "12h"."""
+    """Return a time limit in whole minutes, from one of Slurm's forms or a duration like "12h"."""
     match = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,7})(?::(\d\d?))?(?::(\d\d?))?", time)
     if not match:
         return math.ceil(quantities.seconds("--time", time) / 60)
@@ -71,7 +71,10 @@ def minutes(time: str) -> int:
 
 
 def _directive(option: str) -> str:
-    """sbatch reads quotes and backslashes in these lines, but expands nothing."""
+    """Return the #SBATCH line for an option, with its value quoted if need be.
+
+    sbatch reads quotes and backslashes in these lines, but expands nothing.
+    """
     if not option.startswith("-") or re.search(r"[\x00-\x1f]", option):
         raise InputError(
             f"{option!r} is not an sbatch option on one line. Write it as --sbatch=--mem=16G."
@@ -84,6 +87,8 @@ def _directive(option: str) -> str:
 
 @dataclass(frozen=True)
 class Job:
+    """A Slurm job: the command that it runs, and the resources that it asks for."""
+
     command: Sequence[str]
     directory: str
     name: str
@@ -92,22 +97,27 @@ class Job:
     cpus_per_task: int | None
     gpus_per_node: str | None
     minutes: int
+    """The time limit of one allocation."""
     margin: float | None
-    """Seconds before the limit at which the ranks are told to stop."""
+    """The seconds before the limit at which the ranks are told to stop, or None for the default."""
     array: int | None
-    """Jobs that share the points of a scan."""
+    """The number of array jobs that share the points of a scan, or None for a single job."""
     requeues: int
+    """The most times that the job requeues itself before it gives up."""
     partition: str | None
     account: str | None
     extra: Sequence[str]
+    """Further options for sbatch, as the user wrote them."""
     setup: Sequence[str]
+    """Shell lines that run before the command."""
 
     def _extra(self, pattern: str) -> re.Match | None:
+        """Return the match of `pattern` with the first extra option that it fits, or None."""
         return next(filter(None, (re.match(pattern, option) for option in self.extra)), None)
 
     @property
     def gpus(self) -> int:
-        """On each node, however they were asked for."""
+        """Return the number of GPUs on each node, whichever option asked for them."""
         if self.gpus_per_node:
             counts = [part.rpartition(":")[2] for part in self.gpus_per_node.split(",")]
             if not all(map(str.isdecimal, counts)):
@@ -122,12 +132,17 @@ class Job:
 
     @property
     def cpus(self) -> int | None:
-        """Of each task. Slurm's default of one would have to compile for and drive all its GPUs."""
+        """Return the number of CPUs per task, or None to leave it to Slurm or an extra option.
+
+        A task with GPUs gets several CPUs per GPU, unless the user chose a number. Slurm's default
+        of one CPU would have to compile for and drive all of the task's GPUs.
+        """
         if self.cpus_per_task or not self.gpus or self._extra(r"--cpus-per-(task|gpu)|-c"):
             return self.cpus_per_task
         return _CPUS_A_GPU * math.ceil(self.gpus / self.tasks_per_node)
 
     def script(self) -> str:
+        """Return the batch script, which stops the ranks before the limit and requeues the job."""
         limit = 60 * self.minutes
         margin = math.ceil(self.margin or min(limit / 6, 300))
         if margin >= min(limit, 65536):

@@ -1,4 +1,4 @@
-"""`--processes N`: the ranks of a job as child processes of this one."""
+"""The launcher behind `--processes N`, which runs the ranks of a job as child processes."""
 
 import os
 import secrets
@@ -17,11 +17,15 @@ _GRACE_SECONDS = 5.0
 
 
 def is_child() -> bool:
+    """Return whether this process is a rank that `run_ranks` started."""
     return "VMCSHARD_RANK" in os.environ
 
 
 def follow_parent() -> None:
-    """Ends this rank if its parent is killed, so that no orphan keeps the run directory."""
+    """Start a thread that ends this rank if its parent dies.
+
+    An orphan would otherwise keep the run directory locked.
+    """
     parent = int(os.environ.get("VMCSHARD_PARENT", os.getppid()))
 
     def watch() -> None:
@@ -33,7 +37,10 @@ def follow_parent() -> None:
 
 
 def run_ranks(count: int, arguments: Sequence[str]) -> int:
-    """Runs `vmcshard ARGUMENTS` on `count` ranks, and returns the job's exit status."""
+    """Run `vmcshard ARGUMENTS` on `count` ranks, and return the job's exit status.
+
+    TERM, USR1 and Ctrl-C are forwarded to the ranks.
+    """
     launch = launchers.detect(os.environ)
     if launch.size > 1:
         raise InputError(
@@ -63,7 +70,10 @@ def run_ranks(count: int, arguments: Sequence[str]) -> int:
 
 
 def _wait(children: list[subprocess.Popen]) -> int:
-    """Once a rank has failed, the others get a moment to say why, and are then killed."""
+    """Wait for all ranks to end, and return the job's exit status.
+
+    Once a rank has failed, the others get a moment to say why, and are then killed.
+    """
     deadline, failure = None, None
     while True:
         statuses = [child.poll() for child in children]

@@ -1,4 +1,4 @@
-"""Joining the processes of a job. Importing this module starts nothing."""
+"""The start-up that joins the processes of a job. Importing this module starts nothing."""
 
 import os
 import socket
@@ -23,6 +23,8 @@ _meeting: rendezvous.Meeting | None = None
 
 @dataclass(frozen=True)
 class RankInfo:
+    """A process's place in the job: its rank, its host, its own devices and those of all ranks."""
+
     rank: int
     process_count: int
     host: str
@@ -31,7 +33,7 @@ class RankInfo:
 
 
 def rank_info() -> RankInfo:
-    """This process's place in the job."""
+    """Return this process's rank, host and devices, and the number of ranks in the job."""
     import jax
 
     require_joined()
@@ -45,6 +47,7 @@ def rank_info() -> RankInfo:
 
 
 def _late(launch: launchers.Launch) -> InputError:
+    """Return the error for a rank in which JAX started before the ranks had joined."""
     return InputError(
         f"This is rank {launch.rank} of {launch.size}, but JAX started before the ranks had "
         "joined, so each would run its own copy. Call vmcshard.initialize() before `import "
@@ -54,7 +57,7 @@ def _late(launch: launchers.Launch) -> InputError:
 
 
 def require_joined() -> None:
-    """Refuses to work alone in a process that a launcher started as one of several."""
+    """Raise InputError if a launcher started several ranks but JAX has not joined them."""
     import jax
 
     launch = launchers.detect(os.environ)
@@ -67,7 +70,7 @@ def ranks_on_this_node() -> int:
 
 
 def check_gpus() -> list[str]:
-    """Refuses to waste a job's GPUs, and returns warnings about them."""
+    """Return warnings about the job's GPUs, or raise InputError if they would be wasted."""
     from vmcshard.cluster import gpus
 
     if _meeting:
@@ -76,13 +79,16 @@ def check_gpus() -> list[str]:
 
 
 def _steer_nccl(meeting: rendezvous.Meeting) -> None:
+    """Point NCCL to the network of VMCSHARD_ADDRESS, and away from GPUs that a rank may not use."""
     if "VMCSHARD_ADDRESS" in os.environ and (name := node.interface_of(meeting.own_address)):
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
     if launchers.are_confined(meeting.views):
-        os.environ.setdefault("NCCL_P2P_DISABLE", "1")  # else: "invalid device ordinal"
+        # Peer-to-peer access to such a GPU would fail with "invalid device ordinal".
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
 
 
 def _timeout(name: str, given: float | str | None) -> float:
+    """Return a time-out in seconds, at least 2: `given`, else the variable `name`, else TIMEOUT."""
     value = os.environ.get(name, TIMEOUT) if given is None else given
     if isinstance(value, str) and value.replace(".", "", 1).isdecimal():
         value = float(value)
@@ -90,7 +96,7 @@ def _timeout(name: str, given: float | str | None) -> float:
 
 
 def initialize(*, devices: int | None = None, timeout: float | str | None = None) -> None:
-    """Joins the processes that `srun` or `mpirun` started. Call it before `import netket`.
+    """Join the processes that `srun` or `mpirun` started. Call this before `import netket`.
 
     Args:
         devices: make this many CPU devices in each process, and use no GPU.
@@ -114,9 +120,11 @@ def initialize(*, devices: int | None = None, timeout: float | str | None = None
 
 
 def offer_cores() -> None:
-    """Gives a lone process a CPU device for each core, of which a plan takes as many as pay.
+    """Give a lone process a CPU device for each core, up to a limit.
 
-    Only commands call this: in a script, the devices would also change what NetKet does.
+    The simulation then uses only as many of them as make it faster. Nothing happens if JAX is
+    imported already or the user has chosen a number of devices. Only commands call this: in a
+    script, the devices would also change what NetKet does.
     """
     global _offered
     chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.getenv("XLA_FLAGS", "")
@@ -131,23 +139,26 @@ def offer_cores() -> None:
 
 
 def stay_on_cpu() -> None:
-    """For checks on a login node, whose GPUs and launcher are not those of the job."""
+    """Keep JAX on the CPU, for checks on a login node, whose GPUs are not those of the job."""
     import jax
 
     jax.config.update("jax_platforms", "cpu")
 
 
 def devices_are_offered() -> bool:
+    """Return whether JAX's devices are those of `offer_cores`, so that a run may leave some out."""
     import jax
 
     return _offered and jax.default_backend() == "cpu"
 
 
 def _joined_by_user() -> bool:
+    """Return whether the user's script has called `jax.distributed.initialize` itself."""
     return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
 
 
 def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None:
+    """Meet the other ranks, start the watchdog, and start JAX's distributed runtime."""
     global _meeting
     if "netket" in sys.modules:
         raise _late(launch)
@@ -178,7 +189,7 @@ def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None
                 local_device_ids=launchers.choose_gpus(meeting.views, launch.rank) or None,
                 cluster_detection_method="deactivate",
                 initialization_timeout=int(start_timeout) + 60,
-                # Later than the watchdog, which can name the rank.
+                # The watchdog should time out first, since it can name the rank at fault.
                 heartbeat_timeout_seconds=int(timeout) + 60,
             )
         except RuntimeError as error:
@@ -194,7 +205,8 @@ def _join(launch: launchers.Launch, devices: int | None, timeout: float) -> None
         gloo.listen_on(meeting.own_address)
         check_gpus()
         if jax.default_backend() == "cpu":
-            jax.config.update("jax_compilation_cache_dir", None)  # see `cache`: it can hang the job
+            # JAX's own cache can hang a job of several CPU ranks; see parallel/cache.py.
+            jax.config.update("jax_compilation_cache_dir", None)
 
         from vmcshard.parallel import exchange
 

@@ -1,6 +1,6 @@
-"""Ends the whole job, with a reason, when one rank fails, dies or hangs.
+"""The watchdog, which ends the whole job with a reason when one rank fails, dies or hangs.
 
-A thread on each rank reports to rank 0 over the lines of the rendezvous. Python runs it even
+A thread on each rank reports to rank 0 over the connections of the rendezvous. Python runs it even
 while the main thread is blocked in a collective.
 """
 
@@ -24,14 +24,16 @@ from vmcshard.parallel import activity
 from vmcshard.parallel.activity import Activity
 
 _BEAT = 0.5
+"""The seconds between two reports of a rank."""
 
 last_words: list[Callable[[str], None]] = []
-"""Called with the reason just before the watchdog ends this process."""
+"""Callbacks that get the reason just before the watchdog ends this process after a failure."""
 before_stopping: list[Callable[[], None]] = []
-"""Called in their place, the newest first, if it ends the process because TERM has come."""
+"""Callbacks that run instead of `last_words`, newest first, if TERM is what ends the process."""
 
 
 def _say_last_words(message: str, status: int, speak: bool) -> None:
+    """Print the message if `speak` is true, and run the callbacks for this exit status."""
     is_stop = status == Interrupted.status
     if speak:
         terminal.tell_now(message if is_stop else f"error: {message}")
@@ -42,6 +44,8 @@ def _say_last_words(message: str, status: int, speak: bool) -> None:
 
 
 class Watchdog:
+    """One rank's monitor of its peers. Rank 0 watches all other ranks, and these watch rank 0."""
+
     def __init__(self, rank: int, lines: dict[int, Line], timeout: float) -> None:
         self.rank = rank
         self.lines = lines
@@ -51,19 +55,27 @@ class Watchdog:
         self._ending = threading.Lock()
 
     def fail(self, message: str, status: int) -> NoReturn:
-        """Ends the job. Rank 0 prints the first reason that reaches it, so it appears once."""
+        """End the job with this message and exit status.
+
+        Rank 0 prints the first reason that reaches it, so that it appears once. Another rank prints
+        its own only if rank 0 has not ended it within a few seconds.
+        """
         if self.rank:
             self.lines[0].send(failed=message, status=status)
             time.sleep(3)
         self._end(message, status, speak=True)
 
     def finish(self) -> None:
-        """Waits for the other ranks, still watching them, so that all leave JAX together."""
+        """Wait for all ranks to finish, still watching them, so that all leave JAX together."""
         activity.own.phase, activity.own.since = "finished", time.monotonic()
         self._report()
         self._released.wait()
 
     def watch(self) -> None:
+        """Exchange reports with the peers and check them, until all ranks have finished.
+
+        This is the body of the watchdog's thread.
+        """
         selector = selectors.DefaultSelector()
         for peer, line in self.lines.items():
             line.connection.settimeout(self.timeout)
@@ -91,10 +103,12 @@ class Watchdog:
             line.send(**message)
 
     def _report(self) -> None:
+        """Send this rank's current activity to its peers."""
         activity.own.heard = time.monotonic()
         self._tell_all(activity=dataclasses.asdict(activity.own))
 
     def _read(self, peer: int) -> None:
+        """Handle the messages from a peer, and end the job if it reports a failure or has died."""
         line, lost = self.lines[peer], False
         try:
             line.fill()
@@ -117,6 +131,7 @@ class Watchdog:
             self._end(reason, 1, speak=self.rank <= 1)
 
     def _judge(self, now: float) -> None:
+        """End the job if a rank is silent or stuck. Other ranks only check that rank 0 answers."""
         if self.rank == 0:
             reason = activity.diagnose({0: activity.own, **self.peers}, now, self.timeout)
         else:
@@ -126,6 +141,7 @@ class Watchdog:
             self._end(reason, 1, speak=self.rank <= 1)
 
     def _end(self, message: str, status: int, speak: bool) -> NoReturn:
+        """Exit this process at once, after the callbacks. Rank 0 first tells all others to exit."""
         self._ending.acquire()
         try:
             _say_last_words(message, status, speak)
@@ -141,12 +157,16 @@ _running: Watchdog | None = None
 
 
 def await_cause(error: BaseException) -> None:
-    """A failed collective is most likely the echo of another rank's death, which is the news."""
+    """Pause if `error` may be a failed collective, so that the watchdog can report its cause.
+
+    Most likely another rank has died, and that is the more useful message.
+    """
     if _running and (type(error).__name__ == "JaxRuntimeError" or "Gloo" in str(error)):
         time.sleep(2)
 
 
 def start(rank: int, lines: dict[int, Line], timeout: float) -> None:
+    """Start the watchdog's thread, and make any uncaught exception end the whole job."""
     global _running
     _running = Watchdog(rank, lines, timeout)
     threading.Thread(target=_running.watch, name="vmcshard-watchdog", daemon=True).start()
@@ -163,13 +183,16 @@ def start(rank: int, lines: dict[int, Line], timeout: float) -> None:
 
 
 def wait_at_exit() -> None:
-    """To be called after JAX has registered its own exit handler, so that this one runs first."""
+    """Make this process wait for the other ranks when it exits.
+
+    Call this after JAX has registered its own exit handler, so that this one runs first.
+    """
     if _running:
         atexit.register(_running.finish)
 
 
 def stop_now() -> NoReturn:
-    """End every rank of the job from a thread, whatever they are computing, as TERM asks."""
+    """End every rank of the job after TERM, whatever it is computing. A thread may call this."""
     message = "stopped by SIGTERM within a long computation; rerun to go on from before it"
     if _running:
         _running.fail(message, Interrupted.status)
@@ -180,7 +203,7 @@ def stop_now() -> NoReturn:
 
 
 def fail(message: str, status: int) -> NoReturn:
-    """Prints the message and ends every rank of the job."""
+    """Print the message, and end every rank of the job with this exit status."""
     if _running:
         _running.fail(message, status)
     terminal.tell(f"error: {message}")

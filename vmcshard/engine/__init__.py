@@ -1,1 +1,1 @@
-"""The step, and the programs that it is compiled to."""
+"""The optimisation step as a pure function, and the programs that it is compiled to."""

@@ -1,7 +1,8 @@
-"""Excited states: the optimisation sees H + λ Σ |φ⟩⟨φ| for the lower states φ, normalised.
+"""The penalty that makes a run find an excited state.
 
-The local value of |φ⟩⟨φ| is φ(σ)/ψ(σ) · ⟨ψ/φ⟩, with the mean over fresh samples of |φ|². Their
-chains are a part of the run's `memory`, so they are sharded and checkpointed with its own.
+The optimisation sees H + λ Σ |φ⟩⟨φ|, with a sum over the normalised lower states φ. The local value
+of |φ⟩⟨φ| is φ(σ)/ψ(σ) · ⟨ψ/φ⟩, with the mean over fresh samples of |φ|². The chains that draw these
+are a part of the run's `memory`, so they are sharded and checkpointed with its own.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from vmcshard.parallel.collectives import all_gather, all_sum
 from vmcshard.parallel.mesh import Layout
 from vmcshard.sampling.sampler import Memory, Sampler, Sampling
 
-# In units of `scale` and of `largest`.
+# The bounds of λ: the lower in units of `Penalty.scale`, the upper in units of `Penalty.largest`.
 _STRENGTHS = 2.0, 12.0
 
 LogPsi = Callable[[Levels], PerSample]
@@ -31,23 +32,30 @@ LogPsi = Callable[[Levels], PerSample]
 
 @dataclass(frozen=True, eq=False)
 class LowerState:
-    """A finished state, with its arrays on the host."""
+    """A finished state to which the run must stay orthogonal, with its arrays on the host."""
 
     name: str
+    """The name by which messages refer to the state."""
     digest: str
+    """The digest of its parameters, Hamiltonian and seed."""
     energy: float | None
-    """None if it is of another Hamiltonian."""
+    """The state's energy, or None if it was optimised for another Hamiltonian."""
     ansatz: Ansatz
     parameters: Parameters
     sign: SignRule
     sampler: Sampler
     sampling: Sampling
     positions: Positions
+    """The state's chains, as its own run left them."""
     outcome: Any
+    """The `Outcome` of the state's run. It is untyped because that class is in a higher layer."""
 
 
 def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: Space) -> LogPsi:
-    """log ψ with its sign rule, at configurations of `source`; −∞ outside its own space."""
+    """Return a function that gives log ψ, with its sign rule, at configurations of `source`.
+
+    It gives −∞ for a configuration outside the ansatz's own space.
+    """
     space, stand_in = ansatz.space, ansatz.space.probes(1)
 
     def log_psi(levels: Levels) -> PerSample:
@@ -64,19 +72,27 @@ def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: 
 
 @dataclass(frozen=True)
 class Penalty:
+    """The term λ Σ |φ⟩⟨φ| that is added to the Hamiltonian, and the sampling that it needs."""
+
     others: tuple[LowerState, ...]
+    """The lower states φ."""
     sign: SignRule
-    """Of ψ."""
+    """The sign rule of the state ψ that is being optimised."""
     scale: float
-    """The size of the Hamiltonian's off-diagonal terms, a site."""
+    """The size of the Hamiltonian's off-diagonal terms, per site."""
     largest: float
-    """The size of all its terms, a site, which bounds a gap."""
+    """The size of all the Hamiltonian's terms per site, which bounds a gap."""
     layout: Layout
     samples: int
-    """Of each chain."""
+    """The number of samples that each chain of a lower state draws in a step."""
     batch: int
+    """The most configurations in one forward pass."""
 
     def init(self, chains: int) -> Memory:
+        """Return the entries of the run's `memory` that hold the lower states' chains.
+
+        Each state's own chains are repeated or cut to give `chains` of them.
+        """
         return {
             f"lower {number} {name}": np.resize(rows, (chains, *rows.shape[1:]))
             for number, other in enumerate(self.others)
@@ -84,13 +100,14 @@ class Penalty:
         }
 
     def _draw(self, number: int, memory: Memory, keys: jax.Array) -> tuple[Levels, Memory]:
+        """Return this device's samples of |φ|² for lower state `number`, and its moved chains."""
         other, prefix = self.others[number], f"lower {number} "
         space, own = other.ansatz.space, {name: memory[prefix + name] for name in other.positions}
         sampling = other.sampling._replace(samples=self.samples)
         parameters = jax.tree.map(jnp.asarray, other.parameters)
         on_cpu = self.layout.platform == "cpu"
         ratios = ratios_for(other.ansatz, parameters, not sampling.forward, self.batch, on_cpu)
-        # No sweep has these indices.
+        # No sweep folds in so high an index, so these streams are independent of the run's own.
         keys = jax.vmap(lambda key: jax.random.fold_in(key, np.uint32(2**32 - 2 - number)))(keys)
         draw = other.sampler.sample(
             ratios, sampling, 2.0, space.to_levels(own.pop("spins")), own, keys
@@ -99,7 +116,11 @@ class Penalty:
         return draw.levels.reshape(-1, space.sites), {prefix + k: a for k, a in standing.items()}
 
     def _log_ratios(self, above: LogPsi, below: LogPsi, levels: Levels) -> PerSample:
-        """−∞ also where the denominator is zero, since such a sample has no weight."""
+        """Return the logarithm of the ratio of two wave functions, `above` over `below`.
+
+        It is −∞ where the numerator is zero, and also where the denominator is, since such a sample
+        has no weight.
+        """
         upper, lower = in_batches(lambda rows: (above(rows), below(rows)), levels, self.batch)
         return jnp.where((lower.real > -jnp.inf) & (upper.real > -jnp.inf), upper - lower, -jnp.inf)
 
@@ -113,7 +134,11 @@ class Penalty:
         memory: Memory,
         keys: jax.Array,
     ) -> tuple[PerChainSample, jax.Array, Memory]:
-        """Return the local values less their mean, λ, and where the lower states' chains stand."""
+        """Return the penalty's local values less their mean, its strength λ, and the new memory.
+
+        `levels` and `weights` are this device's samples of ψ, and `energy` is the mean energy of ψ.
+        The lower states' chains in `memory` are advanced to draw fresh samples.
+        """
         real = jnp.repeat(self.layout.own_chains() < self.layout.chains, self.samples)
         values = jnp.zeros(len(levels), complex)
         for number, other in enumerate(self.others):
@@ -132,7 +157,11 @@ class Penalty:
         return strength * (values - overlap), strength, memory
 
     def _strength(self, energy: jax.Array, overlap: jax.Array) -> jax.Array:
-        """Twice the mean excitation energy of the orthogonal part of ψ, and so above the gap."""
+        """Return λ, given the energy of ψ and the sum `overlap` of its fidelities with the φ.
+
+        Within its bounds, λ exceeds twice the mean excitation energy of the part of ψ that is
+        orthogonal to the lower states, and so lies above the gap.
+        """
         lowest = min((o.energy for o in self.others if o.energy is not None), default=-np.inf)
         strength = (self.scale + 2 * (energy - lowest)) / jnp.clip(1 - overlap, 0.01, 1)
         return jnp.clip(strength, _STRENGTHS[0] * self.scale, _STRENGTHS[1] * self.largest)

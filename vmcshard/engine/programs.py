@@ -1,4 +1,4 @@
-"""The engine's methods, compiled for its mesh."""
+"""The methods of `Engine`, wrapped in `shard_map` and compiled for its mesh."""
 
 import dataclasses
 import functools
@@ -24,11 +24,14 @@ _STATE = State._make(SHARDED if f in ("spins", "memory") else REPLICATED for f i
 _LOCAL = (REPLICATED, REPLICATED, SHARDED, SHARDED, REPLICATED)
 
 Agree = Callable[[bool], bool]
-"""From what holds on this rank to what all ranks act on."""
+"""A collective function that turns this rank's flag into the decision that all ranks act on."""
 
 
 def _in_full_precision(function: Callable) -> Callable:
-    """A GPU would otherwise round the factors of a float32 product to ten bits."""
+    """Wrap `function` so that its matrix products keep the full precision of their type.
+
+    A GPU would otherwise round the factors of a float32 product to ten bits.
+    """
 
     @functools.wraps(function)
     def wrapped(*arguments: Any) -> Any:
@@ -53,6 +56,14 @@ class Program:
         communicates: bool,
         algebra: bool = False,
     ) -> None:
+        """Wrap `function`, which describes the work of one device. Nothing is compiled yet.
+
+        Args:
+            inputs: the partition specs of its arguments.
+            outputs: the partition specs of its results.
+            communicates: whether it has collectives.
+            algebra: whether matrix products take most of its time, which affects XLA's options.
+        """
         self.algebra = algebra
         self.mesh = engine.layout.mesh
         self.communicates = communicates
@@ -71,7 +82,10 @@ class Program:
             return self.jitted.lower(*arguments)
 
     def start_compiling(self, *arguments: Any) -> Future:
-        """Traces now and compiles in the background, so that the next program can be traced."""
+        """Trace the function now, and return a future of its executable for these arguments.
+
+        It compiles in the background, so that the next program can be traced meanwhile.
+        """
         leaves, structure = jax.tree.flatten(arguments)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if signature not in self._compiled:
@@ -82,6 +96,7 @@ class Program:
         return self._compiled[signature]
 
     def compiled(self, *arguments: Any) -> Any:
+        """Return the executable for these arguments, waiting for the compiler if need be."""
         future = self.start_compiling(*arguments)
         if future.done():
             return future.result()
@@ -89,21 +104,27 @@ class Program:
             return future.result()
 
     def __call__(self, *arguments: Any) -> Any:
+        """Run the program, compiling it first if need be, and wait for its results."""
         executable = self.compiled(*arguments)
         with activity.doing("computing", communicating=self.communicates):
             return jax.block_until_ready(executable(*arguments))
 
 
 def _finite_here(*arrays: jax.Array, zero: bool = False) -> bool:
-    """With `zero`, the arrays are logarithms, and may be −∞."""
+    """Return whether this rank's parts of the arrays are all finite.
+
+    If `zero` is true, the arrays are logarithms of numbers that may be zero, so −∞ is allowed.
+    """
     parts = (np.asarray(shard.data) for array in arrays for shard in array.addressable_shards)
     return all((part < np.inf if zero else np.isfinite(part)).all() for part in parts)
 
 
 class Programs:
-    """A run takes `Engine.step` in three programs, which compile side by side and also measure.
+    """The compiled programs of one `Engine`, with its sampler and operators on the devices.
 
-    Tables and samplers are arguments of the programs, not constants baked into them.
+    A run takes `Engine.step` as three programs: `sample`, `local` and `update`. They compile side
+    by side, and also serve for measurements. Tables and samplers are arguments of the programs, not
+    constants baked into them.
 
     Where a model's cached ratios overflow, the work is repeated in the model's own precision, and
     then with the forward pass. Few runs ever need that, so it is compiled only then, and by all
@@ -117,10 +138,11 @@ class Programs:
         operators: tuple[Tables, ...],
         exact: "Programs | None" = None,
     ) -> None:
-        """The Hamiltonian is the first of the `operators`. Any others only blur the samples.
+        """Place the sampler and operators on the devices, and set up the programs uncompiled.
 
         Args:
-            exact: the same in the model's own precision, if these are in a lower one.
+            operators: the Hamiltonian, followed by any operators that only blur the samples.
+            exact: the same programs in the model's own precision, if these are in a lower one.
         """
         self.engine, self.exact = engine, exact
         self.on_host = (sampler, operators)
@@ -147,20 +169,24 @@ class Programs:
 
     @property
     def _may_overflow(self) -> bool:
+        """Return whether these programs use fast updates, whose cached ratios can overflow."""
         return self.engine.cached_ratios and bool(self.engine.ansatz.cache_size)
 
     @functools.cached_property
     def forward(self) -> "Programs":
+        """Return the same programs with ratios from the forward pass instead of fast updates."""
         return Programs(dataclasses.replace(self.engine, cached_ratios=False), *self.on_host)
 
     def _repeat(self) -> "Programs":
+        """Return the programs with which work is repeated after an overflow."""
         return self.exact or self.forward
 
     def replicate(self, tree: Any) -> Any:
+        """Copy host arrays, which must be the same on every rank, to every device."""
         return place(tree, self.engine.layout.mesh, REPLICATED)
 
     def prepare(self, state: State) -> int:
-        """Compiles the step's three parts, and returns the most bytes that a device holds."""
+        """Compile the step's three parts, and return the most bytes that one needs on a device."""
         mesh, distribution = self.engine.layout.mesh, self.engine.sampling.distribution
         calls: list[tuple] = [(self.sample, state, *self._to_sample(0, distribution.power))]
         with entered(mesh), activity.doing("compiling"):
@@ -173,13 +199,18 @@ class Programs:
         for program, *arguments in reversed(calls):  # the update takes longest
             program.start_compiling(*arguments)
         sizes = [program.compiled(*arguments).memory_analysis() for program, *arguments in calls]
-        memory.return_freed_memory()  # the compiler's, which is in pieces too small for a step
+        # The memory that the compiler has freed is in pieces too small for a step to reuse.
+        memory.return_freed_memory()
         return max(
             s.temp_size_in_bytes + s.argument_size_in_bytes + s.output_size_in_bytes for s in sizes
         )
 
     def traced_step(self, state: State) -> tuple[State, Info]:
-        """The step as one program, which a user's own `jit` or `scan` can hold."""
+        """Make one step as a single program, which a user's own `jit` or `scan` can hold.
+
+        If fast updates were used and the update was not applied, the step is repeated with the
+        forward pass.
+        """
         with entered(self.engine.layout.mesh, state):
             sampler, operators = self.on_host
             result = self.step.jitted(state, sampler, operators[: len(self.optimising)])[:2]
@@ -193,9 +224,11 @@ class Programs:
 
     @property
     def optimising(self) -> tuple[Tables, ...]:
+        """Return the operators that a step needs: the Hamiltonian, and with a blur the others."""
         return self.operators if self.engine.sampling.distribution.blur else self.operators[:1]
 
     def _to_sample(self, purpose: int, power: float) -> tuple:
+        """Return the arguments of the `sample` program that follow the state."""
         return (
             self.sampler,
             self._purpose(purpose),
@@ -203,14 +236,20 @@ class Programs:
         )
 
     def _to_weigh(self, spins: Any, streams: Any, distribution: Distribution) -> tuple:
+        """Return the last three arguments of the `local` program.
+
+        Samples of |ψ|² need no blur or weights, so their streams and distribution become None.
+        """
         if distribution == BORN:
             return spins, None, None
         return spins, streams, self._placed(distribution)
 
     def local_half(self, state: State, agree: Agree = exchange.anywhere) -> tuple[Samples, Local]:
-        """The part of a step in which no device communicates; `update` is the rest.
+        """Draw a step's samples, and return them with their local energies.
 
-        It calls `agree` once, with whether this rank's ratios overflowed.
+        This is the part of a step in which no device communicates; `update` is the rest. It calls
+        `agree` once, with whether this rank's ratios overflowed, and repeats the work more safely
+        if the answer is true.
         """
         distribution = self.engine.sampling.distribution
         _, samples = self.sample(state, *self._to_sample(Purpose.OPTIMISE, distribution.power))
@@ -226,6 +265,7 @@ class Programs:
         return samples, local._replace(probed=probed.values[0])
 
     def _overflowed(self, found: Samples | Local) -> bool:
+        """Return whether the fast updates overflowed on this rank while `found` was computed."""
         if not self._may_overflow:
             return False
         if isinstance(found, Samples):
@@ -233,11 +273,16 @@ class Programs:
         return not (_finite_here(*found.values) and _finite_here(found.log_weights, zero=True))
 
     def local_energies(self, parameters: Parameters, samples: Samples) -> Local:
+        """Return the local energies and weights of samples that were drawn for optimisation."""
         drawn = samples.spins, samples.stats.stream, self.engine.sampling.distribution
         return self.local_values(parameters, self.optimising, *drawn)
 
     def draw(self, state: State, purpose: int, power: float) -> tuple[State, Samples]:
-        """One step's worth of samples of |ψ|^power, at fixed parameters."""
+        """Draw one step's worth of samples of |ψ|^power, at fixed parameters.
+
+        Return the state with its chains and step advanced, and the samples. `purpose` selects the
+        random streams.
+        """
         after, samples = self.sample(state, *self._to_sample(purpose, power))
         if self._may_overflow and exchange.anywhere(self._overflowed(samples)):
             return self._repeat().draw(state, purpose, power)
@@ -246,14 +291,21 @@ class Programs:
     def local_values(
         self, parameters: Parameters, operators: tuple[Tables, ...], *drawn: Any
     ) -> Local:
-        """`drawn` are the chains' spins, their streams, and the `Distribution` to weigh them by."""
+        """Return the operators' local values and the samples' weights, repeating after overflow.
+
+        `drawn` is the chains' spins, their random streams, and the `Distribution` to weigh them by.
+        """
         local = self.local(parameters, operators, *self._to_weigh(*drawn))
         if self._may_overflow and exchange.anywhere(self._overflowed(local)):
             return self._repeat().local_values(parameters, operators, *drawn)
         return local
 
     def block_sums(self, values: Values, groups: int, batch: int) -> Callable[..., np.ndarray]:
-        """`Engine.block_sums` as a function of the rest of its arguments."""
+        """Return a function that runs `Engine.block_sums` and gives its sums on the host.
+
+        The function takes the parameters, the operators, the tuple `drawn` as in `local_values`,
+        the window and the unit. It repeats the work after an overflow.
+        """
         function = functools.partial(self.engine.block_sums, values, groups, batch)
         inputs = (*_LOCAL, REPLICATED, REPLICATED)
         program = Program(self.engine, function, inputs, REPLICATED, True)

@@ -1,4 +1,8 @@
-"""Builds the least-squares problem of a steered step, as optimizers/steering.py describes it."""
+"""The least-squares problem of a steered step, which optimizers/steering.py describes.
+
+X is the centred and weighted Jacobian of log ψ, and e the residual of the local energies. ω is the
+mean excitation energy of the update's direction, by which the step is scaled.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,28 +16,33 @@ from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.steering import Gauges, Steering
 from vmcshard.parallel.collectives import all_sum
 
-# A sample on a hidden peak counts as lying at most so many times ω too high.
+# The local energy of a sample on a hidden peak counts as at most this many times ω above the mean.
 _PUSH = 4
 
 
 class Energies(NamedTuple):
-    """What a steered step needs of the Hamiltonian at each sample."""
+    """The energies at each sample that a steered step needs."""
 
     deviations: PerChainSample
     """The local energy less its mean, with any penalty."""
     diagonal: PerChainSample
+    """The Hamiltonian's diagonal matrix element."""
     response: PerChainSample
-    """The change of the local energy at the probe."""
+    """The change of the local energy at the probe, a little further along the last direction."""
     penalty: jax.Array | None
-    """The strength of an excited state's penalty."""
+    """The strength of an excited state's penalty, or None if the run has no penalty."""
 
 
 class System(NamedTuple):
+    """The least-squares problem X δ ≈ e of a steered step, and the steering's new state."""
+
     x: Jacobian
     residual: RowVector
-    """It is in units of `frequency`."""
+    """The right-hand side e, divided by `frequency`."""
     gauges: Gauges
+    """The steering's measurements, updated by this step."""
     frequency: jax.Array
+    """The energy ω by which this step is scaled."""
 
 
 def system(
@@ -48,8 +57,8 @@ def system(
     """Return X and e for the update rule, and the gauges after this step's measurement of ω.
 
     Args:
-        jacobian: gives X for any weights of the samples.
-        samples: their number on all devices.
+        jacobian: a function that returns X for given weights of the samples.
+        samples: the number of samples on all devices.
     """
     weights, deviations, on_peak = steering.capped(gauges, weights, energies.deviations, samples)
     damping = steering.damping(gauges, weights, energies.diagonal)

@@ -43,34 +43,40 @@ from vmcshard.sampling.streams import Purpose, blur_numbers, chain_keys
 
 
 class State(NamedTuple):
-    """Everything that a step changes. Only `spins` and `memory` are sharded."""
+    """The arrays that a step reads and changes. Only `spins` and `memory` are sharded."""
 
     step: jax.Array
     parameters: Parameters
     optimizer: optax.OptState
     spins: jax.Array
-    """Where each chain stands, shape (chains padded to a multiple of the devices, sites)."""
+    """The chains' configurations, shape (chains padded to a multiple of the devices, sites)."""
     seed: jax.Array
     progress: jax.Array
     """The share of the run that is done, which `run` sets for schedules that have no `steps`."""
     memory: Memory
+    """The arrays that each chain carries from step to step besides its configuration."""
     stages: tuple
-    """Of each stage but the last: the parameters of its projection, and its optimiser's state."""
+    """The projection's parameters and the optimiser's state, for each stage but the last."""
 
     def after(self, samples: "Samples") -> "State":
+        """Return the state one step on, with the chains where `samples` left them."""
         return self._replace(step=self.step + 1, spins=samples.spins[:, -1], memory=samples.memory)
 
 
 class Info(NamedTuple):
-    """What one step found, at the parameters from before its update."""
+    """The statistics of one step, measured at the parameters from before its update."""
 
     energy: jax.Array
     error: jax.Array
     variance: jax.Array
     acceptance: jax.Array
     applied: jax.Array
-    """False if the solve failed or a number was not finite: the parameters are then unchanged."""
+    """Whether the update was applied. It is not if the solve failed or a number was not finite.
+
+    The parameters are then unchanged.
+    """
     iterations: jax.Array
+    """The number of iterations that the solver took."""
     fallback_shift: jax.Array
     """The larger diagonal shift with which a failed solve was repeated, or NaN."""
     frequency: jax.Array
@@ -78,33 +84,44 @@ class Info(NamedTuple):
 
 
 class ChainStats(NamedTuple):
-    """What a device reports of each chain that it ran, for the rank logs and their audit."""
+    """A device's report on each chain that it ran, for the rank logs and their audit."""
 
     chain: jax.Array
+    """The chain's global number."""
     stream: jax.Array
+    """The raw data of the chain's random key in this step."""
     drawn: jax.Array
+    """The number of samples that the chain drew, which is 0 for a padding chain."""
     accepted: jax.Array
+    """The number of accepted proposals, or NaN if one of the chain's ratios was NaN."""
 
 
 class Samples(NamedTuple):
+    """The samples of one step before any blur, with the chains' reports and new memory."""
+
     spins: jax.Array
-    """Shape (chains, samples per chain, sites)."""
+    """The sampled configurations, shape (chains, samples per chain, sites)."""
     stats: ChainStats
     memory: Memory
 
 
 class Local(NamedTuple):
-    """The samples after the blur, each array with the axes (chains, samples per chain) first."""
+    """The samples after the blur, with their local values and weights.
+
+    Each array has the leading axes (chains, samples per chain).
+    """
 
     spins: jax.Array
     values: tuple[jax.Array, ...]
     """The local values of each operator."""
     log_weights: jax.Array
+    """The logarithms of the unnormalised weights that turn the samples into ones of |ψ|²."""
     vanishes: jax.Array
+    """Whether ψ is zero at the sample."""
     diagonal: jax.Array | None = None
-    """The first operator's diagonal elements, which an optimiser that steers itself needs."""
+    """The first operator's diagonal elements, which only a steered optimiser needs."""
     probed: jax.Array | None = None
-    """The local energies at that optimiser's probe."""
+    """The local energies at a steered optimiser's probe, a little along its last direction."""
 
 
 @dataclass(frozen=True)
@@ -112,15 +129,19 @@ class Batches:
     """The most rows that each phase works on at once."""
 
     chains: int
+    """The number of chains that are sampled together."""
     samples: int
-    """Samples whose connections are laid out together."""
+    """The number of samples whose connected configurations are laid out together."""
     forward: int
-    """Connected configurations in one forward pass."""
+    """The number of connected configurations in one forward pass."""
     jacobian: int
+    """The number of samples that are differentiated together."""
 
 
 @dataclass(frozen=True)
 class Engine:
+    """The fixed ingredients of a step. Its methods do one device's work, inside `shard_map`."""
+
     ansatz: Ansatz
     coordinates: Coordinates
     layout: Layout
@@ -128,14 +149,19 @@ class Engine:
     rule: Rule
     batches: Batches
     cached_ratios: bool = True
+    """Whether to use the model's fast updates, if it has any, instead of its forward pass."""
     store_jacobian: bool = True
+    """Whether the Jacobian's dense rows are computed once per step and kept in memory."""
     kernels: Kernels | None = None
     penalty: Penalty | None = None
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]
     ) -> tuple[State, Info, Samples]:
-        """The Hamiltonian is the first of the `operators`. Any others only blur the samples."""
+        """Make one whole step, and return the new state, its statistics and its samples.
+
+        The Hamiltonian is the first of the `operators`. Any others only blur the samples.
+        """
         distribution = self.sampling.distribution
         samples = self.sample(state, sampler, Purpose.OPTIMISE, distribution.power)
         wide = None if distribution == BORN else distribution
@@ -154,6 +180,11 @@ class Engine:
     def sample(
         self, state: State, sampler: Sampler, purpose: jax.Array | int, power: jax.Array | float
     ) -> Samples:
+        """Draw samples of |ψ|^power on this device's chains, without communication.
+
+        A chain's random stream depends only on the seed, `purpose`, the step and the chain's
+        number.
+        """
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
         ratios = self.ratios(state.parameters, not self.sampling.forward)
@@ -174,7 +205,11 @@ class Engine:
         streams: jax.Array | None,
         distribution: Distribution | None,
     ) -> Local:
-        """Without a `distribution` the samples are of |ψ|², and no weight is computed."""
+        """Blur this device's samples, and return them with their local values and weights.
+
+        `streams` holds the chains' random keys for the blur. If `distribution` is None, the samples
+        are of |ψ|²: they are not blurred, and all have the same weight except where ψ is zero.
+        """
         ratios = self.ratios(parameters)
 
         def evaluate(batch: tuple) -> Local:
@@ -197,6 +232,7 @@ class Engine:
         return jax.tree.map(lambda a: a.reshape(*spins.shape[:2], *a.shape[1:]), found)
 
     def log_psi(self, parameters: Parameters, spins: ChainSpins) -> PerChainSample:
+        """Return log ψ at each of this device's samples, evaluated in batches."""
         evaluate = functools.partial(self.ansatz.log_values, parameters)
         return in_batches(evaluate, self._rows(spins), self.batches.forward).reshape(
             spins.shape[:2]
@@ -215,9 +251,16 @@ class Engine:
         window: jax.Array,
         unit: jax.Array,
     ) -> jax.Array:
-        """Σ w (1, w, values) over a window of each chain's samples, by chain modulo `groups`.
+        """Return an observable's weighted sums over groups of chains, added over all devices.
 
-        `unit` is the logarithm of the weight that counts as 1.
+        The result has one row per group, which holds Σ w, Σ w² and Σ w·v for each column v of the
+        local values. A chain's group is its number modulo `groups`.
+
+        Args:
+            values: the function that gives the observable's local values.
+            batch: the most samples that are evaluated at once.
+            window: the index of the first sample of each chain that counts, and one past the last.
+            unit: the logarithm of the weight that counts as 1.
         """
         chains, time = self.layout.own_chains()[:, None], jnp.arange(spins.shape[1])
         counted = (chains < self.layout.chains) & (window[0] <= time) & (time < window[1])
@@ -235,6 +278,12 @@ class Engine:
         return all_sum(total(sums, (split(member, batch, "constant"), split(numbered, batch))))
 
     def update(self, state: State, samples: Samples, local: Local) -> tuple[State, Info]:
+        """Update the parameters from the local energies, and return the new state and statistics.
+
+        This is the part of a step in which the devices communicate. If the solve fails or a number
+        is not finite, the parameters and the optimiser stay as they were, and only the chains and
+        the step advance.
+        """
         real, energies = samples.stats.drawn > 0, local.values[0]
         weights = self.weights(samples, local)
         energy = moments(energies, weights, self.layout.chains)
@@ -286,7 +335,11 @@ class Engine:
         deviations: PerChainSample,
         penalty: jax.Array | None,
     ) -> tuple[Jacobian, jax.Array, optax.OptState, jax.Array]:
-        """Return X and e for the update rule, its state after this step's measurement, and ω."""
+        """Return the Jacobian X, the residual e, the optimiser's state and the energy scale ω.
+
+        A steered optimiser's state includes this step's measurement of ω. Without steering, the
+        state is unchanged and ω is NaN.
+        """
         jacobian = functools.partial(self.jacobian, state.parameters, local)
         if not self.rule.steering:
             x = jacobian(weights)
@@ -299,7 +352,7 @@ class Engine:
         return x, residual, state.optimizer | {steering.KEY: gauges}, frequency
 
     def weights(self, samples: Samples, local: Local) -> PerChainSample:
-        """They sum to 1 over all devices, and padding has 0."""
+        """Return the samples' weights, which sum to 1 over all devices and are 0 for padding."""
         logs = jnp.where(samples.stats.drawn[:, None] > 0, local.log_weights, -jnp.inf)
         if self.sampling.distribution != BORN:
             logs -= all_gather(logs.max()[None]).max()
@@ -307,6 +360,7 @@ class Engine:
         return weights / all_sum(weights.sum())
 
     def jacobian(self, parameters: Parameters, local: Local, weights: PerChainSample) -> Jacobian:
+        """Return X, the centred Jacobian of log ψ at this device's samples, for these weights."""
         levels, vanishes = self._rows(local.spins), local.vanishes.ravel()
         if not self.ansatz.cache_size:
             # A zero of ψ has no weight, but its derivative is NaN. Any other sample stands in.
@@ -324,12 +378,15 @@ class Engine:
         )
 
     def _to_blur(self, spins: jax.Array, streams: jax.Array | None) -> tuple:
+        """Return the samples as rows of levels, and the blur's random numbers or None."""
         return self._rows(spins), None if streams is None else blur_numbers(streams, spins.shape[1])
 
     def _rows(self, spins: ChainSpins) -> Levels:
+        """Convert the chains' samples to levels, with one row per sample."""
         return self.ansatz.space.to_levels(spins).reshape(-1, spins.shape[-1])
 
     def _derivatives(self, parameters: Parameters) -> Derivatives:
+        """Return the model's own derivatives of log ψ if it has any, and otherwise autodiff's."""
         parameters = self.coordinates.cast(parameters)
         found = self.ansatz.derivatives(parameters, self.coordinates)
         on_cpu = self.layout.platform == "cpu"
@@ -339,6 +396,7 @@ class Engine:
         return DenseDerivatives(found) if self.store_jacobian else found
 
     def ratios(self, parameters: Parameters, fast: bool = True) -> Ratios:
+        """Return the evaluator of amplitude ratios. Unless `fast`, it uses the forward pass."""
         batch, on_cpu = self.batches.forward, self.layout.platform == "cpu"
         return ratios_for(self.ansatz, parameters, fast and self.cached_ratios, batch, on_cpu)
 
@@ -350,7 +408,11 @@ def _weigh(
     levels: jax.Array,
     uniform: jax.Array,
 ) -> tuple[jax.Array, list[Row], Amplitudes, jax.Array]:
-    """The blurred levels, what the operators make of them, and their log-weights."""
+    """Blur a batch of samples, and evaluate the operators' connections and the weights there.
+
+    Return the blurred levels, each operator's `Row`, the amplitudes and the log-weights. `uniform`
+    holds the blur's random numbers.
+    """
     if distribution is not None:
         levels = blurred(operators, levels, uniform, distribution.blur)
     rows, amplitudes = rows_of(ratios, operators, levels)

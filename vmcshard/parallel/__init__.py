@@ -1,1 +1,1 @@
-"""The mesh of devices, what passes between them, and compiling for it."""
+"""The mesh of devices, the communication between them, and the compilation of programs for it."""

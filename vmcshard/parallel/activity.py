@@ -1,4 +1,4 @@
-"""What this rank is doing, and the rule by which rank 0 tells a stuck rank from a slow one."""
+"""A record of what this rank is doing, and the rule that tells a stuck rank from a slow one."""
 
 import contextlib
 import time
@@ -14,30 +14,43 @@ PATIENCE = 20
 
 @dataclass
 class Activity:
-    """Times are on the clock of the rank that holds this record."""
+    """A rank's current activity and its progress, as it reports them to the watchdog.
+
+    Times are on the clock of the rank that holds this record.
+    """
 
     phase: Phase = "in Python code"
     communicating: bool = False
+    """Whether the rank is in a section that waits for all the other ranks."""
     meetings: int = 0
     """How many communicating sections this rank has entered."""
     last_step: int | None = None
+    """The last optimisation step that the rank has finished, if any."""
     longest: float = 0.0
-    """The longest computation that has ended."""
+    """The seconds of the longest computation that the rank has finished."""
     since: float = field(default_factory=time.monotonic)
+    """The time at which the present phase began."""
     heard: float = field(default_factory=time.monotonic)
+    """The time of the rank's latest report."""
 
     @property
     def progress(self) -> str:
+        """Return a clause for error messages that says which step the rank last finished."""
         if self.last_step is None:
             return "it had finished no step"
         return f"its last finished step was {self.last_step}"
 
 
 own = Activity()
+"""The activity of this rank."""
 
 
 @contextlib.contextmanager
 def doing(phase: Phase, *, communicating: bool = False) -> Iterator[None]:
+    """Record that this rank is in `phase` during the block, which sets how long it may take.
+
+    Set `communicating` if the block waits for all the other ranks.
+    """
     before = own.phase, own.communicating
     start = own.since = time.monotonic()
     own.phase, own.communicating, own.meetings = phase, communicating, own.meetings + communicating
@@ -51,12 +64,16 @@ def doing(phase: Phase, *, communicating: bool = False) -> Iterator[None]:
 
 
 def meeting() -> contextlib.AbstractContextManager[None]:
-    """Marks a wait for all the other ranks."""
+    """Return a context that marks a wait for all the other ranks."""
     return doing("in Python code", communicating=True)
 
 
 def diagnose(ranks: Mapping[int, Activity], now: float, timeout: float) -> str | None:
-    """What is wrong with the job, if anything. A rank is stuck only while another waits for it."""
+    """Return a message that says what is wrong with the job, or None if nothing is.
+
+    The faults are a silent rank, a rank that is stuck or has ended, and a collective that never
+    ends. A rank counts as stuck only while another waits for it.
+    """
     advice = "If it is only slow, raise VMCSHARD_TIMEOUT."
     for rank, state in ranks.items():
         if now - state.heard > timeout:
@@ -79,7 +96,7 @@ def diagnose(ranks: Mapping[int, Activity], now: float, timeout: float) -> str |
                 f"Rank {rank} has ended while other ranks wait for it; {state.progress}. "
                 "Every rank must make the same calls to run, expect and gather."
             )
-        # Up to the last report only: the rank may have moved on since.
+        # Count the wait only up to the last report, since the rank may have moved on after it.
         waited = min(state.heard, front.heard) - max(state.since, front.since)
         if waited > limits[state.phase]:
             return (

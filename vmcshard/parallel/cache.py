@@ -1,4 +1,4 @@
-"""Compiled programs on disk, safe on a file system that many nodes share.
+"""A cache of compiled programs on disk, safe on a file system that many nodes share.
 
 JAX's own cache does not serve a CPU job: only rank 0 finds its entries, and from jax 0.12 on a
 loaded program cannot talk to a freshly compiled one.
@@ -32,7 +32,10 @@ _OPAQUE = ("callback", "dense_resource", "__elided__")
 
 
 def _processor() -> str:
-    """Code for one CPU may hold instructions that another lacks."""
+    """Return this CPU's architecture and features, which become part of an entry's key.
+
+    Code for one CPU may hold instructions that another lacks.
+    """
     features = platform.processor()
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
@@ -40,6 +43,7 @@ def _processor() -> str:
 
 
 def _prune(folder: Path) -> None:
+    """Delete the oldest entries, so that the rest fit in `MOST_BYTES`."""
     room = MOST_BYTES
     entries = [(path.stat(), path) for path in folder.glob("*.program*")]
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
@@ -49,6 +53,10 @@ def _prune(folder: Path) -> None:
 
 @functools.cache
 def _folder(chosen: str | None) -> Path | None:
+    """Create and prune the cache's folder, and return it. Return None if it is off or unusable.
+
+    `chosen` is the value of VMCSHARD_CACHE.
+    """
     if chosen in ("", "0", "off"):
         return None
     try:
@@ -65,13 +73,15 @@ def _folder(chosen: str | None) -> Path | None:
 
 @dataclass(frozen=True)
 class Entry:
-    """A file that holds a checksum and then the program. Without a path, nothing is kept."""
+    """One program's file in the cache, which holds a checksum and then the executable."""
 
     path: Path | None
+    """The file, or None if this program is not cached."""
     lowered: Any
     mesh: Mesh
 
     def load(self) -> Any | None:
+        """Return the stored executable, or None if it is missing or cannot be used."""
         # Whatever is wrong with an entry, compiling again mends it.
         with contextlib.suppress(Exception):
             data = self.path.read_bytes() if self.path else b""
@@ -86,6 +96,7 @@ class Entry:
         return None
 
     def store(self, compiled: Any) -> None:
+        """Write the executable atomically, on rank 0 only. Any failure is ignored."""
         if self.path is None or jax.process_index():
             return
         partial = self.path.with_name(f"{self.path.name}-{secrets.token_hex(4)}")
@@ -99,7 +110,11 @@ class Entry:
 
 
 def entry(lowered: Any, mesh: Mesh, options: dict[str, Any]) -> Entry:
-    """`lowered` must keep its unused arguments, so that its text says what each one does."""
+    """Return the cache entry of a lowered program, named by a hash of all that shapes its code.
+
+    `lowered` must keep its unused arguments, so that its text says what each one does. The entry
+    has no path if this cache is off, JAX's own is on, or the text does not determine the program.
+    """
     folder = _folder(os.environ.get("VMCSHARD_CACHE"))
     if folder is None or jax.config.values["jax_compilation_cache_dir"]:
         return Entry(None, lowered, mesh)

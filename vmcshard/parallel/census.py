@@ -1,4 +1,4 @@
-"""The collectives of a traced program: counted, and timed without the work between them."""
+"""Tools to count the collectives of a traced program, and to time them without its other work."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,19 +15,27 @@ _KINDS = {"psum": "all-reduce", "all_gather": "all-gather", "all_to_all": "all-t
 
 @dataclass(frozen=True)
 class Collective:
+    """One collective operation in a traced program, and how often it runs."""
+
     kind: str
     bytes: int
-    """Of the result on one device."""
+    """The size of the result on one device."""
     calls: int
     iterative: bool
-    """Whether `calls` counts one iteration of the solver, and not one step."""
+    """Whether `calls` is the number per iteration of the solver, rather than per step."""
 
     def calls_in_step(self, iterations: int) -> int:
+        """Return how often the collective runs in a step whose solver takes `iterations`."""
         return self.calls * (iterations if self.iterative else 1)
 
 
 def census(jaxpr: Any, calls: int = 1, iterative: bool = False) -> Iterator[Collective]:
-    """Loops of unknown length count once. The innermost is the solver's; the others retry it."""
+    """Yield the collectives of a jaxpr, including those in its nested jaxprs.
+
+    A scan multiplies the calls by its length, and a while loop counts once. The innermost while
+    loop is taken to be the solver's iteration; those around it only retry the solve. The recursion
+    passes `calls` and `iterative` down from the enclosing loops.
+    """
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if kind := _KINDS.get(name.removesuffix("_invariant")):
@@ -48,7 +56,10 @@ def _has_while(jaxpr: Any) -> bool:
 
 
 def replay(found: list[Collective], iterations: int, seed: jax.Array) -> jax.Array:
-    """Inside `shard_map`: the same collectives on dummy data, each waiting for the one before."""
+    """Run the collectives of one step on dummy data, each waiting for the one before.
+
+    Call this inside `shard_map`. The result depends on all of them, so that XLA drops none.
+    """
     devices = collectives.device_count()
     value = seed.astype(jnp.float32)
     for entry in found:

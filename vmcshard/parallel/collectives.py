@@ -12,7 +12,11 @@ import jax.numpy as jnp
 AXIS = "chains"
 
 _token: ContextVar[jax.Array | None] = ContextVar("token", default=None)
-"""Always False, but computed from the last collective's result in a way that XLA cannot see."""
+"""A flag that makes each collective depend on the one before, or None outside `in_order`.
+
+It is always False, but is computed from the last collective's result in a way that XLA cannot see
+through.
+"""
 
 
 def device_index() -> jax.Array:
@@ -33,10 +37,10 @@ def _with_token(token: jax.Array | None) -> Iterator[None]:
 
 
 def in_order(function: Callable) -> Callable:
-    """`function`, in which each collective reads the result of the one before.
+    """Wrap `function` so that each of its collectives depends on the result of the one before.
 
-    XLA's CPU runtime orders them only by when they start, so a loop can be overtaken on one rank
-    and not on another. Gloo would then hang, or swap the messages.
+    XLA's CPU runtime orders collectives only by when they start, so a loop can be overtaken on one
+    rank and not on another. Gloo would then hang, or swap the messages.
     """
 
     @functools.wraps(function)
@@ -48,6 +52,8 @@ def in_order(function: Callable) -> Callable:
 
 
 def _in_turn(collective: Callable[[jax.Array], jax.Array], tree: Any) -> Any:
+    """Apply a collective to each array of `tree`, chained through the token if there is one."""
+
     def one(array: jax.Array) -> jax.Array:
         if (token := _token.get()) is None or not array.size:
             return collective(array)
@@ -62,7 +68,7 @@ def _in_turn(collective: Callable[[jax.Array], jax.Array], tree: Any) -> Any:
 def while_loop(
     keep_going: Callable[[Any], jax.Array], body: Callable[[Any], Any], start: Any
 ) -> Any:
-    """`jax.lax.while_loop` for a body that communicates."""
+    """Run `jax.lax.while_loop` with a body that communicates, keeping its collectives in order."""
 
     def step(carry: tuple) -> tuple:
         with _with_token(carry[1]):
@@ -76,7 +82,7 @@ def while_loop(
 
 
 def repeat(count: int, body: Callable[[jax.Array, Any], Any], start: Any) -> Any:
-    """`jax.lax.fori_loop` from 0, for a body that communicates."""
+    """Run `jax.lax.fori_loop` from 0 to `count`, keeping the body's collectives in order."""
 
     def step(index: jax.Array, carry: tuple) -> tuple:
         with _with_token(carry[1]):
@@ -88,11 +94,12 @@ def repeat(count: int, body: Callable[[jax.Array, Any], Any], start: Any) -> Any
 
 
 def all_sum(tree: Any) -> Any:
+    """Return the sum of each array over all devices."""
     return _in_turn(lambda array: jax.lax.psum(array, AXIS), tree)
 
 
 def agree(flag: jax.Array) -> jax.Array:
-    """Whether `flag` holds on all devices.
+    """Return whether `flag` is true on all devices.
 
     Nodes of different makes round differently. Were each to decide alone when to leave a loop
     that communicates, the job would hang.
@@ -101,21 +108,21 @@ def agree(flag: jax.Array) -> jax.Array:
 
 
 def from_device(index: Any, tree: Any) -> Any:
-    """The value that one device holds, on all of them."""
+    """Return, on every device, the value of `tree` that device `index` holds."""
     return all_sum(jax.tree.map(lambda a: jnp.where(device_index() == index, a, 0), tree))
 
 
 def all_gather(tree: Any) -> Any:
-    """The devices' rows, one after another."""
+    """Return the rows of all devices, concatenated in the order of the devices."""
     return _in_turn(lambda array: jax.lax.all_gather(array, AXIS, tiled=True), tree)
 
 
 def own_rows(array: jax.Array) -> jax.Array:
-    """This device's part of the rows that `all_gather` returns."""
+    """Return this device's part of an array whose rows are ordered as by `all_gather`."""
     size = len(array) // device_count()
     return jax.lax.dynamic_slice_in_dim(array, device_index() * size, size)
 
 
 def rows_to_columns(matrix: jax.Array) -> jax.Array:
-    """(own rows, all columns) to (all rows, own columns)."""
+    """Reshard a matrix from (own rows, all columns) to (all rows, own columns)."""
     return _in_turn(lambda array: jax.lax.all_to_all(array, AXIS, 1, 0, tiled=True), matrix)

@@ -1,4 +1,4 @@
-"""Compiling in the background, with the options that make a CPU fast."""
+"""Compilation in background threads, with the XLA options that make a CPU fast."""
 
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,19 +10,22 @@ from jax.sharding import Mesh
 from vmcshard.parallel import cache, exchange, threads
 
 _THREADS = ThreadPoolExecutor(3, "vmcshard-compile")
-# Ranks that share out the tuning wait a day for one whose program differs or whose compiler failed.
+# If the ranks shared the autotuning, they would wait a day for one whose program differs or whose
+# compiler has failed.
 GPU_OPTIONS: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
 RUN_ONCE: Any = {"xla_backend_optimization_level": 0}
+"""The compiler options for a program that runs too briefly to be worth optimising."""
 
 
 def cpu_options(mesh: Mesh, algebra: bool) -> dict[str, Any]:
+    """Return XLA's options for a CPU. Set `algebra` if matrix products dominate the program."""
     # jax 0.10 would drop the barriers with which the kernels say what must not be fused.
     passes = ["cse_barrier_expander"]
     if len(mesh.local_devices) >= threads.pool_size():
         passes.append("cpu-parallel-task-assigner")  # no thread is free to share a loop
     options = {
         "xla_disable_hlo_passes": ",".join(passes),
-        # The library is fastest at matrix products, and XLA's own loops at the rest.
+        # The YNN library is fastest at matrix products, and XLA's own loops at the rest.
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         "xla_cpu_prefer_vector_width": 512,
         # Each piece of a program costs time to compile, and only so many compile side by side.
@@ -36,7 +39,10 @@ def cpu_options(mesh: Mesh, algebra: bool) -> dict[str, Any]:
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
-    """No option changes a result, so one that this jax has dropped is left out."""
+    """Compile a lowered program, leaving out any option that this version of jax rejects.
+
+    That is safe because no option changes a result.
+    """
     try:
         return lowered.compile(options or None)
     except jax.errors.JaxRuntimeError as error:
@@ -47,13 +53,17 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
 
 
 def quickly(lowered: Any) -> Any:
-    """For a program that would take longer to optimise than to run."""
+    """Compile a program without optimising it, where that would take longer than running it."""
     options = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
     return _compile(lowered, RUN_ONCE | options)
 
 
 def submit(lowered: Any, mesh: Mesh, algebra: bool) -> Future:
-    """All ranks must submit the same programs in turn. All load one, or all compile it."""
+    """Return a future of the executable, which is loaded from the cache or compiled in a thread.
+
+    All ranks must submit the same programs in the same order. Either all of them load a program, or
+    all compile it. `algebra` is passed to `cpu_options`.
+    """
     options = cpu_options(mesh, algebra) if mesh.local_devices[0].platform == "cpu" else GPU_OPTIONS
     entry = cache.entry(lowered, mesh, options)
     loaded = entry.load()

@@ -1,4 +1,7 @@
-"""Communication between the ranks' host code, outside the compiled step."""
+"""Communication between the ranks' host code, outside the compiled step.
+
+Every public function here is collective, so all ranks must call it.
+"""
 
 import contextlib
 import functools
@@ -28,39 +31,45 @@ from vmcshard.parallel.mesh import (
 
 
 def gather(array: Any) -> np.ndarray:
-    """A sharded array as NumPy, on every rank. All ranks must call it."""
+    """Return a sharded array whole, as a NumPy array, on every rank. All ranks must call this."""
     return to_host(array)
 
 
 @functools.cache
 def _rank_mesh() -> Mesh:
+    """Return a mesh of the first device of each rank."""
     first = {device.process_index: device for device in reversed(all_devices())}
     return make_mesh([first[rank] for rank in sorted(first)])
 
 
 def _stacked(own: np.ndarray) -> jax.Array:
+    """Return a global array whose rows are the ranks' arrays. Nothing is communicated yet."""
     sharding = NamedSharding(_rank_mesh(), SHARDED)
     shape = (jax.process_count(), *own.shape)
     return jax.make_array_from_callback(shape, sharding, lambda _: own[None])
 
 
 def from_all(own: np.ndarray) -> np.ndarray:
-    """Every rank's array, of one shape and a 32-bit or smaller dtype, stacked by rank."""
+    """Return every rank's array, stacked by rank.
+
+    The arrays must have one shape, and a dtype of 32 bits or fewer.
+    """
     return own[None] if jax.process_count() == 1 else to_host(_stacked(own))
 
 
 def anywhere(flag: bool) -> bool:
-    """Whether it holds on any rank."""
+    """Return whether `flag` is true on any rank."""
     return bool(from_all(np.array([flag], np.int32)).any())
 
 
 def _padded(data: bytes, size: int) -> np.ndarray:
+    """Return the bytes as an array, padded with zeros to a power of two above `size`."""
     # Few distinct lengths mean few compilations.
     return np.frombuffer(data.ljust(max(4096, 1 << size.bit_length()), b"\0"), np.uint8)
 
 
 def share(value: Any) -> list[Any]:
-    """Every rank's JSON value, by rank."""
+    """Return a list of every rank's value, by rank. The values must be serialisable as JSON."""
     data = json.dumps(value).encode()
     sizes = from_all(np.array([len(data)], np.int32))[:, 0]
     rows = from_all(_padded(data, int(sizes.max())))
@@ -69,12 +78,13 @@ def share(value: Any) -> list[Any]:
 
 @functools.cache
 def _first_row() -> Any:
+    """Return a jitted function that replicates rank 0's row, given that all others are zero."""
     replicated = NamedSharding(_rank_mesh(), REPLICATED)
     return jax.jit(lambda rows: rows.max(axis=0), out_shardings=replicated)
 
 
 def broadcast(data: bytes) -> bytes:
-    """Rank 0's bytes."""
+    """Return rank 0's bytes on every rank."""
     if jax.process_count() == 1:
         return data
     size = share(len(data))[0]
@@ -84,7 +94,10 @@ def broadcast(data: bytes) -> bytes:
 
 
 def on_first_rank(action: Callable[[], Any]) -> Any:
-    """Runs `action` on rank 0 alone. All ranks get its JSON result, or raise its refusal."""
+    """Run `action` on rank 0 alone, and return its result, passed as JSON, on every rank.
+
+    If it raises InputError or RunError, every rank raises that error.
+    """
     outcome: dict[str, Any] = {}
     if jax.process_index() == 0:
         try:
@@ -99,14 +112,17 @@ def on_first_rank(action: Callable[[], Any]) -> Any:
 
 
 def from_first_rank(make: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Return the arrays that rank 0 makes. Ranks may round differently, and must still agree."""
+    """Call `make` on rank 0 alone, and return its arrays on every rank.
+
+    Ranks that each made their own might round differently, and they must agree.
+    """
     file = io.BytesIO()
     on_first_rank(lambda: np.savez(file, allow_pickle=False, **make()))
     return dict(np.load(io.BytesIO(broadcast(file.getvalue()))))
 
 
 def require_same(values: dict[str, Any]) -> None:
-    """Refuses to go on if the ranks disagree on one of these named values."""
+    """Raise InputError if the ranks disagree on any of these named values."""
     ranks = share(values)
     for rank, theirs in enumerate(ranks):
         for name in ranks[0] | theirs:
@@ -120,6 +136,7 @@ def require_same(values: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _without_stdout() -> Iterator[None]:
+    """Discard all output to descriptor 1 within the block, including that of C++ libraries."""
     terminal.Forgiving(sys.stdout).flush()
     saved = os.dup(1)
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
@@ -132,7 +149,10 @@ def _without_stdout() -> Iterator[None]:
 
 
 def connect(job: str) -> None:
-    """Opens the devices' connections now, while Gloo's remarks on stdout can be dropped."""
+    """Open the connections between the devices now, while Gloo's remarks can be kept off stdout.
+
+    Raise RunError unless all ranks give the same `job`, a text that identifies this job.
+    """
     with _without_stdout():
         jobs = share(job)
         mesh = make_mesh(all_devices())

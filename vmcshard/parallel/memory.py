@@ -1,4 +1,4 @@
-"""How much memory a device has, and how this process allocates it."""
+"""The memory that a job may use on its node, and the tuning of how this process allocates it."""
 
 import contextlib
 import ctypes
@@ -14,13 +14,13 @@ RUNTIME_BYTES = 700 * 2**20
 
 
 def peak_resident() -> int:
-    """The most that this process has held, in bytes."""
+    """Return the peak resident memory of this process, in bytes."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
 
 
 def _cgroup_limits() -> list[int]:
-    """The limits of this process's control groups and their ancestors, in both versions."""
+    """Return the memory limits of this process's cgroups and their ancestors, v1 and v2 alike."""
     limits = []
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -33,7 +33,10 @@ def _cgroup_limits() -> list[int]:
 
 
 def node_bytes() -> int:
-    """What the job may use on this node. Not what is free now, so that plans repeat."""
+    """Return the bytes that the job may use on this node, under its cgroup and Slurm limits.
+
+    What is free at the moment does not count, so that the same job always gets the same plan.
+    """
     limits = [psutil.virtual_memory().total, *_cgroup_limits()]
     with contextlib.suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_MEM_PER_NODE"]) << 20)
@@ -44,7 +47,7 @@ def node_bytes() -> int:
 
 
 def keep_freed_memory() -> None:
-    """Tells glibc to reuse large blocks.
+    """Tell glibc to keep large freed blocks and reuse them.
 
     XLA allocates a program's scratch space at every call. By default glibc maps it afresh each
     time, and faulting its pages in can take longer than the step.
@@ -57,16 +60,21 @@ def keep_freed_memory() -> None:
         # Only the main arena can grow without bound; the others map their large blocks anyway.
         for option, value in ((arena_max, 1), (mmap_max, 0), (trim_threshold, 2**31 - 1)):
             mallopt(option, value)
-        mallopt(max_fast, 0)  # crumbs beside a freed block would keep it from being used again
+        # Turn off the fast bins, whose small chunks beside a freed block would prevent its reuse.
+        mallopt(max_fast, 0)
 
 
 def return_stranded_memory(earlier_peak: int) -> int:
-    """If the peak has risen, glibc has passed over a freed block. Returns the peak."""
+    """Release freed memory if the peak has risen well above `earlier_peak`, and return the peak.
+
+    A rising peak means that glibc has passed over a freed block instead of reusing it.
+    """
     if (peak := peak_resident()) > earlier_peak + 2**25:
         return_freed_memory()
     return peak
 
 
 def return_freed_memory() -> None:
+    """Ask glibc to give freed memory back to the operating system. Do nothing without glibc."""
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

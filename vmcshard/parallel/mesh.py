@@ -1,4 +1,4 @@
-"""The one-dimensional mesh of devices, and how chains are dealt out over it."""
+"""The one-dimensional mesh of devices, and the division of the chains over it."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ REPLICATED = PartitionSpec()
 
 
 def all_devices() -> Sequence[jax.Device]:
-    """Every device of the job, by rank."""
+    """Return every device of the job, ordered by rank."""
     return sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
 
 
@@ -30,19 +30,25 @@ def make_mesh(devices: Sequence[jax.Device]) -> Mesh:
 
 @contextlib.contextmanager
 def entered(mesh: Mesh, *arguments: Any) -> Iterator[None]:
-    """Replaces the mesh that importing NetKet set, also under a user's own `jit`."""
+    """Make `mesh` the current mesh within the block, in place of the one that NetKet set.
+
+    If any of the `arguments` is traced, as under a user's own `jit`, the abstract mesh is set.
+    """
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if traced else jax.set_mesh(mesh):
         yield
 
 
 def on_this_process() -> Any:
-    """A context for array work that involves no other rank."""
+    """Return a context in which array operations use one local device and no other rank."""
     return jax.set_mesh(make_mesh(jax.local_devices()[:1]))
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
-    """Host arrays, the same on every rank, as global arrays. Nothing is communicated."""
+    """Return host arrays as global arrays on the mesh, sharded by `spec`.
+
+    Every rank must pass the same values, since nothing is communicated.
+    """
 
     def one(value: Any) -> jax.Array:
         array = np.asarray(value)
@@ -54,24 +60,25 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
 
 
 def outline(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
-    """The shapes and shardings that `place` would give."""
+    """Return the `ShapeDtypeStruct`s, with shardings, of the arrays that `place` would give."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), tree)
 
 
 @functools.cache
 def _replicate(mesh: Mesh) -> Any:
+    """Return a jitted function that gathers a sharded array onto every device of the mesh."""
     return jax.jit(lambda array: array, out_shardings=NamedSharding(mesh, REPLICATED))
 
 
 def own_rows(array: jax.Array) -> np.ndarray:
-    """This rank's part of an array that is sharded over chains."""
+    """Return this rank's part of an array that is sharded over chains, as a NumPy array."""
     pieces = sorted(array.addressable_shards, key=lambda piece: piece.index[0].start or 0)
     return np.concatenate([np.asarray(piece.data) for piece in pieces])
 
 
 def to_host(array: Any) -> np.ndarray:
-    """An array as NumPy. If other ranks hold parts of it, all ranks must call this."""
+    """Return a whole array as NumPy. If other ranks hold parts of it, all ranks must call this."""
     if isinstance(array, jax.Array) and not array.is_fully_addressable:
         if not array.is_fully_replicated:
             assert isinstance(array.sharding, NamedSharding)
@@ -84,7 +91,10 @@ def to_host(array: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Layout:
-    """`chains` chains in equal blocks over the mesh; the last blocks are filled with padding."""
+    """The division of the chains into equal blocks, one for each device of the mesh.
+
+    The last blocks are filled with padding chains if the devices do not divide `chains`.
+    """
 
     mesh: Mesh
     chains: int
@@ -99,28 +109,34 @@ class Layout:
 
     @property
     def per_device(self) -> int:
+        """Return the number of chains on each device, padding included."""
         return ceil_div(self.chains, self.devices)
 
     @property
     def padded(self) -> int:
+        """Return the number of chains on all devices, padding included."""
         return self.per_device * self.devices
 
     def record(self) -> dict[str, Any]:
+        """Return the facts about the devices that are stored with a run's settings."""
         return {"devices": self.devices, "platform": self.platform}
 
     def chain_range(self, device: int) -> tuple[int, int]:
-        """The first real chain of a device, and one past its last."""
+        """Return the number of a device's first real chain, and one past that of its last."""
         first = device * self.per_device
         return min(first, self.chains), min(first + self.per_device, self.chains)
 
     def own_chains(self) -> jax.Array:
-        """Inside `shard_map`: the global numbers of this device's chains, padding included."""
+        """Return the global numbers of this device's chains, padding included.
+
+        Call this inside `shard_map`.
+        """
         return device_index() * self.per_device + jnp.arange(self.per_device, dtype=jnp.int32)
 
     def scatter(self, rows: np.ndarray) -> jax.Array:
-        """One row for each real chain, padded and sharded."""
+        """Shard a host array that has one row per real chain. The padding repeats the last row."""
         return place(rows[np.minimum(np.arange(self.padded), self.chains - 1)], self.mesh, SHARDED)
 
     def collect(self, array: jax.Array) -> np.ndarray:
-        """The inverse of `scatter`, on every rank."""
+        """Undo `scatter`: return the real chains' rows on the host. All ranks must call this."""
         return to_host(array)[: self.chains]

@@ -7,19 +7,23 @@ from vmcshard.parallel import memory
 
 
 def cores() -> list[int]:
+    """Return the numbers of the cores on which this process may run."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def pool_size() -> int:
-    """The size of XLA's thread pool."""
+    """Return the number of threads in XLA's pool."""
     given = os.environ.get("PJRT_NPROC", "")
     return int(given) if given.isdecimal() else len(cores())
 
 
 def limit(threads: int, devices: int) -> None:
-    """Sizes the thread pools. It must come before NumPy, SciPy and JAX start theirs."""
+    """Size the thread pools for `threads` threads and `devices` CPU devices, and tune malloc.
+
+    Call this before NumPy, SciPy and JAX start their pools. Sizes that the user has set are kept.
+    """
     os.environ.setdefault("PJRT_NPROC", str(threads))
     # XLA's pool serves all devices of a process, but each device calls LAPACK on its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max(threads // devices, 1)))
@@ -29,7 +33,7 @@ def limit(threads: int, devices: int) -> None:
 
 
 def stop_preempting() -> None:
-    """For the threads started from here on, waking up no longer interrupts a running thread.
+    """Keep the threads started from now on from interrupting a running thread when they wake up.
 
     Gloo's network thread would interrupt the holder of a lock and spin on it. With one core a
     rank, every all-reduce then takes a time slice, some 4 ms, in place of 0.1 ms.

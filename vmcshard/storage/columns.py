@@ -1,4 +1,4 @@
-"""Observables as columns of the history, and of a scan's table."""
+"""The conversion of observables to columns of the history, or of a scan's table."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,7 +7,11 @@ from vmcshard.storage.files import strict
 
 
 def of(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """NAME and NAME_error of each number in a `summary`, for a row that has other keys too."""
+    """Return the columns NAME and NAME_error for each scalar in an `observed.summary`.
+
+    A complex mean also gets NAME_imag, and a structure factor gives its peak. A name that clashes
+    with one in `taken`, the row's other keys, gets the prefix "measure.".
+    """
     found: dict[str, Any] = {}
     for name, entry in strict(entries).items():
         entry = entry.get("peak", entry)

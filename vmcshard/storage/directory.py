@@ -18,6 +18,8 @@ _SECTIONS = ("seed", "hamiltonian", "model", "symmetry", "sampler", "optimizer",
 
 @dataclass(frozen=True)
 class RunDirectory:
+    """The paths within a run's output directory, and access to its settings and result."""
+
     path: Path
 
     @property
@@ -38,12 +40,12 @@ class RunDirectory:
 
     @property
     def phase(self) -> Path:
-        """What an unfinished run is doing, or was doing when it stopped."""
+        """Return the file that says what an unfinished run is doing, or was doing last."""
         return self.path / "phase.json"
 
     @property
     def failure(self) -> Path:
-        """Why this point of a scan failed."""
+        """Return the file that says why this point of a scan failed."""
         return self.path / "failure.txt"
 
     def has_begun(self) -> bool:
@@ -51,7 +53,7 @@ class RunDirectory:
         return any(path.exists() for path in (self.settings, self.phase, self.lock))
 
     def notes(self, name: str) -> Path:
-        """Of the "contest" or the "estimate", while that is under way."""
+        """Return the file that holds the progress of the "contest" or the final "estimate"."""
         return self.checkpoints / f"{name}.h5"
 
     @property
@@ -73,11 +75,15 @@ class RunDirectory:
         return self.path / "logs" / f"rank-{rank:04d}.log"
 
     def saved_steps(self) -> list[int]:
-        """The steps that have a checkpoint, newest first."""
+        """Return the steps that have a checkpoint, newest first."""
         matches = (re.fullmatch(r"step-(\d{6,})\.h5", p.name) for p in self.checkpoints.glob("*"))
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
     def holds_run(self) -> bool:
+        """Return whether the directory has a run's settings.
+
+        Raise InputError if it has results without settings, since a new run would overwrite them.
+        """
         if self.settings.exists():
             return True
         if self.history.exists() or self.result.exists() or self.saved_steps():
@@ -88,6 +94,7 @@ class RunDirectory:
         return False
 
     def read_settings(self) -> dict[str, Any]:
+        """Read settings.json. Raise InputError if it is absent, damaged or too new."""
         if not self.settings.is_file() and self.has_begun():
             raise InputError(
                 f"The run in {self.path} has not reached its first step. `vmcshard status` shows "
@@ -113,15 +120,17 @@ class RunDirectory:
         return settings
 
     def write_settings(self, settings: dict[str, Any]) -> None:
+        """Write settings.json, adding the format and the versions of Python and the packages."""
         versions = {name: _version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
         write_json(self.settings, {"format": FORMAT, **settings, "versions": versions})
 
     def read_result(self) -> dict[str, Any] | None:
+        """Return the content of result.json, or None if there is no such file."""
         try:
             return read_json(self.result)
         except InputError:
-            if self.result.exists():  # a run that goes on removes it at any moment
+            if self.result.exists():  # asked only now, since a resumed run may just have removed it
                 raise
             return None
 
@@ -134,6 +143,7 @@ def _version(package: str) -> str | None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, or raise InputError if it cannot be read."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:

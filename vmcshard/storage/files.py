@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""File helpers that never leave half a file behind after a kill or on a full disk."""
 
 import contextlib
 import json
@@ -12,10 +12,14 @@ from typing import Any
 from vmcshard.errors import RunError
 
 PARTIAL = ".partial"
+"""The suffix of a temporary file that is still being written."""
 
 
 def strict(value: Any) -> Any:
-    """`value` in strict JSON's terms: NaN and infinities become null."""
+    """Return a copy of `value` that strict JSON can hold.
+
+    NaN and infinities become None, and a complex number becomes a dict of "real" and "imag".
+    """
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -27,6 +31,7 @@ def strict(value: Any) -> Any:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError within the block into a RunError that says that `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -37,7 +42,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Writes beside `path`, syncs and renames."""
+    """Write a file atomically: write a temporary file beside it, sync that, and rename it."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     with writing(path):
         try:
@@ -57,12 +62,16 @@ def write_whole(path: Path, data: bytes | Iterable[bytes]) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write `value` to a file atomically, as strict JSON."""
     text = json.dumps(strict(value), indent=2, allow_nan=False, ensure_ascii=False)
     write_whole(path, text.encode() + b"\n")
 
 
 def json_lines(path: Path, last_bytes: int | None = None) -> Iterator[dict[str, Any]]:
-    """The objects on the lines that are whole; none if there is no such file."""
+    """Yield the JSON object on each line of a file, skipping lines that are torn or invalid.
+
+    A missing file yields nothing. If `last_bytes` is given, only that much of the end is read.
+    """
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0) if last_bytes else 0)
         for line in file:

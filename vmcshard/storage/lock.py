@@ -1,8 +1,8 @@
-"""One live job a run directory, without file locks, which many cluster file systems lack.
+"""The lock that allows only one live job in a run directory.
 
-The owner creates lock.json and touches it every few seconds. A lock is void at once if its
-process is gone from this host or its Slurm job has been requeued, and otherwise after it has
-gone untouched for `STALE_SECONDS`.
+It needs no file locks, which many cluster file systems lack. The owner creates lock.json and
+touches it every few seconds. A lock is void at once if its process is gone from this host or its
+Slurm job has been requeued, and otherwise after it has gone untouched for `STALE_SECONDS`.
 """
 
 import contextlib
@@ -25,7 +25,10 @@ STALE_SECONDS = 20.0
 
 
 def _pid_space() -> str:
-    """Equal only where process ids mean the same: containers may share a host name."""
+    """Return a text that is equal for two processes only if they share their process ids.
+
+    The host name is just a fallback, since containers may share one.
+    """
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -34,10 +37,12 @@ def _pid_space() -> str:
 
 
 def _age_at_boot(process: psutil.Process) -> float:
+    """Return the seconds from boot to a process's start, which tell it from a reuse of its id."""
     return round(process.create_time() - psutil.boot_time(), 1)
 
 
 def _identity() -> dict[str, Any]:
+    """Return the description of this process that lock.json holds, with a new random token."""
     job = os.environ.get("SLURM_JOB_ID")
     return {
         "token": secrets.token_hex(8),
@@ -51,7 +56,10 @@ def _identity() -> dict[str, Any]:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], float] | None:
-    """The owner and the time of its last beat. Opening the file refreshes NFS's cache."""
+    """Return a lock's owner and the time of its last heartbeat, or None if there is no lock.
+
+    The owner is empty if the file is not valid JSON. Opening the file refreshes NFS's cache.
+    """
     try:
         with path.open("rb") as file:
             text, touched = file.read(), os.fstat(file.fileno()).st_mtime
@@ -64,7 +72,7 @@ def _read(path: Path) -> tuple[dict[str, Any], float] | None:
 
 
 def _known_alive(owner: dict[str, Any], me: dict[str, Any]) -> bool | None:
-    """True or False where that can be told without waiting."""
+    """Return whether the lock's owner is alive, or None if that cannot be told without waiting."""
     if me["job"] and owner.get("job") == me["job"] and owner["restarts"] < me["restarts"]:
         return False
     if owner.get("pid_space") != me["pid_space"]:
@@ -80,7 +88,7 @@ def _known_alive(owner: dict[str, Any], me: dict[str, Any]) -> bool | None:
 
 
 def is_held(path: Path) -> bool:
-    """Whether a live job seems to own the lock. Changes nothing and does not wait."""
+    """Return whether a live job seems to own the lock. This changes nothing and does not wait."""
     if (found := _read(path)) is None:
         return False
     known = _known_alive(found[0], _identity())
@@ -88,7 +96,13 @@ def is_held(path: Path) -> bool:
 
 
 class Lock:
+    """This job's lock on a run directory, which a thread keeps fresh until `release`."""
+
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
+        """Take the lock, replacing that of a dead job. Raise InputError if a live job holds it.
+
+        `say` gets a message if it is necessary to wait to find out.
+        """
         self.path = path
         self._me = _identity()
         self._released = threading.Event()
@@ -101,6 +115,7 @@ class Lock:
         threading.Thread(target=self._beat, name="vmcshard-lock", daemon=True).start()
 
     def _create(self) -> bool:
+        """Create the lock file, and return False if it exists already."""
         try:
             with self.path.open("x") as file:
                 json.dump(self._me, file)
@@ -112,7 +127,10 @@ class Lock:
         return True
 
     def _outlast(self, owner: dict[str, Any], touched: float, say: Callable[[str], None]) -> None:
-        """Returns if the owner is dead, and refuses if it is not."""
+        """Return once the owner is known to be dead, or raise InputError if it is alive.
+
+        An owner whose process cannot be inspected is watched until its lock changes or goes stale.
+        """
         alive = _known_alive(owner, self._me)
         if alive is None:
             # An empty lock is one whose writer was killed, unless it fills in a moment.
@@ -131,7 +149,7 @@ class Lock:
             )
 
     def _server_time(self) -> float:
-        """Now, by the clock that stamps files here; the nodes' clocks may differ from it."""
+        """Return the time by the file server's clock, from which the nodes' clocks may differ."""
         probe = self.path.with_name(f".clock-{self._me['token']}")
         probe.touch()
         try:
@@ -140,21 +158,24 @@ class Lock:
             probe.unlink()
 
     def _is_mine(self) -> bool:
+        """Return whether the file still holds this job's token, and if so note the time."""
         asked, found = time.time(), _read(self.path)
         mine = found is not None and found[0].get("token") == self._me["token"]
         self._confirmed = asked if mine else 0.0
         return mine
 
     def _beat(self) -> None:
+        """Touch the lock file every few seconds until its release, to show that the job lives."""
         while not self._released.wait(BEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if self._is_mine():
                     os.utime(self.path)
 
     def verify(self, recently: bool = False) -> None:
-        """Stops a job that was suspended for so long that another took its place.
+        """Raise RunError if this job has lost the lock, as it may while it is suspended.
 
-        With `recently`, the last beat's look at the file will do, since no job takes over so soon.
+        If `recently` is true, the last heartbeat's check of the file will do, since no job takes
+        over so soon.
         """
         fresh = recently and time.time() - self._confirmed < 2 * BEAT_SECONDS
         if not (fresh or self._is_mine()):
@@ -164,6 +185,7 @@ class Lock:
             )
 
     def release(self) -> None:
+        """Stop the heartbeat, and delete the lock file if it is still this job's."""
         self._released.set()
         with contextlib.suppress(OSError):
             if self._is_mine():

@@ -1,4 +1,4 @@
-"""observables.h5: what has been measured on one state. Reading needs no JAX."""
+"""The file observables.h5, which holds the measurements of one state. Reading it needs no JAX."""
 
 import contextlib
 import dataclasses
@@ -18,14 +18,17 @@ from vmcshard.storage.files import write_whole
 
 FORMAT = 3
 OVERLAP = "overlap_"
-"""With the number of a state of `orthogonal_to`, it names the fidelity with that."""
+"""The prefix of a fidelity's name: `overlap_0` is that with the first state of `orthogonal_to`."""
 Observed = dict[str, Estimate | Average]
 
 
 def update(
     path: Path, found: Observed, identity: Identity, units: str, at_home: bool = True
 ) -> None:
-    """Keeps what the file says of other observables of the same state."""
+    """Write the observables `found` to the file, keeping its other ones if they are of this state.
+
+    `at_home` has the same meaning as in `read`.
+    """
     with contextlib.suppress(InputError):
         found = read(path, identity, at_home) | found
     buffer = io.BytesIO()
@@ -40,9 +43,10 @@ def update(
 
 
 def read(path: Path, identity: Identity, at_home: bool = True) -> Observed:
-    """Empty if there is no file, or if it is about another state.
+    """Return the observables in the file, or none if it is missing or belongs to another state.
 
-    Outside its run's directory, a file without a digest may be about any.
+    `at_home` says that the file is its run's own observables.h5. Only then is a file without a
+    digest accepted by its step, since elsewhere it may belong to any state.
     """
     if not path.is_file():
         return {}
@@ -57,13 +61,14 @@ def read(path: Path, identity: Identity, at_home: bool = True) -> Observed:
 
 
 def unnamed_step(path: Path) -> int:
-    """The step of a file that names no state; −1 for any other."""
+    """Return the step of an old file that has no digest of its state, or −1 for any other file."""
     with contextlib.suppress(OSError, KeyError), h5py.File(io.BytesIO(path.read_bytes())) as file:
         return -1 if file.attrs.get("state") else int(file.attrs["step"])
     return -1
 
 
 def _value(group: h5py.Group) -> Estimate | Average:
+    """Read one observable from its HDF5 group, as the type that its fields indicate."""
     numbers = {key: item[()] for key, item in group.items() if key != "averaged"}
     fields = {key: item if item.shape else item.item() for key, item in numbers.items()}
     fields |= {"averaged": group["averaged"].asstr()[()]} if "averaged" in group else {}
@@ -76,7 +81,11 @@ def _value(group: h5py.Group) -> Estimate | Average:
 
 
 def summary(found: Observed) -> dict[str, Any]:
-    """For result.json. Arrays stay in the HDF5 file, and a structure factor gives its peak."""
+    """Return the observables as the entries of result.json.
+
+    Matrices, and arrays over bonds or momenta, stay in the HDF5 file and give only their shape. A
+    structure factor also gives its peak.
+    """
 
     def entry(value: Estimate | Average) -> dict[str, Any]:
         if isinstance(value, Estimate):
@@ -88,7 +97,7 @@ def summary(found: Observed) -> dict[str, Any]:
             return {"mean": mean.tolist(), "error": error.tolist(), **facts}
         facts["shape"] = list(mean.shape)
         if value.momenta is not None:
-            # Of peaks that symmetry makes equal, the one nearest to the origin.
+            # Symmetry can make several peaks equal. Take the one nearest to the origin.
             highest = np.flatnonzero(~(mean < mean.max() - 1e-9 * abs(mean.max())))
             top = highest[np.linalg.norm(value.momenta[highest], axis=1).round(9).argmin()]
             peak = {"momentum": value.momenta[top], "mean": mean[top], "error": error[top]}
@@ -99,6 +108,8 @@ def summary(found: Observed) -> dict[str, Any]:
 
 
 def in_words(found: Observed) -> list[str]:
+    """Return one line of text per observable, for the terminal."""
+
     def pair(entry: dict[str, Any]) -> str:
         values = zip(np.atleast_1d(entry["mean"]), np.atleast_1d(entry["error"]), strict=True)
         return ", ".join(f"{mean:.8g} ± {error:.2g}" for mean, error in values)

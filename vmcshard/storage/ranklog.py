@@ -1,4 +1,7 @@
-"""Rank logs: one event a line, as ``TIME EVENT key=value ...``, for people, grep and `shards`."""
+"""The log of each rank, with one event per line in the form ``TIME EVENT key=value ...``.
+
+People, grep and `vmcshard shards` read these logs.
+"""
 
 import contextlib
 import datetime
@@ -15,6 +18,7 @@ _FIELD = re.compile(r' (\w+)=("(?:[^"\\]|\\.)*"|\S+)')
 
 
 def _text(value: Any) -> str:
+    """Format a field's value as a bare word if that reads back unchanged, and otherwise as JSON."""
     if isinstance(value, str) and _WORD.fullmatch(value) and _value(value) == value:
         return value
     if isinstance(value, float):
@@ -23,6 +27,7 @@ def _text(value: Any) -> str:
 
 
 def _value(text: str) -> Any:
+    """Parse a field's value as JSON, or return the text itself if it is a bare word."""
     try:
         return json.loads(text)
     except ValueError:
@@ -30,7 +35,7 @@ def _value(text: str) -> Any:
 
 
 class RankLog:
-    """Appends to `path`; with no path it writes nothing."""
+    """One rank's log file, opened to append. A log whose path is None writes nothing."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -43,6 +48,7 @@ class RankLog:
                     self._file.write(b"\n")  # ends a line that a kill may have torn
 
     def write(self, event: str, **fields: Any) -> None:
+        """Append one line with the time, the event's name and its fields."""
         if self._file:
             now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds")
             words = " ".join(f"{key}={_text(value)}" for key, value in fields.items())
@@ -57,7 +63,7 @@ class RankLog:
 
 
 def latest_start(path: Path) -> list[Event]:
-    """The events from the log's last `start` on. Each has its name under "event"."""
+    """Return the events from the log's last `start` on, each with its name under "event"."""
     data = path.read_bytes() if path.is_file() else b""
     starts = [match.start() for match in re.finditer(rb"^\S+ start ", data, re.MULTILINE)]
     # What follows the last newline is still being written, or was torn.

@@ -1,4 +1,4 @@
-"""Stored samples: one HDF5 shard a rank, and a manifest of their ranges and checksums."""
+"""Stored samples, as one HDF5 shard per rank and a manifest of their chains and checksums."""
 
 import contextlib
 import hashlib
@@ -32,15 +32,17 @@ def _checksum(path: Path) -> str:
 
 
 def _own_chains(layout: Layout) -> tuple[int, int]:
+    """Return the number of this rank's first real chain, and one past that of its last."""
     devices = enumerate(layout.mesh.devices.flat)
     own = [layout.chain_range(k) for k, d in devices if d.process_index == jax.process_index()]
     return own[0][0], own[-1][1]
 
 
 class Writer:
-    """Appends this rank's chains to its shard."""
+    """The writer of this rank's shard, which stays a temporary file until `finish`."""
 
     def __init__(self, folder: Path, layout: Layout, facts: dict[str, Any]) -> None:
+        """Open the temporary file. `facts` go into its attributes and into the manifest."""
         self.folder, self.layout = folder, layout
         self.facts = {"format": FORMAT, **facts}
         self.path = folder / f"rank-{jax.process_index():04d}.h5"
@@ -48,11 +50,12 @@ class Writer:
         self.chains, self.length = _own_chains(layout), 0
         with writing(self.partial):
             folder.mkdir(exist_ok=True)
-            self._stream = self.partial.open("w+b")  # HDF5 would ask for a lock on a path
+            self._stream = self.partial.open("w+b")  # given a path, HDF5 would ask for a file lock
             self._file = h5py.File(self._stream, "w")
             self._file.attrs.update(self.facts, chains=self.chains)
 
     def _append(self, name: str, values: np.ndarray) -> None:
+        """Extend a dataset along its axis of samples, creating it on first use."""
         if name not in self._file:
             count, _, *rest = values.shape
             chunks = (min(max(count, 1), 64), min(max(values.shape[1], 16), 256), *rest)
@@ -62,7 +65,10 @@ class Writer:
         self._file[name][:, self.length :] = values
 
     def write(self, spins: np.ndarray, log_psi: np.ndarray) -> None:
-        """Of this rank's chains, with their padding, shapes (chains, samples, ...)."""
+        """Append samples of this rank's chains, from arrays of shape (chains, samples, ...).
+
+        The arrays include the padding chains, which are dropped here.
+        """
         count = self.chains[1] - self.chains[0]
         with writing(self.partial):
             self._append("spins", spins[:count])
@@ -70,6 +76,10 @@ class Writer:
         self.length += spins.shape[1]
 
     def finish(self) -> None:
+        """Put the shards in place, write the manifest, and delete the shards that it does not list.
+
+        All ranks must call this.
+        """
         with writing(self.path):
             sites = self._file["spins"].shape[2]
             self._file.close()
@@ -92,6 +102,7 @@ class Writer:
                     path.unlink()
 
     def close(self) -> None:
+        """Close the file, and delete it unless `finish` has put it in place."""
         with contextlib.suppress(OSError, RuntimeError):
             self._file.close()
             self._stream.close()
@@ -99,7 +110,7 @@ class Writer:
 
 
 def unnamed_step(manifest: Path) -> int:
-    """The step of a manifest that names no state; −1 for any other."""
+    """Return the step of an old manifest that has no digest of its state, or −1 for any other."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads(manifest.read_bytes())
         return -1 if "state" in content else int(content["step"])
@@ -107,6 +118,7 @@ def unnamed_step(manifest: Path) -> int:
 
 
 def _manifest(folder: Path, identity: Identity) -> dict[str, Any]:
+    """Read the manifest, and check that it is of this state and lists every chain exactly once."""
     path = folder / "manifest.json"
     if not path.is_file():
         raise InputError(f"{folder} holds no manifest.json. Rerun with store_samples = true.")
@@ -137,9 +149,14 @@ def _manifest(folder: Path, identity: Identity) -> dict[str, Any]:
 
 
 class Reader:
-    """Streams the samples onto whatever ranks there are now. Each checks some of the shards."""
+    """A reader that streams stored samples onto the present ranks, however many wrote them."""
 
     def __init__(self, folder: Path, layout: Layout, identity: Identity, key: str = "") -> None:
+        """Check the manifest and the checksums, and raise InputError if anything is wrong.
+
+        All ranks must call this, and each checks some of the shards. If `key` is given, the samples
+        must have been written under that key.
+        """
         self.folder, self.layout = folder, layout
         manifest = exchange.on_first_rank(lambda: _manifest(folder, identity))
         if key and manifest.get("key") != key:
@@ -153,6 +170,7 @@ class Reader:
             raise InputError(f"{'; '.join(f for some in faults for f in some)}. {_AGAIN}")
 
     def _fault(self, entry: dict[str, Any]) -> str | None:
+        """Describe what is wrong with the shard of a manifest's entry, or return None."""
         path = self.folder / entry["file"]
         if not path.is_file():
             return f"The shard {path} is missing"
@@ -163,7 +181,12 @@ class Reader:
         return f"The shard {path} is damaged: its checksum does not match"
 
     def blocks(self, samples: int | None, each: int) -> Iterator[tuple[jax.Array, int]]:
-        """Sharded spins (padded chains, each, sites), and how many of each chain's count."""
+        """Yield the samples in blocks of `each` per chain, reading the next block in a thread.
+
+        A block is a pair: sharded spins of shape (padded chains, each, sites), and how many samples
+        of each chain count, which may be fewer in the last block. `samples` limits the total,
+        rounded up to a multiple of the chains; None reads them all.
+        """
         layout = self.layout
         length = min(ceil_div(samples or self.samples, layout.chains), self.length)
         first, end = _own_chains(layout)

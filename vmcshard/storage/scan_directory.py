@@ -1,4 +1,4 @@
-"""The files of a scan: scan.json, a run directory a point, and summary.csv."""
+"""The files of a scan: scan.json, one run directory for each point, and summary.csv."""
 
 import os
 from dataclasses import dataclass
@@ -14,10 +14,13 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class ScanDirectory:
+    """The paths within a scan's output directory, and access to its list of points."""
+
     path: Path
 
     @property
     def exists(self) -> bool:
+        """Return whether the directory holds a scan."""
         return (self.path / "scan.json").is_file()
 
     @property
@@ -28,7 +31,10 @@ class ScanDirectory:
         return RunDirectory(self.path / name)
 
     def check_place(self, for_scan: bool) -> None:
-        """Refuses a directory that holds the other kind of job, or cannot be written."""
+        """Raise InputError if the directory cannot be written, or holds the wrong kind of job.
+
+        `for_scan` says whether it is wanted for a scan or for a single run.
+        """
         if for_scan and RunDirectory(self.path).settings.exists():
             raise InputError(f"{self.path} holds a single run, not a scan. Use another directory.")
         if not for_scan and self.exists:
@@ -42,6 +48,7 @@ class ScanDirectory:
             )
 
     def declare(self, points: dict[str, dict[str, Any]]) -> None:
+        """Create the directory, and write the name and values of each point to scan.json."""
         self.check_place(for_scan=True)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -52,6 +59,7 @@ class ScanDirectory:
         write_json(self.path / "scan.json", {"format": FORMAT, "points": points})
 
     def points(self) -> dict[str, dict[str, Any]]:
+        """Return the scanned values of each point, by its name, from scan.json."""
         content = read_json(self.path / "scan.json")
         if content.get("format") != FORMAT or not isinstance(content.get("points"), dict):
             raise InputError(
