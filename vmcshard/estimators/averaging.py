@@ -1,6 +1,6 @@
-"""Averages observables over symmetries of the state that a run seeks.
+"""Averages of observables over the symmetries of the state that a run seeks.
 
-That lowers their noise. Where the model breaks a symmetry that the state has, as an RBM does the
+Averaging lowers their noise. Where the model breaks a symmetry of the state, as an RBM does the
 spin rotations of a singlet, it also removes most of their bias.
 """
 
@@ -14,7 +14,10 @@ Mean = Callable[[np.ndarray], np.ndarray]
 
 
 def _over_orbits(images: np.ndarray) -> Mean:
-    """Return the mean over the orbits of some permutations, of an array with as many entries."""
+    """Return a function that replaces each entry of an array by the mean over its orbit.
+
+    Each row of `images` is a permutation of the flattened array's entries.
+    """
     if not len(images):
         return np.asarray
     size = images.shape[1]
@@ -26,38 +29,49 @@ def _over_orbits(images: np.ndarray) -> Mean:
 
 
 def _of_pairs(images: np.ndarray) -> np.ndarray:
+    """Return the permutations of ordered pairs that these permutations of single items induce."""
     size = images.shape[1]
     return (images[:, :, None] * size + images[:, None]).reshape(len(images), size**2)
 
 
 @dataclass(frozen=True, eq=False)
 class Averaging:
+    """The symmetries over which observables are averaged. By default there are none."""
+
     generators: tuple[np.ndarray, ...] = ()
     """Permutations of the sites, which generate the spatial symmetries."""
     count: int | None = None
     """The number of these symmetries, unless they are too many to count."""
     singlet: np.ndarray | None = None
-    """A singlet has −1 on the sites where the Hamiltonian is written with σˣ and σʸ inverted,
-    and 1 elsewhere. Any other state has None."""
+    """A sign for each site if the state is a singlet, and otherwise None. It is −1 where the
+    Hamiltonian is written with σˣ and σʸ inverted, and 1 elsewhere."""
 
     def _permutations(self, sites: int) -> np.ndarray:
         return np.array(self.generators, int).reshape(-1, sites)
 
     def of_sites(self, sites: int) -> Mean:
+        """Return the function that averages an array (sites,) over the spatial symmetries."""
         return _over_orbits(self._permutations(sites))
 
     def of_site_pairs(self, sites: int) -> Mean:
+        """Return the function that averages an array (sites, sites) over the spatial symmetries."""
         return _over_orbits(_of_pairs(self._permutations(sites)))
 
     def of_bonds(self, bonds: np.ndarray) -> tuple[Mean, Mean]:
-        """Return the means for bonds and for pairs of them, under the symmetries that keep them."""
+        """Return the functions that average arrays (bonds,) and (bonds, bonds).
+
+        They use only the generators that map this set of bonds to itself.
+        """
         numbers = {frozenset(bond): number for number, bond in enumerate(bonds.tolist())}
         moved = ([numbers.get(frozenset(b)) for b in g[bonds].tolist()] for g in self.generators)
         images = np.array([row for row in moved if None not in row], int).reshape(-1, len(bonds))
         return _over_orbits(images), _over_orbits(_of_pairs(images))
 
     def words(self, spatial: bool = True, rotations: bool = True) -> str | None:
-        """Say what a result is averaged over, given the averages that can change it."""
+        """Return words that say what a result is averaged over, or None if it is not averaged.
+
+        The arguments tell which of the two kinds of average can change that result.
+        """
         parts = [f"{self.count or 'all'} spatial symmetries"] * (spatial and bool(self.generators))
         parts += ["spin rotations"] * (rotations and self.singlet is not None)
         return " and ".join(parts) or None

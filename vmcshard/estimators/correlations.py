@@ -27,11 +27,13 @@ _CORRELATIONS = ("correlations", "correlations_xx", "correlations_yy", "correlat
 
 
 def _geometry(graph: Graph, bonds: Any) -> dict[str, Any]:
+    """Return the labels that locate a result's entries: the bonds, and a lattice's positions."""
     found = {"bonds": np.reshape(bonds, (-1, 2)).astype(int)}
     return found | ({"positions": distances.compact_positions(graph)} if Cells.of(graph) else {})
 
 
 def correlations(context: Context) -> Recipe:
+    """Return the recipe for ⟨σ_i·σ_j⟩ of all pairs of sites, and for its xx, yy and zz parts."""
     space, sites = context.space, context.space.sites
     if not 2 <= sites <= MOST_CORRELATED_SITES:
         raise InputError(
@@ -69,7 +71,10 @@ def correlations(context: Context) -> Recipe:
 
 
 def structure_factor(context: Context) -> Recipe:
-    """S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N, with the correlations that it comes from."""
+    """Return the recipe for S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N.
+
+    Its results also hold the zz part of S(q), and the correlations that both come from.
+    """
     if Cells.of(context.graph) is None:
         raise InputError(
             "The structure factor needs the sites' positions. Use a lattice (graph= in a script), "
@@ -93,7 +98,7 @@ def structure_factor(context: Context) -> Recipe:
 
 
 def total_spin(context: Context) -> Recipe:
-    """⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units."""
+    """Return the recipe for ⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units."""
     recipe = correlations(context._replace(unit=0.5))
 
     def finish(means: np.ndarray) -> dict[str, Any]:
@@ -106,6 +111,7 @@ def total_spin(context: Context) -> Recipe:
 
 
 def _bonds(context: Context) -> np.ndarray:
+    """Return the bonds of the dimer correlations: all named bonds, or else the nearest ones."""
     graph = context.graph
     if graph is None or not graph.n_edges or context.space.constraint:
         raise InputError(
@@ -123,7 +129,11 @@ def _bonds(context: Context) -> np.ndarray:
 
 
 def dimer_correlations(context: Context) -> Recipe:
-    """⟨B_a B_b⟩ − ⟨B_a⟩⟨B_b⟩ for B = σ_i·σ_j, from the overlaps of the states B_a ψ."""
+    """Return the recipe for ⟨B_a⟩ and ⟨B_a B_b⟩ − ⟨B_a⟩⟨B_b⟩, where B = σ_i·σ_j on a bond.
+
+    ⟨B_a B_b⟩ is the overlap of the states B_a ψ and B_b ψ, so it needs only single bonds' local
+    values.
+    """
     space, bonds = context.space, _bonds(context)
     upper, size = np.triu_indices(len(bonds)), space.local_size
     across = (product(size, axis, axis).terms.items() for axis in "XY")

@@ -11,7 +11,7 @@ BLOCKS = 64
 
 @dataclass(frozen=True)
 class Average:
-    """A number or an array, with errors of the same shape.
+    """The estimate of a number or an array, with errors of the same shape.
 
     For a structure factor, `momenta` holds the wave vector of each entry, in Cartesian axes, and
     `vectors` the lattice's. Correlations have the `bonds` of the lattice, which for dimers are
@@ -37,7 +37,10 @@ def jackknife(
     rounding: float,
     unit: float = 1,
 ) -> dict[str, Average]:
-    """From each block's weighted sums (blocks, columns), its weight, and its number of samples.
+    """Return the results of `function` at the columns' means, each with its jackknife error.
+
+    Each block of samples has its weighted `sums` (blocks, columns), its total weight in `weights`,
+    and its number of samples in `counts`. With a single block the errors are NaN.
 
     No error is less than `rounding` times the largest entry of its array, or times `unit`.
     """

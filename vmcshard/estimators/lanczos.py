@@ -13,7 +13,8 @@ from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Context, Recipe
 from vmcshard.models.ansatz import Ratios
 
-# The moments scatter far more between samples than between the neighbours of one.
+# The local energy is computed at only this many neighbours of a sample, since the moments scatter
+# far more between samples than between the neighbours of one.
 NEIGHBOURS = 8
 # No neighbour is less likely to be taken than this share of a typical one.
 _LEAST = 0.3
@@ -22,9 +23,10 @@ _ZERO = 1e-6
 
 
 def _uniform(slots: jax.Array, levels: Levels, count: int) -> jax.Array:
-    """Numbers in (0, 1], shape (n, count), for samples that need have no stream, as stored ones.
+    """Return random numbers in (0, 1], shape (n, count), seeded by each sample's slot and levels.
 
-    Chains draw independently, so the choice shows in the error bar even if a configuration recurs.
+    They need no chain's random stream, which stored samples lack. The slots make the chains draw
+    independently, so the noise of the choice shows in the error bar even if a configuration recurs.
     """
     mixing = np.random.default_rng(0).integers(2**32, size=levels.shape[1], dtype=np.uint32)
     hashes = (levels.astype(jnp.uint32) * mixing).sum(axis=1, dtype=jnp.uint32)
@@ -34,7 +36,9 @@ def _uniform(slots: jax.Array, levels: Levels, count: int) -> jax.Array:
 
 
 def _some(sizes: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A few columns of each row, and factors that make a sum over them that over all on average.
+    """Choose a few columns of each row of `sizes` at random, and return them with their factors.
+
+    A sum over the chosen columns, times the factors, is on average the sum over all columns.
 
     This is priority sampling (Duffield, Lund and Thorup, J. ACM 54, 32). It is exact where a row
     has no more nonzero sizes than are taken, and gives the factor 0 to a size of 0. The largest
@@ -57,9 +61,10 @@ def _labels(shifts: jax.Array) -> jax.Array:
 def _moments(
     ratios: Ratios, row: Row, origin: float, levels: Levels, slots: jax.Array, batch: int
 ) -> jax.Array:
-    """Local estimators of ⟨K⟩, ⟨K²⟩ and ⟨K³⟩ for K = H − origin, shape (n, 3), from H's row.
+    """Return local estimators of ⟨K⟩, ⟨K²⟩ and ⟨K³⟩ for K = H − origin, shape (n, 3).
 
-    With k = (Kψ)/ψ, they are k, |k|² and k* (K²ψ)/ψ, and the last needs k of the neighbours.
+    `row` is the Hamiltonian's. With k = (Kψ)/ψ, the estimators are k, |k|² and k* (K²ψ)/ψ. The last
+    needs k at the connected configurations, of which a few are sampled.
     """
     first = row.local_values(len(levels)) - origin
     sites, size = levels.shape[1], row.tables.space.local_size
@@ -69,7 +74,10 @@ def _moments(
     every = jnp.vstack([connection.full_shifts(sites) for connection in row.connections])
 
     def neighbours(batch: tuple[Levels, jax.Array]) -> tuple[jax.Array, ...]:
-        """Return their k, the ratio that leads back by the labelled change, and their log |ψ|."""
+        """Return k at each neighbour, the ratio that leads back to its sample, and its log |ψ|.
+
+        `batch` holds the neighbours' levels, and the label of the change that leads back.
+        """
         (theirs,), amplitudes = rows_of(ratios, [row.tables], batch[0])
         is_present = jnp.hstack([connection.elements for connection in theirs.connections]) != 0
         column = (is_present & (_labels(every) == batch[1][:, None])).argmax(axis=1, keepdims=True)
@@ -78,8 +86,8 @@ def _moments(
 
     terms = jnp.hstack(row.terms[len(row.diagonal) :])
     elements = jnp.hstack([connection.elements for connection in row.connections])
-    # Only the root of a ratio, since k is large where that is small. Kψ need not be small even
-    # where ψ is zero, so every neighbour keeps a chance.
+    # A neighbour's chance grows only as the root of its amplitude ratio, since k is large where the
+    # ratio is small. Kψ need not be small even where ψ is zero, so every neighbour keeps a chance.
     sizes = jnp.sqrt(jnp.abs(elements * terms))
     typical = sizes.sum(axis=1) / jnp.maximum(jnp.abs(elements).sum(axis=1), 1e-300)
     sizes = jnp.maximum(
@@ -94,7 +102,8 @@ def _moments(
     between_zeros = jnp.exp(logs - row.log_modulus[:, None])
     to_stand_in = element * jnp.where(back == 0, between_zeros, 1 / back)
     applied = jnp.where(jnp.abs(taken) < _ZERO * jnp.abs(element), to_stand_in, taken) * theirs
-    # Neighbours have much of k in common, and that part is summed over all of them.
+    # The neighbours' k are much alike. So the first one's is summed over all of them, and only the
+    # differences from it are sampled.
     common = jnp.where(jnp.abs(taken) < _ZERO * jnp.abs(element), 0, theirs)[:, :1]
     rest = jnp.where(factors > 0, factors * (applied - taken * common), 0)
     second += (common * terms).sum(axis=1) + rest.sum(axis=1)
@@ -102,7 +111,7 @@ def _moments(
 
 
 def lanczos(context: Context) -> Recipe:
-    """The lowest energy of (1 + αH)ψ, and how far it lies below that of ψ."""
+    """Return the recipe for the lowest energy of (1 + αH)ψ, and how far it lies below that of ψ."""
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         return _moments(ratios, rows[0], context.energy, levels, slots, context.batch)

@@ -20,16 +20,16 @@ class Row(NamedTuple):
     connections: list[Connections]
     ratios: list[jax.Array]
     log_modulus: PerSample
-    """The ratios refer to this log |ψ|, which on a zero of ψ is that of a tiny stand-in."""
+    """The log |ψ(σ)| that the ratios refer to. On a zero of ψ it is that of a tiny stand-in."""
 
     @property
     def terms(self) -> list[jax.Array]:
-        """Arrays (n, k), whose entries add up to the local value."""
+        """Return arrays (n, k) whose entries add up to the local values, diagonal ones first."""
         pairs = zip(self.connections, self.ratios, strict=True)
         return self.diagonal + [jnp.where(c.elements != 0, c.elements * r, 0) for c, r in pairs]
 
     def local_values(self, count: int) -> PerSample:
-        """O_loc(σ) = Σ_σ' ⟨σ|O|σ'⟩ ψ(σ')/ψ(σ)."""
+        """Return O_loc(σ) = Σ_σ' ⟨σ|O|σ'⟩ ψ(σ')/ψ(σ) at each of the `count` configurations."""
         zeros = jnp.zeros(count, float if self.tables.is_real else complex)
         return sum((part.sum(axis=1) for part in self.terms), zeros)
 
@@ -37,7 +37,10 @@ class Row(NamedTuple):
 def rows_of(
     ratios: Ratios, operators: Sequence[Tables], levels: Levels
 ) -> tuple[list[Row], Amplitudes]:
-    """The operators share one pass of the model."""
+    """Return each operator's `Row` at these configurations, and the amplitudes behind them.
+
+    The operators share one pass of the model.
+    """
     elements = [tables.elements(levels) for tables in operators]
     amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets])
     found = iter(amplitudes.ratios)

@@ -21,6 +21,10 @@ from vmcshard.operators.algebra import Operator
 
 
 def magnetization(context: Context) -> Recipe:
+    """Return the recipe for each site's ⟨σ⟩, their mean, and the squared magnetisation along z.
+
+    A bipartite graph also gets the square of the staggered magnetisation.
+    """
     space, sites, averaging = context.space, context.space.sites, context.averaging
     # In a sector of total Sz, ⟨σˣ⟩ = ⟨σʸ⟩ = 0.
     axes = "XYZ" if space.total is None else "Z"
@@ -50,7 +54,10 @@ def magnetization(context: Context) -> Recipe:
 
 
 def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Recipe:
-    """Return a recipe for ⟨M²⟩ and ⟨M⁴⟩ of the vector M = Σ sides · σ, over N² and N⁴."""
+    """Return a recipe for ⟨M²⟩/N² and ⟨M⁴⟩/N⁴ in a singlet, for the vector M = Σ sides · σ.
+
+    Without `sides`, both columns are zero.
+    """
     space, sites, size = context.space, context.space.sites, context.space.local_size
     if sides is None:
         return Recipe(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
@@ -69,7 +76,10 @@ def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Re
 
 
 def _of_singlet(context: Context, sides: np.ndarray | None) -> Recipe:
-    """A singlet has no moment, and each axis has a third of its staggered order."""
+    """Return the recipe of `magnetization` for a singlet.
+
+    A singlet has no magnetic moment, and each axis has a third of its staggered order.
+    """
 
     def finish(means: np.ndarray) -> dict[str, Any]:
         found = {"magnetization": np.zeros((context.space.sites, 3))}
@@ -84,7 +94,10 @@ def _of_singlet(context: Context, sides: np.ndarray | None) -> Recipe:
 
 
 def _binder_of_singlet(context: Context, sides: np.ndarray) -> Recipe:
-    """Averaged over all axes, ⟨M_z⁴⟩ is (3⟨M⁴⟩ − 16⟨M²⟩)/15, as M's parts do not commute."""
+    """Return the recipe of `binder` for a singlet, from the moments of the whole vector M.
+
+    Averaged over all axes, ⟨M_z⁴⟩ is (3⟨M⁴⟩ − 16⟨M²⟩)/15, since M's components do not commute.
+    """
 
     def finish(means: np.ndarray) -> dict[str, Any]:
         second, fourth = means[0] / 3, (3 * means[1] - 16 * means[0] / context.space.sites**2) / 15
@@ -95,6 +108,7 @@ def _binder_of_singlet(context: Context, sides: np.ndarray) -> Recipe:
 
 
 def _sublattices(graph: Graph) -> np.ndarray | None:
+    """Return each site's sublattice as ±1, or None unless the nearest bonds define just two."""
     if graph is None or not graph.n_edges:
         return None
     nearest = nk.graph.Graph(distances.nearest_bonds(graph), graph.n_nodes).to_igraph()
@@ -103,7 +117,10 @@ def _sublattices(graph: Graph) -> np.ndarray | None:
 
 
 def binder(context: Context) -> Recipe:
-    """1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z: 2/3 in an ordered phase, and else 0."""
+    """Return the recipe for the Binder cumulant 1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z.
+
+    It is 2/3 in an ordered phase, and else 0. A bipartite graph also gets the staggered one.
+    """
     space, patterns = context.space, {"binder": np.ones(context.space.sites)}
     if (sides := _sublattices(context.graph)) is not None:
         patterns["staggered_binder"] = sides

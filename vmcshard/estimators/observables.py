@@ -1,4 +1,4 @@
-"""What an observable with a name is: some local values, and a function of their means."""
+"""Recipes for named observables: the local values to average, and a function of their means."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -21,40 +21,51 @@ from vmcshard.operators.tables import Tables
 
 
 class Context(NamedTuple):
+    """The facts about a run from which an observable's recipe is built."""
+
     space: Space
     graph: nk.graph.AbstractGraph
     signs: np.ndarray
-    """−1 on the sites of the sign rule, which inverts σˣ and σʸ there."""
+    """The factor of σˣ and σʸ on each site: −1 on the sites of the sign rule, and 1 elsewhere."""
     unit: float
-    """1 for σ, and 1/2 for S."""
+    """The factor of each spin operator: 1 for results in terms of σ, and 1/2 in terms of S."""
     hamiltonian: Tables
     energy: float
+    """An estimate of the state's energy, about which moments of the Hamiltonian are taken."""
     scale: float
     """The size of the Hamiltonian's off-diagonal terms."""
     batch: int
+    """The most configurations whose local values are computed at once."""
     averaging: Averaging = Averaging()
 
 
 Values = Callable[[Ratios, list[Row], jax.Array, jax.Array], jax.Array]
-"""(ratios, rows, levels, slots) → real local values (n, columns). The Hamiltonian's row comes
-first, and those of the recipe's own operators last. Slots number the samples of a draw, alike on
-every layout."""
+"""A function from (ratios, rows, levels, slots) to real local values, shape (n, columns).
+
+In `rows`, the Hamiltonian's row comes first, and those of the recipe's own operators last. `slots`
+numbers the samples of a draw, in the same way on every layout of devices.
+"""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The way to measure an observable: average the columns of `values`, then call `finish`."""
+
     values: Values
     operators: tuple[Tables, ...]
-    """Each is Hermitian, since the samples are also blurred by their changes."""
+    """The operators whose rows `values` needs. Each must be Hermitian, since the samples are also
+    blurred by their changes."""
     ratios: int
-    """Amplitude ratios that one sample takes."""
+    """The number of amplitude ratios that one sample takes."""
     sample_bytes: int
+    """The memory that one sample takes while its values are computed."""
     finish: Callable[[np.ndarray], dict[str, Any]]
-    """From the columns' means to the named results."""
+    """The function that turns the columns' means into the results, by name."""
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Of a result: the fields of `Average` that say what its entries are."""
+    """The fields of `Average` that say what a result's entries are, by the result's name."""
     quadratic: bool = False
-    """Whether it squares local values, so that a node of ψ counts."""
+    """Whether it multiplies local values together, so that the nodes of ψ contribute to
+    its means."""
     unit: float = 1
     """The natural size of its results, which sets the rounding error of one that is zero."""
 
@@ -66,11 +77,15 @@ def averaged(recipe: Recipe, words: dict[str, str | None]) -> Recipe:
 
 
 def recipe(name: str, context: Context) -> Recipe:
+    """Return the recipe of the observable that is registered under `name`."""
     return registry.load(registry.OBSERVABLES[name])(context)
 
 
 def product(local_size: int, *letters: str) -> Operator:
-    """One string of letters for each site."""
+    """Return a product of spin matrices on the sites 0, 1, ..., given their letters for each site.
+
+    So ``product(2, "X", "X")`` is σˣ₀σˣ₁, and ``product(2, "XX")`` is (σˣ₀)².
+    """
     matrices = (
         np.linalg.multi_dot([np.eye(local_size), *(spin_matrix(local_size, a) for a in word)])
         for word in letters
@@ -80,7 +95,11 @@ def product(local_size: int, *letters: str) -> Operator:
 
 
 def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) -> Recipe:
-    """With a column for each place of each operator."""
+    """Return a recipe that measures small operators on many tuples of sites.
+
+    Each part is an operator and its places, as `tiled` takes them. The values have a column for
+    each place of each operator, in that order.
+    """
     operators = tuple(tiled(operator, places, space) for operator, places in parts)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:

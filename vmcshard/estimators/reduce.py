@@ -11,14 +11,20 @@ from vmcshard.parallel.collectives import all_sum
 
 
 class Moments(NamedTuple):
+    """The mean and variance of one step's local values, and the error of that mean."""
+
     mean: jax.Array
     variance: jax.Array
     error: jax.Array
-    """From the spread between chains; NaN for a single chain."""
+    """The standard error, from the spread between the chains. It is NaN for a single chain."""
 
 
 def moments(values: PerChainSample, weights: PerChainSample, chains: int) -> Moments:
-    """Of local values (own chains, samples), whose weights sum to 1 over all devices."""
+    """Return the weighted mean, variance and error of the local values of all devices.
+
+    `values` and `weights` have the shape (own chains, samples), and the weights sum to 1 over all
+    devices. `chains` counts the chains of all devices.
+    """
 
     def by_chain(array: jax.Array) -> jax.Array:
         return jnp.where(weights == 0, 0, weights * array).sum(axis=1)

@@ -8,7 +8,8 @@ import numpy as np
 
 # From this many chains on, their spread alone fixes the error to better than a fifth.
 ENOUGH_CHAINS = 16
-# Among fewer, a normal distribution can look as if a few bins ruled it.
+# Outliers are looked for only among this many bins or more. Among fewer, even a normal distribution
+# can look as if a few bins dominated it.
 _ENOUGH_BINS = 64
 _RUNNING = ("length", "_width", "_origin", "_sums", "_squares", "_squared_weights")
 
@@ -44,24 +45,29 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Entropy(Estimate):
+    """An estimate of the second Rényi entropy of a region."""
+
     sites: tuple[int, ...]
-    """Its region."""
+    """The sites of the region."""
 
 
 class Support(NamedTuple):
-    """How many samples an estimate really rests on."""
+    """The effective numbers of samples that an estimate rests on, by several measures."""
 
     samples: int
     by_weight: float
-    """(Σw)² / Σw²."""
+    """The effective number that the uneven weights leave, (Σw)² / Σw²."""
     independent: float = math.inf
-    """The samples over 1 + 2τ."""
+    """The number of independent samples, which is that of all samples divided by 1 + 2τ."""
     outliers: float = math.inf
-    """How many stretches of the chains make up the error bar, where these are few of many."""
+    """The effective number of bins, or stretches of the chains, that make up the error bar.
+
+    It is small if a few outliers dominate, and infinite if there are too few bins to tell.
+    """
 
 
 class Accumulator:
-    """Takes the chains' values piece by piece, and keeps sums over a bounded number of bins.
+    """A running estimate, which takes the chains' values in pieces and sums them in a few bins.
 
     The mean is Σ w x / Σ w. To first order its error is that of the plain mean of the series
     w (x − mean) / ⟨w⟩, from which τ and R̂ come too. No error is below `floor`.
@@ -76,13 +82,13 @@ class Accumulator:
         self._width = 1
         self._origin = 0j
         self._sums = np.zeros((3, chains, 4 if chains >= ENOUGH_CHAINS else 2048))
-        """Of w, and of the real and imaginary part of w y, for y = x − origin."""
+        """The sums of w, Re w y and Im w y for y = x − origin, shape (3, chains, bins)."""
         self._squares = np.zeros((3, 2))
-        """Of w y², w² y² and w² y, for both parts."""
+        """The sums of w y², w² y² and w² y, each for the real and the imaginary part of y."""
         self._squared_weights = 0.0
 
     def sums(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs to go on from here."""
+        """Return the running sums as arrays, from which `restore` can continue."""
         return {name: np.array(getattr(self, name)) for name in _RUNNING}
 
     def restore(self, sums: dict[str, np.ndarray]) -> None:
@@ -94,7 +100,7 @@ class Accumulator:
         return self.length * self._sums.shape[1]
 
     def add(self, values: np.ndarray, weights: np.ndarray | None = None) -> None:
-        """Appends values (chains, samples) to the chains."""
+        """Append values of shape (chains, samples) to the chains, with their weights if any."""
         weights = np.ones(values.shape) if weights is None else weights
         if not self._sums[0].any() and weights.any():
             self._origin = complex(np.average(np.where(weights > 0, values, 0), weights=weights))
@@ -113,7 +119,10 @@ class Accumulator:
         self.length = end
 
     def _centred(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For both parts: the mean of y, and the bins and variance of w (y − mean) / ⟨w⟩."""
+        """Return the mean of y, and the sums in each bin and the variance of w (y − mean) / ⟨w⟩.
+
+        Each has a first axis for the real and the imaginary part of y.
+        """
         typical = self._sums[0].sum() / self.samples
         offset = self._sums[1:].sum(axis=(1, 2)) / self._sums[0].sum()
         bins = (self._sums[1:] - offset[:, None, None] * self._sums[0]) / typical
@@ -122,6 +131,7 @@ class Accumulator:
         return offset, bins, np.maximum(spread, 0) / typical**2 / self.samples
 
     def estimate(self) -> Estimate:
+        """Return the mean of the values so far, with its error and diagnostics."""
         offset, bins, spread = self._centred()
         variance = float(np.maximum(self._squares[0] / self._sums[0].sum() - offset**2, 0).sum())
         mean, counted = self._origin + complex(*offset), 1 if self.hermitian else 2
@@ -140,6 +150,7 @@ class Accumulator:
         )
 
     def support(self) -> Support:
+        """Return the effective numbers of samples behind the current estimate."""
         estimate, bins = self.estimate(), self._centred()[1][: 1 if self.hermitian else 2]
         by_weight = self._sums[0].sum() ** 2 / self._squared_weights
         if estimate.error <= self.floor:
@@ -154,6 +165,11 @@ class Accumulator:
         )
 
     def _squared_error(self, sums: np.ndarray) -> float:
+        """Return the squared error of the mean, from the centred sums of shape (chains, bins).
+
+        It comes from the spread between the chains if these are many or very short, and otherwise
+        from the autocovariance of the bins.
+        """
         chains = len(sums)
         between = math.nan
         if chains > 1:
@@ -164,7 +180,10 @@ class Accumulator:
         return _geyer(sums[:, :full] / self._width) * full * self._width / self.length
 
     def _r_hat(self, sums: np.ndarray, variance: float) -> float | None:
-        """Split R̂, as in Vehtari et al., arXiv:1903.08008, without their ranks."""
+        """Return the split R̂ of the binned chains, or None if they are too short.
+
+        It follows Vehtari et al., arXiv:1903.08008, without their normalisation by ranks.
+        """
         half = self.length // self._width // 2
         length = half * self._width
         if length < 2:
@@ -177,7 +196,7 @@ class Accumulator:
 
 
 def _geyer(series: np.ndarray) -> float:
-    """The squared error of the mean of a few series (chains, n), from their autocovariance.
+    """Return the squared error of the mean of a few series (chains, n), by their autocovariance.
 
     The covariance is taken about the common mean, so chains that disagree count as correlated.
     It is summed in pairs of lags while these stay positive (Geyer, Stat. Sci. 7, 473 (1992)).

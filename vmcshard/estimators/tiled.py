@@ -11,7 +11,10 @@ from vmcshard.operators.tables import Bucket, Tables
 
 
 def tiled(operator: Operator, places: np.ndarray, space: Space) -> Tables:
-    """`operator` acts on sites 0, 1, ..., which stand for each row of `places` in turn."""
+    """Return the tables of an operator that is repeated once for each row of `places`.
+
+    `operator` acts on the sites 0, 1, ..., which stand for the sites of each row in turn.
+    """
     template, padding = Tables.of(operator, space), (space.local_size - 1) * space.sites
 
     def tile(bucket: Bucket) -> Bucket:
@@ -35,6 +38,6 @@ def tiled(operator: Operator, places: np.ndarray, space: Space) -> Tables:
 
 
 def by_copy(row: Row, samples: int, copies: int) -> jax.Array:
-    """Each copy's local value, shape (samples, copies)."""
+    """Return the local value of each copy of a `tiled` operator, shape (samples, copies)."""
     sums = (part.reshape(samples, copies, -1).sum(axis=2) for part in row.terms)
     return sum(sums, jnp.zeros((samples, copies)))

@@ -19,7 +19,11 @@ Pair = tuple[int, int]
 
 
 def _diagonal_form(supercell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An extent, and a whole C with a whole inverse, such that supercell · C spans that extent."""
+    """Diagonalise the integer matrix `supercell`, and return the extent and the change of basis.
+
+    The change C is an integer matrix with an integer inverse. The rows of supercell · C span the
+    same lattice as those of diag(extent).
+    """
     size = len(supercell)
     both = np.vstack([supercell, np.eye(size, dtype=int)])
     for k in range(size):
@@ -36,6 +40,8 @@ def _diagonal_form(supercell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A finite block of copies of a unit cell, each of whose directions is periodic or open."""
+
     cell: UnitCell
     extent: np.ndarray
     periodic: np.ndarray
@@ -44,18 +50,27 @@ class Cluster:
 
     @classmethod
     def straight(cls, cell: UnitCell, extent: Sequence[int], periodic: Sequence[bool]) -> "Cluster":
+        """Return the cluster that has `extent` cells along the cell's own vectors."""
         return cls(cell, np.array(extent), np.array(periodic), np.eye(len(extent), dtype=int))
 
     @classmethod
     def tilted(cls, cell: UnitCell, supercell: Sequence[Sequence[int]]) -> "Cluster":
+        """Return the torus whose periods are the rows of `supercell`, in the cell's vectors."""
         extent, axes = _diagonal_form(np.array(supercell))
         return cls(cell, extent, np.ones(len(extent), bool), axes)
 
     def shell(self, number: int) -> list[CellBond]:
+        """Return the unit cell's bonds to its `number`-th nearest neighbours, counted from 1.
+
+        Bonds that are longer than an open direction do not count.
+        """
         return self.cell.shell(number, np.where(self.periodic, 2**30, self.extent - 1))
 
     def pairs(self, bonds: Iterable[CellBond]) -> list[Pair]:
-        """The sites of every copy. On a small torus, two copies may join the same sites."""
+        """Return the two sites of every copy of these bonds that lies within the cluster.
+
+        On a small torus, two copies may join the same sites.
+        """
         cells = np.indices(tuple(self.extent)).reshape(len(self.extent), -1).T
         found: list[Pair] = []
         for bond in bonds:
@@ -67,7 +82,10 @@ class Cluster:
         return found
 
     def point_group(self) -> PointGroup | None:
-        """Of a torus: the operations that keep both its shape and each name's bonds."""
+        """Return the point group of a torus, or None if a direction is open.
+
+        It holds the operations that keep both the shape of the torus and each named set of bonds.
+        """
         if not self.periodic.all():
             return None
         vectors, members = self.cell.vectors, [Identity()]
@@ -81,11 +99,11 @@ class Cluster:
 
 
 class CellLattice(nk.graph.Lattice):
-    """The graph of a `Cluster`, with a colour for each list of pairs."""
+    """The NetKet lattice of a `Cluster`. The edges of each list in `bonds` share a colour."""
 
     def __init__(self, cluster: Cluster, bonds: Iterable[Iterable[Pair]]) -> None:
         self.cluster = cluster
-        with warnings.catch_warnings(action="ignore"):  # of sites outside the cell
+        with warnings.catch_warnings(action="ignore"):  # NetKet warns of sites outside the cell
             super().__init__(
                 np.linalg.solve(cluster.axes, cluster.cell.vectors),
                 cluster.extent,

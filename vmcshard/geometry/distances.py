@@ -10,16 +10,20 @@ from vmcshard.geometry.cluster import CellLattice
 
 
 def axes_of(graph: nk.graph.Lattice) -> np.ndarray:
-    """The vectors that the user knows, in units of the graph's own."""
+    """Return the lattice vectors that the user gave, as rows in units of the graph's own.
+
+    The two differ only on a tilted torus.
+    """
     return graph.cluster.axes if isinstance(graph, CellLattice) else np.eye(graph.ndim, dtype=int)
 
 
 def vectors_of(graph: nk.graph.Lattice) -> np.ndarray:
+    """Return the lattice vectors that the user gave, as rows in Cartesian axes."""
     return axes_of(graph) @ graph.basis_vectors
 
 
 def periods(graph: nk.graph.Lattice) -> np.ndarray:
-    """Short vectors that span the periodic directions."""
+    """Return short Cartesian vectors that generate all periods of the lattice, as rows."""
     rows = (np.asarray(graph.extent)[:, None] * graph.basis_vectors)[graph.pbc].astype(float)
     shortened = True
     while shortened:
@@ -32,7 +36,7 @@ def periods(graph: nk.graph.Lattice) -> np.ndarray:
 
 
 def shortest(graph: nk.graph.Lattice, apart: np.ndarray) -> np.ndarray:
-    """Each of the displacements (..., directions), the shortest way round the torus."""
+    """Return the shortest periodic image of each Cartesian displacement (..., directions)."""
     if not len(rows := periods(graph)):
         return apart
     best = near = apart - np.floor(apart @ np.linalg.pinv(rows) + 0.5 - 1e-9) @ rows
@@ -44,11 +48,12 @@ def shortest(graph: nk.graph.Lattice, apart: np.ndarray) -> np.ndarray:
 
 
 def between_sites(graph: nk.graph.Lattice) -> np.ndarray:
+    """Return the distance between any two sites, the shortest way round, shape (sites, sites)."""
     return np.linalg.norm(shortest(graph, graph.positions[:, None] - graph.positions), axis=2)
 
 
 def compact_positions(graph: nk.graph.Lattice) -> np.ndarray:
-    """For drawing. A tilted torus is cut along its short periods."""
+    """Return the sites' positions for drawing, with a tilted torus cut along its short periods."""
     positions = np.asarray(graph.positions, float)
     if np.array_equal(axes_of(graph), np.eye(graph.ndim)):
         return positions
@@ -57,7 +62,11 @@ def compact_positions(graph: nk.graph.Lattice) -> np.ndarray:
 
 
 def nearest_bonds(graph: Any) -> list[tuple[int, int]]:
-    """Those of the first colour; of named bonds, the first names that connect all sites."""
+    """Return the bonds between nearest neighbours, which are the edges of the first colour.
+
+    On a `CellLattice`, whose colours may be named bonds, further colours are added until all sites
+    are connected.
+    """
     bonds: list[tuple[int, int]] = []
     for colour in sorted(set(graph.edge_colors)):
         bonds += graph.edges(filter_color=colour)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-# People type √3/2 as 0.866.
+# The tolerance for coordinates that a user typed, such as 0.866 for √3/2.
 _TYPED = 1e-3
 _EXACT = 1e-7
 # A larger cell is not searched for symmetries.
@@ -17,7 +17,7 @@ _MOST_SYMMETRIC_SITES = 64
 
 
 class CellBond(NamedTuple):
-    """From a site of a cell to a site of the cell at `offset`."""
+    """A bond from the site `first` of a cell to the site `second` of the cell at `offset`."""
 
     first: int
     second: int
@@ -29,11 +29,15 @@ class CellBond(NamedTuple):
 
     @property
     def undirected(self) -> "CellBond":
+        """Return whichever of this bond and its reverse stands for both in comparisons."""
         return max(self, self.reversed)
 
 
 class Operation(NamedTuple):
-    """f → f · matrix + shift, in lattice coordinates. It takes site i to images[i] in cells[i]."""
+    """A symmetry f → f · matrix + shift of the sites' positions f, in lattice coordinates.
+
+    It takes site i of the cell at the origin to site ``images[i]`` of the cell ``cells[i]``.
+    """
 
     matrix: np.ndarray
     shift: np.ndarray
@@ -41,6 +45,7 @@ class Operation(NamedTuple):
     cells: np.ndarray
 
     def moved(self, bond: CellBond) -> CellBond:
+        """Return the image of a bond under this operation."""
         offset = bond.offset @ self.matrix + self.cells[bond.second] - self.cells[bond.first]
         ends = self.images[[bond.first, bond.second]].tolist()
         return CellBond(ends[0], ends[1], tuple(offset.tolist()))
@@ -48,17 +53,24 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True)
 class UnitCell:
+    """The lattice vectors of a crystal, with the sites and any named bonds of one cell."""
+
     vectors: np.ndarray
+    """The lattice vectors, as rows in Cartesian axes."""
     basis: np.ndarray
     """The sites' positions, in Cartesian axes."""
     bonds: Mapping[str, list[CellBond]] = field(default_factory=dict)
 
     @property
     def fractions(self) -> np.ndarray:
+        """Return the sites' positions in units of the lattice vectors."""
         return self.basis @ np.linalg.inv(self.vectors)
 
     def operations(self, tolerance: float = _EXACT) -> Iterator[Operation]:
-        """The symmetries of the sites, up to whole translations; the identity first."""
+        """Yield the symmetries of the sites, up to lattice translations, with the identity first.
+
+        The bonds are ignored. A very large cell is not searched, and gives only the identity.
+        """
         places, metric = self.fractions, self.vectors @ self.vectors.T
         count, size = places.shape
         unit = np.eye(size, dtype=int)
@@ -83,6 +95,7 @@ class UnitCell:
                     yield Operation(matrix, shift - whole, images, cells - whole)
 
     def keeps_bonds(self, operation: Operation) -> bool:
+        """Return whether the operation maps each named set of bonds to itself, directions aside."""
         return all(
             {operation.moved(bond).undirected for bond in bonds}
             == {bond.undirected for bond in bonds}
@@ -90,7 +103,7 @@ class UnitCell:
         )
 
     def symmetrised(self) -> "UnitCell":
-        """With exactly the symmetries that it has up to the rounding of typed numbers."""
+        """Return the cell with those symmetries made exact that the rounding of its input broke."""
         found, metric = list(self.operations(_TYPED)), self.vectors @ self.vectors.T
         mean = np.mean([g.matrix @ metric @ g.matrix.T for g in found], axis=0)
         vectors = scipy.linalg.sqrtm(mean) @ np.linalg.solve(
@@ -120,7 +133,11 @@ class UnitCell:
         return found if len({bond.undirected for bond in found}) == len(found) else []
 
     def shell(self, number: int, most: np.ndarray) -> list[CellBond]:
-        """Counted from 1, among the offsets of at most so many cells. Empty if there is none."""
+        """Return the bonds to the `number`-th nearest neighbours, counted from 1, each bond once.
+
+        Only offsets of at most `most` cells in each direction count. The list is empty if there is
+        no such shell.
+        """
         reach = np.minimum(number + 1 + np.ptp(self.fractions, axis=0).astype(int), most)
         offsets = np.indices(tuple(2 * reach + 1)).reshape(len(reach), -1).T - reach
         ends = self.basis[:, None] + offsets @ self.vectors
@@ -131,7 +148,8 @@ class UnitCell:
             return []
         members = np.argwhere(np.abs(lengths / distinct[number - 1] - 1) < 1e-6).tolist()
         bonds = (CellBond(i, j, tuple(offsets[n].tolist())) for i, j, n in members)
-        # Forwards within the cell's list of sites, and else along the first vector that counts.
+        # Of a bond's two directions, keep the one that leads to a later site of the cell. Between
+        # equal sites, keep the one whose first nonzero offset is positive.
         return [
             bond for bond in bonds if (bond.second, bond.offset) > (bond.first, (0,) * len(reach))
         ]

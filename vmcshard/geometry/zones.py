@@ -8,25 +8,29 @@ import numpy as np
 
 from vmcshard.geometry import distances
 
-# An open direction allows any wave number. It gets so many to a cell, by the number of such.
+# An open direction allows any wave number. This gives how many are taken for each of its cells, by
+# the number of open directions.
 _FINER = {0: 1, 1: 12, 2: 6, 3: 2}
 
 
 @dataclass(frozen=True)
 class Zones:
-    """As many Brillouin zones as it takes for S(q) to repeat, so that they hold its true peak."""
+    """The momenta at which a lattice's structure factor S(q) is evaluated.
+
+    They cover as many Brillouin zones as it takes for S(q) to repeat, and so include its true peak.
+    """
 
     graph: nk.graph.Lattice
 
     @functools.cached_property
     def _places(self) -> np.ndarray:
-        """The sites of a cell, in units of the lattice vectors."""
+        """Return the positions of a cell's sites relative to the first, in lattice vectors."""
         offsets = np.asarray(self.graph.site_offsets, float)
         return (offsets - offsets[0]) @ np.linalg.inv(distances.vectors_of(self.graph))
 
     @functools.cached_property
     def _counts(self) -> np.ndarray:
-        """The zones along each reciprocal vector.
+        """Return the number of Brillouin zones along each reciprocal vector.
 
         Where S(q) repeats late or never, they reach twice the wave number of the closest sites.
         """
@@ -40,6 +44,7 @@ class Zones:
 
     @functools.cached_property
     def _mesh(self) -> np.ndarray:
+        """Return the number of momenta in one zone along each direction."""
         extent = np.asarray(self.graph.extent)
         is_open = ~np.asarray(self.graph.pbc) & (extent > 1)
         return extent * np.where(is_open, _FINER[int(is_open.sum())], 1)
@@ -62,7 +67,11 @@ class Zones:
 
     @functools.cached_property
     def _slots(self) -> np.ndarray:
-        """Return the place of each pair of sites in an array by their offset and their kinds."""
+        """Return a flat index for each pair of sites, which its translated copies share.
+
+        It indexes an array whose axes are the offset between the two cells, and each site's number
+        within its cell.
+        """
         cells, kinds = self.graph.basis_coords[:, :-1], self.graph.basis_coords[:, -1]
         offsets = np.moveaxis((cells[:, None] - cells) % self._mesh, 2, 0)
         shape = *self._mesh, len(self._places), len(self._places)

@@ -1,1 +1,1 @@
-"""NetKet operators as term tables, with what they conserve and their signs."""
+"""Spin operators: their algebra, their term tables, what they conserve, and sign rules."""

@@ -20,20 +20,25 @@ import scipy.sparse
 from vmcshard.errors import InputError
 
 String = tuple[tuple[int, int], ...]
-"""(site, code) pairs in the order of sites, without identities."""
+"""A product of basis operators, as (site, code) pairs in the order of sites, without identities."""
 
 Terms = dict[String, complex]
+"""A sum of strings, as the coefficient of each."""
 
 MOST_TERMS = 2_000_000
 LONGEST_FLIP = 8
-"""Chains propose no longer change of an operator, since every proposal costs as the longest."""
-# Less than this share of the numbers that it came from, a coefficient is a rounding error.
+"""The most sites that a change taken from an operator may touch if chains are to propose it. Every
+proposal costs as much as the longest one."""
+# A coefficient below this share of the numbers that it came from is a rounding error.
 ROUNDING = 1e-14
 
 
 @functools.cache
 def polynomials(local_size: int) -> np.ndarray:
-    """φ[degree, level], with mean square 1; φ₀ = 1, and φ₁ is proportional to σᶻ."""
+    """Return the orthogonal polynomials of σᶻ as a table φ[degree, level].
+
+    Each has the mean square 1. φ₀ is 1, and φ₁ is proportional to σᶻ.
+    """
     z = np.linspace(1, -1, local_size)
     rows = [np.ones(local_size)]
     for _ in range(local_size - 1):
@@ -45,12 +50,17 @@ def polynomials(local_size: int) -> np.ndarray:
 
 
 def basis_matrix(local_size: int, code: int) -> np.ndarray:
+    """Return the matrix of the one-site basis operator with that code."""
     shift, degree = divmod(code, local_size)
     return polynomials(local_size)[degree][:, None] * np.roll(np.eye(local_size), shift, axis=1)
 
 
 def spin_matrix(local_size: int, letter: str) -> np.ndarray:
-    """I, X, Y or Z with σ = 2S, S⁺ and S⁻ for + and -, and the projector on spin up for N."""
+    """Return the matrix of the one-site operator that a letter names.
+
+    I is the identity, and X, Y and Z are the components of σ = 2S. The letters + and - are S⁺ and
+    S⁻, and N is the projector on spin up.
+    """
     spin = (local_size - 1) / 2
     m = spin - np.arange(local_size)
     up = np.diag(np.sqrt(spin * (spin + 1) - m[1:] * (m[1:] + 1)), 1)
@@ -66,7 +76,10 @@ def spin_matrix(local_size: int, letter: str) -> np.ndarray:
 
 
 def expand(local_size: int, size: int, matrix: Any) -> list[tuple[tuple[int, ...], complex]]:
-    """A dense or sparse matrix on `size` sites as (codes, coefficient) pairs."""
+    """Expand a dense or sparse matrix on `size` sites in products of the basis operators.
+
+    The result is a list of (codes, coefficient) pairs, with one code for each site.
+    """
     entries = scipy.sparse.coo_array(matrix)
     shape = (local_size,) * size
     rows = np.array(np.unravel_index(entries.row, shape))
@@ -90,13 +103,17 @@ Factor = Sequence[tuple[int, complex]]
 
 
 def factor(local_size: int, matrix: np.ndarray) -> Factor:
+    """Expand a one-site matrix in the basis operators."""
     return [(codes[0], weight) for codes, weight in expand(local_size, 1, matrix)]
 
 
 def multiply_out(
     factors: Mapping[int, Factor], weight: complex
 ) -> Iterator[tuple[String, complex]]:
-    """The strings of `weight` times a product of one-site operators on distinct sites."""
+    """Yield the strings and coefficients of `weight` times a product of one-site operators.
+
+    `factors` maps each site to its operator.
+    """
     sites = sorted(factors)
     _check_size(math.prod(len(options) for options in factors.values()))
     for picks in itertools.product(*(factors[site] for site in sites)):
@@ -114,6 +131,7 @@ def _check_size(terms: int) -> None:
 
 @functools.cache
 def _product(local_size: int, left: int, right: int) -> Factor:
+    """Return the product of two basis operators on one site, expanded in the basis."""
     return factor(local_size, basis_matrix(local_size, left) @ basis_matrix(local_size, right))
 
 
@@ -124,14 +142,17 @@ def _transposed(local_size: int, code: int) -> Factor:
 
 @dataclass(frozen=True)
 class Operator:
-    """Σ coefficient · string, for spins with `local_size` states."""
+    """An operator Σ coefficient · string, on spins that have `local_size` states each."""
 
     local_size: int
     terms: Terms
 
     @classmethod
     def collect(cls, local_size: int, pairs: Iterable[tuple[String, complex]]) -> "Operator":
-        """The sum of the pairs. Tiny terms stay; what is left of a cancellation goes."""
+        """Return the sum of (string, coefficient) pairs as an operator.
+
+        Terms that cancel up to rounding are dropped. A term that was tiny to begin with is kept.
+        """
         sums: Terms = defaultdict(complex)
         largest: dict[String, float] = defaultdict(float)
         for string, weight in pairs:
@@ -161,9 +182,9 @@ class Operator:
         return self.collect(self.local_size, pairs())
 
     def map_sites(self, image: Any) -> "Operator":
-        """Every basis operator replaced by the `Factor` that ``image(site, code)`` returns.
+        """Return the operator with each basis operator replaced by ``image(site, code)``.
 
-        The map must keep traces, so that no image holds the identity.
+        `image` returns a `Factor`. The map must keep traces, so that no image holds the identity.
         """
         images = {pair: image(*pair) for pair in set(itertools.chain.from_iterable(self.terms))}
         if all([code for code, _ in images[pair]] == [pair[1]] for pair in images):
@@ -194,7 +215,7 @@ class Operator:
         return Operator(self.local_size, {string: c.conjugate() for string, c in terms.items()})
 
     def differences(self, other: "Operator") -> list[String]:
-        """The strings whose coefficients differ by more than rounding can explain."""
+        """Return the strings whose coefficients differ from those in `other` beyond rounding."""
         tolerance = 1e-12 * max(self.scale, other.scale)
         return sorted(
             string
@@ -204,23 +225,23 @@ class Operator:
 
     @functools.cached_property
     def scale(self) -> float:
-        """The largest coefficient, apart from the constant."""
+        """Return the largest modulus of a coefficient, apart from the constant term."""
         return max((abs(c) for string, c in self.terms.items() if string), default=0.0)
 
     @functools.cached_property
     def norm(self) -> float:
-        """The sum of the coefficients' sizes, which for spins 1/2 bounds every eigenvalue."""
+        """Return the sum of the coefficients' moduli. For spins 1/2 it bounds every eigenvalue."""
         return sum(map(abs, self.terms.values()))
 
     @functools.cached_property
     def off_diagonal(self) -> float:
-        """The sum of the sizes of those coefficients whose terms move a spin."""
+        """Return the sum of the moduli of the off-diagonal terms' coefficients."""
         moving = (terms for change, terms in self.by_change.items() if change)
         return sum(abs(weight) for terms in moving for weight in terms.values())
 
     @property
     def constant(self) -> complex:
-        """The trace, divided by the dimension of the unconstrained space."""
+        """Return the constant term: the trace over the dimension of the unconstrained space."""
         return self.terms.get((), 0j)
 
     @property
@@ -229,7 +250,7 @@ class Operator:
 
     @functools.cached_property
     def by_change(self) -> dict[String, Terms]:
-        """The terms by what they do to a configuration.
+        """Return the terms, grouped by the change that they make to a configuration.
 
         A key holds (site, shift) pairs, and is empty for the diagonal. Its value is the matrix
         element as a function of the configuration: strings of (site, degree) with coefficients.

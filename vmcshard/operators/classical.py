@@ -19,16 +19,20 @@ from vmcshard.geometry.distances import axes_of
 from vmcshard.operators.algebra import Operator, basis_matrix
 
 _STARTS = 6
-# An open direction allows any wave number. The angles relax from the nearest of so many.
+# An open direction allows any wave number. This many are tried, and the angles then relax from the
+# best one.
 _OPEN_MESH = 12
 _MOST_SPIRALS = 64
 
 
 @dataclass(frozen=True)
 class Order:
+    """A classical order of spins in the xy plane."""
+
     angles: np.ndarray
-    """From 0 to 2π, and 0 on the first site."""
+    """The angle of each spin, from 0 to 2π. The first site has the angle 0."""
     name: str
+    """A description for the user, with the wave vector and the angles that occur."""
 
     @property
     def is_collinear(self) -> bool:
@@ -36,7 +40,10 @@ class Order:
 
 
 def couplings(operator: Operator, sites: int) -> scipy.sparse.coo_array:
-    """T in the classical energy Σ T_ij exp(i angle_i − i angle_j), from the terms on two sites."""
+    """Return the matrix T of the classical energy Σ T_ij exp(i angle_i − i angle_j).
+
+    Only the operator's terms on two sites contribute.
+    """
     size = operator.local_size
     along_x = np.sqrt([math.comb(size - 1, level) / 2 ** (size - 1) for level in range(size)])
     matrices = (np.outer(along_x, along_x) * basis_matrix(size, code) for code in range(size**2))
@@ -54,13 +61,16 @@ def couplings(operator: Operator, sites: int) -> scipy.sparse.coo_array:
 
 
 def _energy(angles: np.ndarray, matrix: scipy.sparse.sparray) -> tuple[float, np.ndarray]:
-    """With its gradient."""
+    """Return the classical energy of the angles and its gradient, for the couplings `matrix`."""
     each = np.exp(1j * angles) * (matrix @ np.exp(-1j * angles))
     return each.real.sum(), -2 * each.imag
 
 
 def _relaxed(starts: np.ndarray, matrix: scipy.sparse.sparray) -> tuple[float, np.ndarray]:
-    """The lowest of the minima, and the first of equal ones."""
+    """Minimise the energy from each start, and return the lowest energy with its angles.
+
+    The first of equal minima is taken, and all spins are turned so that the first has the angle 0.
+    """
     options = {"method": "L-BFGS-B", "jac": True, "options": {"ftol": 0, "gtol": 1e-9}}
     found = (scipy.optimize.minimize(_energy, start, (matrix,), **options) for start in starts)
     best = min(found, key=lambda minimum: round(minimum.fun, 7))
@@ -68,7 +78,11 @@ def _relaxed(starts: np.ndarray, matrix: scipy.sparse.sparray) -> tuple[float, n
 
 
 def _spirals(matrix: scipy.sparse.coo_array, graph: nk.graph.Lattice) -> Iterator[tuple]:
-    """Orders that turn by a fixed angle from cell to cell: their cell, wave vector and angles."""
+    """Yield promising spirals, which are orders that turn by a fixed angle from cell to cell.
+
+    Each is a tuple of the number of unit cells in its magnetic cell, k·a/π for each lattice vector
+    a, and the angle of every site.
+    """
     places, kinds = graph.basis_coords[:, :-1], graph.basis_coords[:, -1]
     mesh, basis = np.where(graph.pbc, graph.extent, _OPEN_MESH), kinds.max() + 1
     by_offset = np.zeros((basis, basis, *mesh), complex)
@@ -94,7 +108,11 @@ def _degrees(angles: np.ndarray) -> str:
 
 
 def lowest(operator: Operator, sites: int, graph: Graph) -> Order:
-    """Of equal orders, one with the smallest cell, and then the one that the strong bonds like."""
+    """Return the classical order of lowest energy, among spirals and freely relaxed angles.
+
+    Of spirals with equal energy, the one with the smallest magnetic cell is taken, and then the one
+    with the lowest energy on the strongest bonds.
+    """
     matrix = couplings(operator, sites)
     matrix /= np.abs(matrix.data).max() or 1
     strong, rng = matrix.multiply(abs(matrix) > 0.999), np.random.default_rng(0)
@@ -111,7 +129,7 @@ def lowest(operator: Operator, sites: int, graph: Graph) -> Order:
     energy, relaxed = _relaxed(starts[: _STARTS if sites < 1000 else 1], matrix)
     if energy < bound - 1e-5:
         angles, name = relaxed, "no wave vector"
-    # Whole degrees, where they are meant, keep the symmetries of the order exact.
+    # Angles very near a whole degree are rounded to it, to keep the order's symmetries exact.
     whole = np.radians(np.round(np.degrees(angles)))
     angles = np.where(np.abs(angles - whole) < 1e-4, whole, angles) % (2 * np.pi)
     return Order(angles, f"{name}, with spins at {_degrees(angles)}")

@@ -1,4 +1,4 @@
-"""NetKet's constraints on configurations, other than a fixed total Sz."""
+"""The constraints that a NetKet Hilbert space puts on configurations, besides a fixed total Sz."""
 
 import functools
 import hashlib
@@ -20,6 +20,8 @@ _BATCH = 1024
 
 
 class _OfFunction(nk.hilbert.constraint.DiscreteHilbertConstraint):
+    """A NetKet constraint that wraps a plain function from spins (batch, sites) to booleans."""
+
     function: Callable = nk.utils.struct.field(pytree_node=False)
 
     def __init__(self, function: Callable) -> None:
@@ -36,6 +38,10 @@ class _OfFunction(nk.hilbert.constraint.DiscreteHilbertConstraint):
 
 
 def added(hilbert: nk.hilbert.HomogeneousHilbert, given: Any) -> nk.hilbert.Spin:
+    """Return a spin space like `hilbert` whose configurations must also satisfy `given`.
+
+    `given` is a NetKet constraint, or a function from spins (batch, sites) to booleans.
+    """
     if not callable(given):
         raise InputError(
             "constraint must return a NetKet constraint, or a function from spins (batch, sites) "
@@ -47,7 +53,10 @@ def added(hilbert: nk.hilbert.HomogeneousHilbert, given: Any) -> nk.hilbert.Spin
 
 
 def split(constraint: Any) -> tuple[float | None, list[Callable]]:
-    """The fixed sum of the spins' values, if it tells of one, and the other conditions."""
+    """Split a NetKet constraint into a fixed sum of the spins' values and a list of conditions.
+
+    The sum is None if the constraint is not known to fix one.
+    """
     if type(constraint) is _kinds.SumConstraint:
         return constraint.sum_value, []
     if type(constraint) is _kinds.SumOnPartitionConstraint:
@@ -62,17 +71,21 @@ def split(constraint: Any) -> tuple[float | None, list[Callable]]:
 
 @dataclass(frozen=True)
 class Constraint:
-    """Conditions on the values of a Hilbert space, applied to levels."""
+    """The conditions that a configuration must satisfy, wrapped so that they take levels.
+
+    The conditions themselves take the Hilbert space's spin values, shape (batch, sites).
+    """
 
     conditions: tuple[Callable, ...]
     values: tuple[int, ...]
+    """The spin value that the Hilbert space gives each level."""
     sites: int
 
     def __hash__(self) -> int:
         return id(self.conditions[0])  # a user's class need have no hash
 
     def __call__(self, levels: jax.Array) -> jax.Array:
-        """Of shape (..., sites), in a program."""
+        """Return whether each configuration (..., sites) is allowed. JAX can trace this."""
         first, second = self.values[:2]
         spins = (first + (second - first) * levels).astype(np.int8).reshape(-1, self.sites)
         answers = [jnp.asarray(condition(spins)) for condition in self.conditions]
@@ -88,7 +101,7 @@ class Constraint:
         return jax.jit(lambda levels: self(levels))
 
     def holds(self, levels: np.ndarray) -> np.ndarray:
-        """The same on the host."""
+        """Return whether each configuration (..., sites) is allowed, on the host."""
         rows = levels.reshape(-1, self.sites)
         batches = np.resize(rows, (ceil_div(len(rows), _BATCH), _BATCH, self.sites))
         try:
@@ -104,7 +117,10 @@ class Constraint:
         return found[: len(rows)].reshape(levels.shape[:-1])
 
     def digest(self, allowed: np.ndarray) -> str:
-        """Of its answers next to these configurations. Stored runs hold it."""
+        """Return a hash of the `allowed` configurations, and of which nearby ones are allowed.
+
+        This identifies a constraint by its behaviour. Stored runs hold the hash.
+        """
         rng, moved = np.random.default_rng(0), np.resize(allowed, (8 * _BATCH, self.sites))
         for _ in range(2):
             places = np.arange(len(moved)), rng.integers(self.sites, size=len(moved))

@@ -1,4 +1,4 @@
-"""NetKet operators in canonical form."""
+"""The conversion of NetKet operators to the canonical form of `algebra.Operator`."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ _ops = nk.operator
 
 
 class Unsupported(InputError):
-    """An operator that has no term tables."""
+    """The error for a kind of operator that cannot be converted to term tables."""
 
 
 def space_of(operator: nk.operator.AbstractOperator) -> Space:
@@ -36,7 +36,7 @@ def space_of(operator: nk.operator.AbstractOperator) -> Space:
 
 
 def convert(operator: nk.operator.AbstractOperator) -> Operator:
-    """The canonical form of a NetKet spin operator."""
+    """Return the canonical form of a NetKet spin operator."""
     local_size = space_of(operator).local_size
     return Operator.collect(local_size, _pairs(operator, local_size))
 
@@ -49,6 +49,7 @@ def _unsupported(operator: nk.operator.AbstractOperator) -> InputError:
 
 
 def _pairs(operator: nk.operator.AbstractOperator, local_size: int) -> Pairs:
+    """Yield the (string, coefficient) pairs whose sum is the operator. Strings may repeat."""
     if isinstance(operator, _ops.LocalOperatorJax | _ops.LocalOperatorNumba):
         yield from _local(operator, local_size)
     elif isinstance(operator, _ops.PauliStringsJax | _ops.PauliStringsNumba):
@@ -80,6 +81,7 @@ def _pauli(letter: str) -> Factor:
 
 
 def _local(operator: nk.operator.LocalOperator, local_size: int) -> Pairs:
+    """Yield the (string, coefficient) pairs of a NetKet `LocalOperator`."""
     yield (), complex(operator.constant)
     expansions: dict[tuple, list] = {}  # a lattice repeats the same few matrices
     for sites, given in zip(operator.acting_on, operator.operators, strict=True):
@@ -97,6 +99,7 @@ def _local(operator: nk.operator.LocalOperator, local_size: int) -> Pairs:
 
 
 def _ising(operator: nk.operator.Ising, local_size: int) -> Pairs:
+    """Yield the (string, coefficient) pairs of NetKet's Ising model, −h Σ σˣ + J Σ σᶻσᶻ."""
     # NetKet's to_local_operator() takes time quadratic in the number of sites.
     if local_size != 2:
         raise InputError(

@@ -12,9 +12,11 @@ _WIDTHS = 6
 def random_domains(
     space: Space, graph: nk.graph.AbstractGraph, count: int, seed: int
 ) -> np.ndarray:
-    """Random fields, smoothed ever more along the bonds, with the spins up where they are low.
+    """Return configurations with random domains of several widths, as levels (n, sites).
 
-    Each of `count` fields gives six configurations.
+    Each of `count` random fields is smoothed along the bonds in six rounds. After each round it
+    gives one configuration, with the spins up where the field is low. The two fully aligned
+    configurations come first. Any configuration outside the space is left out.
     """
     ends = np.array(graph.edges(), np.int64).reshape(-1, 2).T
     bonds = scipy.sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (space.sites,) * 2)

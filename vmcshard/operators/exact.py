@@ -16,21 +16,26 @@ from vmcshard.operators.tables import Tables
 MOST_STATES = 2**22
 MOST_ELEMENTS = 3 * 10**8
 _BATCH = 2**13
-# A diagonal that is this many times the rest slows Lanczos, and is worth dividing by.
+# A diagonal this many times larger than the rest of the matrix slows Lanczos. LOBPCG is then used
+# instead, with the diagonal as its preconditioner.
 _STIFF = 30
 ROUGH = 1e-7
-"""A tolerance that tells the sector, and gives the energy well enough to judge a run."""
+"""A loose tolerance, which suffices to tell the sector and to judge a run's energy."""
 
 
 def keys(levels: np.ndarray, count: int) -> np.ndarray:
-    """Values that sort as the configurations do: integers if these suffice, else bytes."""
+    """Return a key for each configuration (n, sites), which sorts in the order of `all_levels`.
+
+    `count` is the number of levels. The keys are integers if 64 bits suffice, and else byte
+    strings.
+    """
     if count ** levels.shape[1] < 2**62:
         return np.einsum("ni,i", levels, count ** np.arange(levels.shape[1])[::-1])
     return np.ascontiguousarray(levels + 1, np.int8).view(f"S{levels.shape[1]}").ravel()
 
 
 def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
-    """The operator within the space, read from its term tables."""
+    """Return the operator's matrix within the space, in the order of `all_levels`."""
     tables, states = Tables.of(operator, space), space.all_levels()
     known, connect = keys(states, space.local_size), jax.jit(Tables.connect)
     blocks = []
@@ -55,7 +60,7 @@ def sparse_matrix(operator: Operator, space: Space) -> scipy.sparse.csr_array:
 def ground_state(
     hamiltonian: Operator, space: Space, tolerance: float = 1e-10
 ) -> tuple[float, np.ndarray]:
-    """The lowest energy, and its amplitudes in the order of `all_levels`."""
+    """Return the lowest energy, and its state's amplitudes in the order of `all_levels`."""
     require_small(hamiltonian, space)
     matrix, origin, unit = normalised(hamiltonian, space)
     if not any(hamiltonian.by_change):
@@ -77,6 +82,10 @@ def normalised(hamiltonian: Operator, space: Space) -> tuple[scipy.sparse.csr_ar
 
 
 def require_small(hamiltonian: Operator, space: Space, symmetries: int = 1) -> None:
+    """Raise an `InputError` if the system is too large for exact diagonalisation.
+
+    `symmetries` is the number of group elements for which a permutation of the states is stored.
+    """
     states = space.dimension
     if (
         states > MOST_STATES
@@ -104,7 +113,7 @@ def lowest(matrix: Any, diagonal: np.ndarray, tolerance: float) -> tuple[float, 
         inverse = scipy.sparse.diags_array(1 / (diagonal - diagonal.min() + 0.2))
         reachable = max(tolerance, 1e-13 * diagonal.max())
         options = {"M": inverse, "largest": False, "tol": reachable, "maxiter": 5000}
-        with warnings.catch_warnings(action="ignore"):  # of a residual that rounding holds up
+        with warnings.catch_warnings(action="ignore"):  # it warns if rounding stalls the residual
             values, vectors = scipy.sparse.linalg.lobpcg(
                 matrix, inverse @ start[:, None], **options
             )

@@ -1,4 +1,4 @@
-"""Finds the product of spin coherent states that has the lowest energy.
+"""The mean-field state: the product of spin coherent states that has the lowest energy.
 
 Each spin has the amplitudes √(2S choose level) · exp(a σᶻ), so a is an RBM's visible bias.
 """
@@ -11,12 +11,16 @@ import scipy.optimize
 from vmcshard.operators.algebra import Operator, basis_matrix
 
 _STARTS = 8
-# A spin that starts nearer to a pole would hardly be sampled in its other states.
+# This bounds the real part of 2S·a. A spin that started nearer to a pole would hardly be sampled in
+# its other states.
 _STEEPEST = 1.0
 
 
 def biases(operator: Operator, sites: int, in_plane: bool, rng: np.random.Generator) -> np.ndarray:
-    """Return a for each site. With `in_plane` the spins stay in the xy plane."""
+    """Return the complex visible bias a of each site in the mean-field state.
+
+    With `in_plane` the spins stay in the xy plane, so a is imaginary.
+    """
     size, strings = operator.local_size, [string for string in operator.terms if string]
     spins = size - 1 - 2 * np.arange(size)
     roots = np.sqrt([float(math.comb(size - 1, level)) for level in range(size)])
@@ -29,6 +33,7 @@ def biases(operator: Operator, sites: int, in_plane: bool, rng: np.random.Genera
     others = ~np.eye(factors.shape[1], dtype=bool)
 
     def energy(parts: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the energy and its gradient, given the real and imaginary part of each bias."""
         states = roots * np.exp(np.outer(parts.view(complex), spins))
         states /= np.linalg.norm(states, axis=1, keepdims=True)
         images = np.einsum("cab,ib->ica", matrices, states)

@@ -1,4 +1,4 @@
-"""Finds the products of Pauli matrices that a Hamiltonian of spins 1/2 conserves.
+"""The search for products of Pauli matrices that a Hamiltonian of spins 1/2 conserves.
 
 A product is two sets of sites, held as the bits of integers: those with σˣ or σʸ, and those with
 σᶻ or σʸ. Whether two products commute is linear in these bits, so the search is linear algebra.
@@ -16,8 +16,12 @@ _MOST_DIAGONAL = 3
 
 
 class Product(NamedTuple):
+    """A product of Pauli matrices, as two integers with a bit for each site."""
+
     x: int
+    """The sites that have σˣ or σʸ."""
     z: int
+    """The sites that have σᶻ or σʸ."""
 
     @classmethod
     def of(cls, string: String) -> "Product":
@@ -27,11 +31,12 @@ class Product(NamedTuple):
         return ((self.x & other.z) ^ (self.z & other.x)).bit_count() % 2 == 0
 
     def times(self, other: "Product") -> "Product":
+        """Return the product of the two, without its phase."""
         return Product(self.x ^ other.x, self.z ^ other.z)
 
     @property
     def phase(self) -> complex:
-        """The factor c in (Pψ)(σ) = c Π_z σᶻ ψ(σ with the sites x flipped)."""
+        """Return the factor c in (Pψ)(σ) = c Π_z σᶻ ψ(σ with the sites x flipped)."""
         return (1, -1j, -1, 1j)[(self.x & self.z).bit_count() % 4]
 
     def arrays(self, sites: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +46,7 @@ class Product(NamedTuple):
 
 
 class _Span:
-    """The sums of some sets of bits, modulo 2."""
+    """The linear span over GF(2) of some bit vectors, which are held as integers."""
 
     def __init__(self, members: Iterable[int] = ()) -> None:
         self.rows: dict[int, int] = {}
@@ -49,7 +54,7 @@ class _Span:
             self.add(bits)
 
     def add(self, bits: int) -> bool:
-        """Add these bits, and return whether they were no sum of the earlier ones."""
+        """Add a vector, and return whether it was independent of the earlier ones."""
         while bits and (row := self.rows.get(bits.bit_length() - 1)):
             bits ^= row
         if bits:
@@ -71,8 +76,12 @@ def conserved(operator: Operator, sites: int) -> list[Product]:
 
 
 def _diagonal(operator: Operator, sites: int, most: int) -> list[Product]:
-    """Return the products of σᶻ. They are fixed all or not at all, since the chains then move
-    only by the operator's own flips, and by none that is too long."""
+    """Return the conserved products of σᶻ that are to be fixed, which are all of them or none.
+
+    Once they are fixed, the chains move only by the operator's own flips of at most `LONGEST_FLIP`
+    sites. So none is returned unless these flips generate all the longer ones, nor if there are
+    more products than `most` or `_MOST_DIAGONAL`.
+    """
     flips = [Product.of(string).x for string in operator.terms]
     short = _Span(bits for bits in flips if bits.bit_count() <= LONGEST_FLIP)
     found = [] if any(map(short.add, flips)) else short.orthogonal(sites)

@@ -1,4 +1,4 @@
-"""What a Hamiltonian conserves, and the checks it must pass."""
+"""The quantities that a Hamiltonian conserves, the checks it must pass, and its fingerprint."""
 
 import functools
 import hashlib
@@ -23,12 +23,16 @@ from vmcshard.operators.space import Space
 
 @functools.cache
 def _commutator(local_size: int, letter: str, code: int) -> Factor:
+    """Return the commutator of one spin's X, Y or Z with the basis operator `code`."""
     generator, matrix = spin_matrix(local_size, letter), basis_matrix(local_size, code)
     return factor(local_size, generator @ matrix - matrix @ generator)
 
 
 def breaking(operator: Operator, letter: str) -> list[String]:
-    """The strings of the commutator with the total spin along X, Y or Z."""
+    """Return the strings of the operator's commutator with the total spin along X, Y or Z.
+
+    The list is empty if the operator conserves that component.
+    """
 
     def pairs() -> Iterator[tuple[String, complex]]:
         for string, weight in operator.terms.items():
@@ -49,7 +53,10 @@ def uniform_field(operator: Operator, sites: int) -> float:
 
 
 def without_uniform_field(operator: Operator, sites: int) -> Operator:
-    """Return the operator less its constant and its uniform field, which at fixed Sz is one too."""
+    """Return the operator without its constant and its uniform field along z.
+
+    At fixed total Sz such a field is only another constant.
+    """
     keys = [((site, 1),) for site in range(sites)]
     mean = sum(operator.terms.get(key, 0) for key in keys) / sites
     terms = operator.terms | {key: operator.terms.get(key, 0) - mean for key in keys} | {(): 0}
@@ -71,7 +78,7 @@ def is_isotropic(operator: Operator) -> bool:
 
 
 def hermitian_parts(operator: Operator) -> list[Operator]:
-    """Hermitian A and B with O = A + iB, or a Hermitian operator alone."""
+    """Return Hermitian operators [A, B] with O = A + iB, or just [O] if O is Hermitian."""
     adjoint = operator.adjoint()
     if not operator.differences(adjoint):
         return [operator]
@@ -83,6 +90,7 @@ def hermitian_parts(operator: Operator) -> list[Operator]:
 
 
 def _name(operator: Operator, string: String) -> str:
+    """Return the words by which an error message refers to one term of the operator."""
     if not string:
         return "the constant term"
     sites = [site for site, _ in string]
@@ -93,8 +101,12 @@ def _name(operator: Operator, string: String) -> str:
 
 
 def check_hamiltonian(operator: Operator, space: Space) -> None:
-    """Refuses a Hamiltonian that has no ground state in `space`."""
-    space.probes(1)  # it refuses a constraint that fails, or leaves nothing
+    """Raise an `InputError` if the Hamiltonian has no ground state in `space`.
+
+    That is so if the space is empty, if the Hamiltonian is not Hermitian, or if it changes a total
+    Sz that the space fixes.
+    """
+    space.probes(1)  # this raises if the constraint fails or allows no configuration
     if unpaired := operator.differences(operator.adjoint()):
         raise InputError(
             f"The Hamiltonian is not Hermitian: {_name(operator, unpaired[0])} lacks its "
@@ -108,7 +120,7 @@ def check_hamiltonian(operator: Operator, space: Space) -> None:
 
 
 def fingerprint(operator: Operator, space: Space) -> str:
-    """Equal for equal Hamiltonians on equal spaces, however they were written."""
+    """Return a hash that is equal for equal Hamiltonians on equal spaces, however written."""
     # Stored runs hold this digest, so its text can never change.
     head = (
         f"(Space(sites={space.sites}, levels={space.local_size}, first={space.first}, "

@@ -24,21 +24,29 @@ from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, f
 _MOST_CONFIGURATIONS = 4096
 
 Equation = tuple[int, int]
-"""(a bit for each site, parity): that many of these sites, mod 2, must be in the rule."""
+"""A condition on a sign rule, as (mask, parity). The mask has a bit for each site, and the number
+of its sites that are in the rule must equal the parity modulo 2."""
 
 
 @functools.cache
 def _rotated(local_size: int, code: int) -> Factor:
+    """Return a basis operator conjugated with the sign (−1)^level, expanded in the basis."""
     signs = (-1.0) ** np.arange(local_size)
     return factor(local_size, np.outer(signs, signs) * basis_matrix(local_size, code))
 
 
 @dataclass(frozen=True)
 class SignRule:
+    """The signs or phases that ψ has in addition to those of the model."""
+
     sites: tuple[int, ...] = ()
+    """The sites that each contribute the sign (−1)^level."""
     angles: tuple[float, ...] = ()
-    """Of a classical order that is not collinear. Their phases are no part of `rotate` or `parity`:
-    the projector gives them to the model, so that a real Hamiltonian stays real."""
+    """The spins' angles in a classical order that is not collinear, and otherwise empty.
+
+    `rotate` and `parity` ignore them. The projector gives their phases to the model instead, so
+    that a real Hamiltonian stays real.
+    """
     order: str | None = field(default=None, compare=False)
     """The name of the classical order."""
 
@@ -48,11 +56,12 @@ class SignRule:
         return cls(tuple(record["sign_sites"]), angles, record.get("classical_order"))
 
     def record(self) -> dict[str, Any]:
+        """Return the rule as JSON values, which `from_record` reads back."""
         classical = {"sign_angles": list(self.angles), "classical_order": self.order}
         return {"sign_sites": list(self.sites)} | (classical if self.order else {})
 
     def rotate(self, operator: Operator) -> Operator:
-        """The operator that acts on φ as `operator` acts on ψ."""
+        """Return the operator that acts on the model φ as `operator` acts on ψ."""
         if not self.sites:
             return operator
         chosen = set(self.sites)
@@ -63,13 +72,16 @@ class SignRule:
         )
 
     def parity(self, levels: Any) -> Any:
-        """1 where the sign is negative and 0 elsewhere, for levels (..., sites)."""
+        """Return 1 for each configuration (..., sites) whose sign is negative, and else 0."""
         return (levels[..., np.array(self.sites, int)] % 2).sum(axis=-1) % 2
 
 
 @functools.lru_cache(maxsize=8)
 def _configurations(local_size: int, sites: int) -> np.ndarray:
-    """All of them, or a random sample; shape (sites, configurations)."""
+    """Return all configurations of so many sites, or a random sample if they are too many.
+
+    The shape is (sites, configurations).
+    """
     if local_size**sites <= _MOST_CONFIGURATIONS:
         return np.indices((local_size,) * sites).reshape(sites, -1)
     shape = sites, _MOST_CONFIGURATIONS
@@ -80,7 +92,11 @@ def _configurations(local_size: int, sites: int) -> np.ndarray:
 def _distinct_elements(
     local_size: int, change: String, element: tuple
 ) -> list[tuple[list[int], list[complex]]]:
-    """The values of one matrix element, by which of the changed levels change their parity."""
+    """Return the distinct nonzero values of the matrix element of one change.
+
+    The values are grouped by which levels change by an odd number, since that decides what a sign
+    rule does to them. Each entry holds a flag for every changed site, and a list of values.
+    """
     size = 1 + max(site for string in (change, *dict(element)) for site, _ in string)
     states, phi = _configurations(local_size, size), polynomials(local_size)
     feature = functools.cache(lambda site, degree: phi[degree][states[site]])
@@ -98,7 +114,10 @@ def _distinct_elements(
 
 
 def off_diagonal_elements(operator: Operator) -> Iterator[tuple[tuple[int, ...], complex]]:
-    """Each distinct element, with the sites on which a sign rule would invert it."""
+    """Yield (sites, value) for each distinct off-diagonal matrix element of each change.
+
+    The value changes its sign once for each of these sites that is in the sign rule.
+    """
     for change, element in operator.by_change.items():
         if not change:
             continue
@@ -118,18 +137,24 @@ def _is_real(value: complex) -> bool:
 
 
 def is_stoquastic(operator: Operator) -> bool:
-    """Whether no off-diagonal element is positive or complex, so a ground state is positive."""
+    """Return whether no off-diagonal element is positive or complex.
+
+    Such an operator has a ground state without negative amplitudes.
+    """
     return all(_is_real(value) and value.real < 0 for _, value in off_diagonal_elements(operator))
 
 
 class _Parities:
-    """Linear equations over GF(2), kept in echelon form."""
+    """A system of linear equations over GF(2) for a sign rule's sites, kept in echelon form."""
 
     def __init__(self) -> None:
         self.rows: dict[int, Equation] = {}
 
     def add(self, equations: Iterable[Equation]) -> bool:
-        """Adds all the equations, or none if they contradict the earlier ones or each other."""
+        """Add the equations, and return whether that succeeded.
+
+        None is added if they contradict the earlier ones or each other.
+        """
         added = []
         for mask, parity in equations:
             while mask and (row := self.rows.get(mask.bit_length() - 1)):
@@ -144,6 +169,7 @@ class _Parities:
         return True
 
     def solve(self) -> SignRule:
+        """Return a rule that satisfies the equations, without the sites that they leave free."""
         chosen = 0
         for pivot, (mask, parity) in sorted(self.rows.items()):
             chosen |= (((mask & chosen).bit_count() + parity) % 2) << pivot
@@ -155,11 +181,14 @@ def _mask(sites: Iterable[int]) -> int:
 
 
 def _strength(value: complex) -> float:
+    """Return the modulus to ten digits, so that values which differ by rounding compare equal."""
     return float(f"{abs(value):.9e}")
 
 
 def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
-    """Makes every element negative if a rule can; otherwise the strongest ones.
+    """Return a rule that makes every real off-diagonal element negative, or else the strongest.
+
+    With `wanted` = 1 the elements are made positive instead.
 
     Elements of equal size are cured together or not at all, so that the rule has the symmetry of
     the lattice: Marshall's on a J1-J2 square lattice, and none on a triangular one.
@@ -177,11 +206,19 @@ def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
 
 
 def unrotating(operator: Operator) -> SignRule:
-    """The rule under which the strongest bonds are those of an antiferromagnet."""
+    """Return the rule that gives the strongest bonds the positive elements of an antiferromagnet.
+
+    It undoes a Marshall rotation that is already written into the operator.
+    """
     return _automatic(operator, 1)
 
 
 def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
+    """Return the bonds whose ends Marshall's rule must put on different sublattices.
+
+    These are the graph's nearest neighbours. Without a graph they are the operator's off-diagonal
+    bonds: all of them if they are bipartite, and else the strongest.
+    """
     if graph is not None:
         return list(distances.nearest_bonds(graph))
     bonds = [(s, _strength(v)) for s, v in off_diagonal_elements(operator) if len(s) == 2]
@@ -192,7 +229,11 @@ def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
 
 
 def _classical(operator: Operator, sites: int, graph: Graph) -> SignRule:
-    """Where a rule makes the ground state positive, no other phases can be right."""
+    """Return the rule that has the signs or phases of the operator's classical order.
+
+    If the automatic rule makes the ground state positive, its signs are taken instead, since no
+    other phases can then be right.
+    """
     rule = _automatic(operator)
     is_exact = is_stoquastic(rule.rotate(operator))
     if properties.breaking(operator, "Z"):
@@ -211,7 +252,7 @@ def _classical(operator: Operator, sites: int, graph: Graph) -> SignRule:
 
 
 def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) -> SignRule:
-    """The rule that one of `SIGN_RULES` names."""
+    """Return the sign rule for the operator that `name`, one of `SIGN_RULES`, asks for."""
     if name == "classical":
         return _classical(operator, sites, graph)
     if name == "none":
@@ -231,7 +272,10 @@ def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) ->
 
 
 def hides_antiferromagnet(operator: Operator) -> bool:
-    """Whether some spin-1/2 bond has antiferromagnetic σᶻσᶻ, and σˣσˣ of the opposite sign."""
+    """Return whether some bond of spins 1/2 has a positive σᶻσᶻ and a negative σˣσˣ coupling.
+
+    An antiferromagnet looks like that after a Marshall rotation.
+    """
     return any(
         weight.real > 0 and operator.terms.get(((string[0][0], 2), (string[1][0], 2)), 0).real < 0
         for string, weight in operator.terms.items()

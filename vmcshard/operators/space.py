@@ -16,13 +16,13 @@ from vmcshard.operators.constraints import Constraint
 # Spin values 2m are stored as int8, and so are sums of two levels.
 MOST_LEVELS = 64
 _EXAMPLES = 1024
-# Up to so many configurations, a constraint is tried on all.
+# A space of up to this many configurations is listed in full, and a constraint is tried on each.
 MOST_LISTED = 2**20
 
 
 @dataclass(frozen=True)
 class Space:
-    """`sites` spins, each in one of `local_size` states.
+    """The configurations of `sites` spins, each in one of `local_size` states.
 
     The engine works on levels, where 0 is spin up. Models and users see the values of the
     Hilbert space, ``first + spacing * level``. `total` is the fixed sum of levels, if any.
@@ -35,9 +35,11 @@ class Space:
     total: int | None
     hilbert: nk.hilbert.HomogeneousHilbert = field(compare=False, repr=False)
     constraint: Constraint | None = None
+    """The conditions other than a fixed total Sz, if there are any."""
 
     @classmethod
     def of(cls, hilbert: nk.hilbert.HomogeneousHilbert) -> "Space":
+        """Return the space of a NetKet `Spin` or `Qubit`. Raise an `InputError` for any other."""
         if not isinstance(hilbert, nk.hilbert.Spin | nk.hilbert.Qubit):
             raise InputError(
                 f"The Hilbert space {type(hilbert).__name__} is not supported. "
@@ -59,7 +61,7 @@ class Space:
 
     @property
     def is_centred(self) -> bool:
-        """Whether a spin flip changes the sign of the stored values."""
+        """Return whether the values are symmetric about 0, so that a spin flip negates them."""
         return 2 * self.first == self.spacing * (1 - self.local_size)
 
     @property
@@ -77,13 +79,16 @@ class Space:
         return ((values - self.first) // self.spacing).astype(np.int8)
 
     def contains(self, levels: np.ndarray) -> np.ndarray:
-        """On the host, for levels (..., sites)."""
+        """Return whether each configuration (..., sites) of levels is in the space, on the host."""
         inside = (levels.sum(axis=-1) == self.total) | (self.total is None)
         return inside & self.constraint.holds(levels) if self.constraint else inside
 
     @property
     def dimension(self) -> float:
-        """Without the constraint."""
+        """Return the number of configurations, counting a fixed total Sz but no `constraint`.
+
+        For a huge space the number is capped, or infinite.
+        """
         if self.total is None:
             return np.inf if self.sites > 200 else float(self.local_size) ** min(self.sites, 100)
         ways = np.ones(1)
@@ -92,7 +97,7 @@ class Space:
         return float(ways[self.total])
 
     def all_levels(self) -> np.ndarray:
-        """Every configuration, shape (states, sites), with site 0 as the most significant digit."""
+        """Return every configuration, shape (states, sites), sorted with site 0 as first digit."""
         states = np.zeros((1, 0), np.int8)
         for left in reversed(range(self.sites)):
             last = np.tile(np.arange(self.local_size, dtype=np.int8), len(states))
@@ -103,7 +108,11 @@ class Space:
         return states[self.constraint.holds(states)] if self.constraint else states
 
     def candidates(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Constraints tend to allow ordered configurations, or those with most spins alike."""
+        """Yield configurations without end that might satisfy a constraint, but are not checked.
+
+        Besides random ones there are ordered ones and, at free Sz, ones with most spins alike,
+        since constraints tend to allow these.
+        """
         alternating = np.argsort(np.argsort(np.arange(self.sites) % 2, kind="stable"))
         while True:
             levels = self._unconstrained(rng)
@@ -115,7 +124,11 @@ class Space:
 
     @functools.cached_property
     def examples(self) -> np.ndarray:
-        """Configurations from all over a constrained space, as far as they can be found."""
+        """Return 1,024 allowed configurations from all over a constrained space, with repeats.
+
+        A small space is listed in full. In a large one they start from the allowed `candidates`,
+        and spread by a random walk. Raise an `InputError` if none is found.
+        """
         rng, listed = np.random.default_rng(0), self.dimension <= MOST_LISTED
         if listed:
             found = self.all_levels()
@@ -140,16 +153,17 @@ class Space:
         return found
 
     def random_levels(self, rng: np.random.Generator) -> np.ndarray:
-        """One random configuration of this space, shape (sites,)."""
+        """Return one random configuration of this space, shape (sites,)."""
         return rng.choice(self.examples) if self.constraint else self._unconstrained(rng)
 
     def _unconstrained(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a random configuration that has the right total Sz, ignoring the `constraint`."""
         if self.total is None:
             return rng.integers(self.local_size, size=self.sites).astype(np.int8)
         quanta = rng.permutation(self.sites * (self.local_size - 1)) < self.total
         return quanta.reshape(self.sites, -1).sum(axis=1).astype(np.int8)
 
     def probes(self, count: int) -> np.ndarray:
-        """Fixed configurations, shape (count, sites), on which models are examined."""
+        """Return configurations (count, sites) on which to examine a model, the same each time."""
         rng = np.random.default_rng(0)
         return np.stack([self.random_levels(rng) for _ in range(count)])

@@ -18,7 +18,10 @@ Array = Any
 
 @struct.dataclass
 class Bucket:
-    """Changes of the same number of sites, with elements of similar size.
+    """A group of off-diagonal changes, or the diagonal, stored as arrays of one shape.
+
+    The changes of a bucket touch the same number of sites, and their matrix elements have similar
+    numbers of terms, so little padding is needed. A diagonal bucket touches no site.
 
     Change g takes the level of ``sites[g, k]`` up by ``shifts[g, k]``, modulo the number of
     levels. Its matrix element is Σ_p weights[g, p] Π_f features[rows[g, p, f]].
@@ -29,33 +32,39 @@ class Bucket:
     rows: Array
     weights: Array
     floor: Array
-    """Below this size an element is zero, up to rounding."""
+    """The size below which each change's matrix element is a rounding error, and counts as zero."""
 
 
 class Connections(NamedTuple):
-    """Where one bucket leads from each of n configurations."""
+    """The configurations σ' that one bucket connects to each of n configurations σ."""
 
     bucket: Bucket
     elements: jax.Array
-    """⟨σ|O|σ'⟩, shape (n, changes); zero where σ' is outside the space."""
+    """The matrix elements ⟨σ|O|σ'⟩, shape (n, changes). They are zero if σ' is outside
+    the space."""
     wraps: tuple[jax.Array, ...]
-    """For each changed site, whether its level steps down by levels − shift; (n, changes)."""
+    """One boolean array (n, changes) for each changed site. It is true where the level wraps round,
+    and so steps down by levels − shift instead of up by shift."""
 
     def full_shifts(self, sites: int) -> jax.Array:
-        """The shift of every site under each change, shape (changes, sites)."""
+        """Return the shift of every site under each change, shape (changes, sites)."""
         hit = self.bucket.sites[:, :, None] == jnp.arange(sites)
         return jnp.sum(hit * self.bucket.shifts[:, :, None], axis=1, dtype=jnp.int8)
 
 
 @struct.dataclass
 class Tables:
+    """An operator on a space, as arrays that a compiled program takes as an argument."""
+
     diagonal: tuple[Bucket, ...]
     buckets: tuple[Bucket, ...]
+    """The off-diagonal part of the operator."""
     space: Space = struct.field(pytree_node=False)
     is_real: bool = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, operator: Operator, space: Space) -> "Tables":
+        """Build the tables of an operator, by sorting its terms into buckets of similar shape."""
         real = operator.is_real
         shelves: dict[tuple[int, int, int], list[tuple[String, Terms]]] = defaultdict(list)
         for change, element in operator.by_change.items():
@@ -73,26 +82,32 @@ class Tables:
 
     @property
     def changes(self) -> int:
+        """Return the number of off-diagonal changes. A local value takes one ratio for each."""
         return sum(len(bucket.sites) for bucket in self.buckets)
 
     @property
     def pieces(self) -> int:
+        """Return the number of weights in all buckets, padding included."""
         return sum(bucket.weights.size for bucket in self.diagonal + self.buckets)
 
     def connect(self, levels: Levels) -> tuple[PerSample, list[Connections]]:
-        """The diagonal elements, and all others."""
+        """Return each configuration's diagonal element, and each bucket's off-diagonal ones."""
         parts, connections = self.elements(levels)
         zeros = jnp.zeros_like(levels[:, 0], dtype=float if self.is_real else complex)
         return sum((part.sum(axis=1) for part in parts), zeros), connections
 
     def elements(self, levels: Levels) -> tuple[list[jax.Array], list[Connections]]:
-        """As `connect`, with the diagonal bucket by bucket."""
+        """Return the same as `connect`, but with the diagonal as one unsummed array a bucket."""
         features = self._features(levels)
         parts = [_elements(bucket, features) for bucket in self.diagonal]
         return parts, [self._connections(bucket, levels, features) for bucket in self.buckets]
 
     def _features(self, levels: Levels) -> jax.Array:
-        """φ_degree(level of site) in row (degree − 1) · sites + site, and a last row of ones."""
+        """Return the one-site factors of which all matrix elements are made, shape (rows, n).
+
+        Row (degree − 1) · sites + site holds the polynomial φ_degree of that site's level. The last
+        row holds ones, and serves as padding.
+        """
         if self.space.local_size == 2:
             rows = 1 - 2 * levels.T  # stays int8, which is an eighth of the memory traffic
         else:
@@ -101,6 +116,7 @@ class Tables:
         return jnp.pad(rows, ((0, 1), (0, 0)), constant_values=1)
 
     def _connections(self, bucket: Bucket, levels: Levels, features: jax.Array) -> Connections:
+        """Return a bucket's matrix elements, with zeros for changes that leave the space."""
         count = self.space.local_size
         wraps = tuple(
             _rows(levels.T, sites).T + shifts >= count
@@ -119,10 +135,12 @@ class Tables:
 
 
 def _rows(array: jax.Array, index: Array) -> jax.Array:
+    """Return ``array[index]``, without a check of the bounds."""
     return array.at[index].get(mode="promise_in_bounds")
 
 
 def _elements(bucket: Bucket, features: jax.Array) -> jax.Array:
+    """Return the matrix element of each of the bucket's changes, shape (n, changes)."""
     product = jnp.prod(_rows(features, bucket.rows), axis=2, dtype=features.dtype).astype(float)
     if bucket.weights.shape[1] > 4:
         return jnp.einsum("gp,gpn->ng", bucket.weights, product)
@@ -131,11 +149,16 @@ def _elements(bucket: Bucket, features: jax.Array) -> jax.Array:
 
 
 def _size_class(size: int) -> int:
-    """Sizes up to 4 share a class, and larger ones a power of two, so padding at most doubles."""
+    """Return the class of a size, such that padding within a class costs little.
+
+    Sizes up to 4 share a class. Each further class ends at the next power of two, so padding at
+    most doubles a size.
+    """
     return max(size - 1, 3).bit_length()
 
 
 def _bucket(groups: list[tuple[String, Terms]], space: Space, real: bool) -> Bucket:
+    """Pack pairs of a change and its matrix element into the padded arrays of one bucket."""
     pieces = max(len(element) for _, element in groups)
     factors = max(1, *(len(string) for _, element in groups for string in element))
     rows = np.full((len(groups), pieces, factors), (space.local_size - 1) * space.sites, np.int32)

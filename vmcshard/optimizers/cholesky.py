@@ -20,7 +20,7 @@ def solve_direct(
     shift: jax.Array,
     exact: Any,
 ) -> Solution:
-    """Solves (A + shift) x = rhs.
+    """Solve (A + shift) x = rhs by conjugate gradients, preconditioned by a Cholesky factor.
 
     ``inverse(shift)`` factorises A as it was formed, in the precision of its trace `scale`.
     `product` multiplies by A in the model's precision `exact`, and decides the answer. If the

@@ -13,11 +13,15 @@ from vmcshard.parallel.collectives import all_gather, all_sum
 
 
 def is_factored(x: Jacobian) -> bool:
+    """Return whether the model can give the Gram matrix from its factors, without dense rows."""
     return isinstance(x.derivatives, Factored) and x.scale is None
 
 
 def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
-    """X X†, on every device."""
+    """Return the whole of X X† on every device.
+
+    Dense rows pass between the devices in so many `pieces` of the parameters, to bound the memory.
+    """
     if is_factored(x):
         factors = all_gather(_factors(x, dtype))
         if isinstance(x.derivatives, Fused):
@@ -41,7 +45,7 @@ def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
 
 
 def sharded(x: Jacobian, dtype: DTypeLike, pieces: int) -> jax.Array:
-    """This device's rows of X X†, as one square block for each device: (devices, own, own)."""
+    """Return this device's rows of X X†, as one square block a device: (devices, own, own)."""
     devices, own = collectives.device_count(), x.own_rows
     if is_factored(x):
         factors = _factors(x, dtype)
@@ -63,7 +67,7 @@ def sharded(x: Jacobian, dtype: DTypeLike, pieces: int) -> jax.Array:
 
 
 def _own_columns(x: Jacobian, dtype: DTypeLike, index: jax.Array, pieces: int) -> jax.Array:
-    """All samples' rows of X, for this device's share of one piece of the parameters."""
+    """Return all samples' rows of X, in this device's share of one piece of the parameters."""
     size = x.coordinates.size
     width = batching.ceil_div(size, pieces)
     # The last piece is moved back to fit, and its overlap with the one before is zeroed.
@@ -80,7 +84,11 @@ def _own_columns(x: Jacobian, dtype: DTypeLike, index: jax.Array, pieces: int) -
 
 
 def _factors(x: Jacobian, dtype: DTypeLike) -> tuple:
-    """What `_block` needs of this device's samples. It is all that passes between devices."""
+    """Return the model's rows, the roots of the weights and the offsets of this device's samples.
+
+    The offset is J ⟨J⟩† − ‖⟨J⟩‖²/2. These are all that `_block` needs, and all that passes between
+    devices.
+    """
     mean = x.mean[0]
     projection = batching.each(lambda rows: x.derivatives.apply(rows, mean.conj()), x.rows)
     offset = projection - jnp.vdot(mean, mean).real / 2
@@ -89,7 +97,10 @@ def _factors(x: Jacobian, dtype: DTypeLike) -> tuple:
 
 
 def _block(x: Jacobian, left: tuple, right: tuple) -> jax.Array:
-    """From the model's kernel J J†: X X† = √w (J J† − m 1ᵀ − 1 m† + ‖⟨J⟩‖²) √w, m = J ⟨J⟩†."""
+    """Return the block of X X† between two sets of samples, each given by its `_factors`.
+
+    It follows from the model's kernel J J† as √w (J J† − m 1ᵀ − 1 m† + ‖⟨J⟩‖²) √w, with m = J ⟨J⟩†.
+    """
     (rows_a, root_a, offset_a), (rows_b, root_b, offset_b) = left, right
     assert isinstance(x.derivatives, Factored)
     kernel = x.derivatives.kernel(rows_a, rows_b, offset_a.dtype)

@@ -17,23 +17,25 @@ _MOST_BLOCKS = 8
 
 
 class Hermitian(Protocol):
-    """A tree of arrays, which add as the matrices do."""
+    """A Hermitian matrix held as a tree of arrays. Adding two trees adds the matrices."""
 
     def trace(self) -> jax.Array:
-        """In the type of the entries."""
+        """Return the trace, in the type of the entries."""
 
     def inverse(self, shift: jax.Array) -> Linear:
-        """v → (A + shift)⁻¹ v, by Cholesky's factorisation. NaN if that fails."""
+        """Return the function v → (A + shift)⁻¹ v, by Cholesky. It gives NaN if that fails."""
 
 
 @struct.dataclass
 class Panels:
+    """The lower half of a Hermitian matrix in plain JAX arrays, as a few block columns."""
+
     columns: list[jax.Array]
-    """Block columns, each from the diagonal down."""
+    """The block columns, each from the diagonal down."""
 
     @classmethod
     def of(cls, block: Callable[[slice, slice], jax.Array], size: int) -> "Panels":
-        """``block(rows, columns)`` gives any part of the matrix."""
+        """Build a matrix of side `size` from ``block(rows, columns)``, which gives any part."""
         width = ceil_div(size, max(min(size // _BLOCK, _MOST_BLOCKS), 1))
         return cls([block(slice(k, size), slice(k, k + width)) for k in range(0, size, width)])
 
@@ -49,7 +51,7 @@ class Panels:
 
 
 def gram(matrix: jax.Array, kernels: Kernels | None, of_columns: bool = False) -> Hermitian:
-    """A A†, or A† A."""
+    """Return A A† for the matrix A, or A† A with `of_columns`, by the `kernels` if given."""
     if kernels:
         return Banded.by(kernels, "gram", matrix.shape[of_columns], matrix, of_columns=of_columns)
     rows = matrix.conj().T if of_columns else matrix

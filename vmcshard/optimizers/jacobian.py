@@ -1,4 +1,4 @@
-"""X, the centred Jacobian of log ψ over √n, with each device holding its own samples' rows."""
+"""The weighted and centred Jacobian X of log ψ. Each device holds its own samples' rows."""
 
 import copy
 from typing import Any
@@ -18,7 +18,9 @@ from vmcshard.parallel.collectives import all_sum
 
 
 class Jacobian:
-    """X = √w (J − ⟨J⟩), where the samples' weights w sum to 1, and are 0 for padding.
+    """The matrix X = √w (J − ⟨J⟩) as a linear operator, where J = ∂ log ψ / ∂θ.
+
+    The samples' weights w sum to 1 over all devices, and are 0 for padding.
 
     Vectors over rows are flat and belong to this device; vectors over parameters are the same
     on all devices. Both are in double precision, whatever the model's is.
@@ -53,24 +55,26 @@ class Jacobian:
             return jnp.stack([self._adjoint(rows, root**2 * part) for part in parts]).conj()
 
         self.mean = all_sum(batching.total(sums, self.batches))
-        """⟨J⟩, shape (parts, size)."""
+        """The weighted mean ⟨J⟩ over all devices, shape (parts, size)."""
 
     @property
     def batches(self) -> tuple[Any, jax.Array]:
+        """Return the model's rows and the roots of their weights, with a first axis of batches."""
         return self.rows, self.root_weights
 
     @property
     def own_rows(self) -> int:
+        """Return the number of rows of X on this device, padding included."""
         return self.root_weights.size * self.coordinates.parts
 
     def scaled(self, scale: Scaling) -> "Jacobian":
-        """X W."""
+        """Return X W, the Jacobian in the coordinates u of the scaling θ = W u."""
         other = copy.copy(self)
         other.scale = scale
         return other
 
     def in_single_precision(self) -> "Jacobian":
-        """With the rows in single precision. What is only a configuration stays."""
+        """Return a copy with its rows in single precision. Integers, such as levels, are kept."""
         other = copy.copy(self)
         other.rows = jax.tree.map(
             lambda a: a if a.dtype.kind == "i" else in_single_precision(a), self.rows
@@ -78,7 +82,7 @@ class Jacobian:
         return other
 
     def residual(self, deviations: PerSample) -> RowVector:
-        """e = 2√w (E_loc − E), from the deviations of this device's samples."""
+        """Return e = 2√w (E_loc − E), given the deviations E_loc − E of this device's samples."""
         parts = batching.split(self.coordinates.split(deviations), self.batch, "constant")
         parts = parts.reshape(*self.root_weights.shape[:2], -1)
         return jnp.where(self.root_weights > 0, 2 * self.root_weights * parts, 0).ravel()
@@ -90,24 +94,24 @@ class Jacobian:
         return jnp.repeat(kept, self.coordinates.parts, axis=2).ravel()
 
     def apply(self, vector: ParameterVector) -> RowVector:
-        """X v."""
+        """Return this device's rows of X v."""
         vector = self.unscaled(vector)
         return batching.each(lambda batch: self._forward(batch, vector), self.batches).ravel()
 
     def adjoint(self, vector: RowVector) -> ParameterVector:
-        """X† u, all-reduced."""
+        """Return X† u, summed over all devices."""
         pieces = vector.reshape(*self.root_weights.shape[:2], -1)
         own = batching.total(lambda pair: self._backward(*pair), (self.batches, pieces))
         return self.scaled_gradient(all_sum(own))
 
     def normal(self, vector: ParameterVector) -> ParameterVector:
-        """X† X v, all-reduced, in one pass over the samples."""
+        """Return X† X v, summed over all devices, in one pass over the samples."""
         vector = self.unscaled(vector)
         own = batching.total(lambda batch: self._normal(batch, vector), self.batches)
         return self.scaled_gradient(all_sum(own))
 
     def dense(self, batch: tuple) -> jax.Array:
-        """The rows of X for one of `batches`, shape (samples · parts, size)."""
+        """Return the rows of X for one of `batches`, shape (samples · parts, size)."""
         rows, root = batch
         matrix = self.derivatives.dense(rows)
         centred = (matrix - self.mean.astype(matrix.dtype)) * root[..., None].astype(matrix.dtype)
@@ -115,25 +119,29 @@ class Jacobian:
         return flat if self.scale is None else self.scale.of_rows(flat)
 
     def unscaled(self, vector: ParameterVector) -> ParameterVector:
-        """The change of the parameters that a vector of this Jacobian stands for."""
+        """Return W u, the change of the parameters for a vector u in the scaled coordinates."""
         return vector if self.scale is None else self.scale.of_vector(vector)
 
     def scaled_gradient(self, vector: ParameterVector) -> ParameterVector:
+        """Return W† g, which is the parameters' gradient g in the scaled coordinates."""
         return vector if self.scale is None else self.scale.of_rows(vector.conj()[None])[0].conj()
 
     def _adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:
         return self.derivatives.adjoint(rows, weights).astype(self.dtype)
 
     def _forward(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        """Return X v for one batch, without the scaling."""
         rows, root = batch
         return root * (self.derivatives.apply(rows, vector) - self.mean @ vector)
 
     def _backward(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        """Return one batch's contribution to X† u, without the scaling."""
         rows, root = batch
         weights = root * vector
         return self._adjoint(rows, weights) - weights.sum(axis=0) @ self.mean.conj()
 
     def _normal(self, batch: tuple, vector: jax.Array) -> jax.Array:
+        """Return one batch's contribution to X† X v, without the scaling."""
         if not isinstance(self.derivatives, Fused):
             return self._backward(batch, self._forward(batch, vector))
         (rows, root), mean = batch, self.mean[0]

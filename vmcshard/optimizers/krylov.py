@@ -13,11 +13,14 @@ _MOST_ATTEMPTS = 12
 
 
 class Solution(NamedTuple):
+    """The result of a linear solve."""
+
     vector: jax.Array
     shift: jax.Array
     """The diagonal shift that was used. It exceeds the one asked for after a fallback."""
     iterations: jax.Array
     ok: jax.Array
+    """Whether the solve reached its tolerance on all devices."""
 
 
 def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -33,9 +36,10 @@ def conjugate_gradients(
     max_steps: int,
     guess: jax.Array | None = None,
 ) -> Solution:
-    """Solves (A + shift) x = rhs until ‖residual‖ ≤ tolerance · ‖rhs‖, on replicated vectors.
+    """Solve (A + shift) x = rhs until ‖residual‖ ≤ tolerance · ‖rhs‖, on replicated vectors.
 
-    `guess` is the first search direction, so a poor one costs an iteration and does no harm.
+    `product` multiplies by A. `guess` is the first search direction, so a poor one costs an
+    iteration and does no harm.
     """
     goal = tolerance**2 * _dot(rhs, rhs)
     warm = jnp.asarray(False) if guess is None else _dot(guess, guess) > 0
@@ -67,7 +71,11 @@ def conjugate_gradients(
 def with_fallback(
     attempt: Callable[[jax.Array], Solution], shift: jax.Array, floor: jax.Array, rhs: jax.Array
 ) -> Solution:
-    """Calls `attempt` with `shift`, then with at least `floor` and tenfold more until it works."""
+    """Call `attempt` with `shift`, then with larger shifts until it succeeds, and return that.
+
+    Each new shift is ten times the last, and at least `floor`. The solution is not `ok` if all
+    attempts fail, or if `rhs` or `floor` is not finite.
+    """
     finite = agree(jnp.isfinite(rhs).all() & jnp.isfinite(floor))
 
     def again(carry: tuple) -> tuple:

@@ -20,7 +20,7 @@ _PRECONDITIONER_SAMPLES = 8192
 
 
 class MatrixFree(Solver):
-    """Conjugate gradients on S, started from the last step's direction."""
+    """The solver by conjugate gradients on S = X†X, started from the last step's direction."""
 
     def solve(
         self,
@@ -36,7 +36,11 @@ class MatrixFree(Solver):
         goal = method.tolerance * jnp.linalg.norm(gradient)
 
         def attempt(trial: jax.Array) -> Solution:
-            """Iterates on the coarse rows; the exact ones give the residual that decides."""
+            """Solve with the shift `trial`, in rounds that iterate on the `coarse` Jacobian.
+
+            If that is in single precision, the exact one gives the residual after each round, and
+            so decides when to stop.
+            """
 
             def improve(carry: tuple) -> tuple:
                 rounds, so_far, rest = carry
@@ -70,7 +74,10 @@ class MatrixFree(Solver):
         return with_fallback(attempt, shift, jnp.asarray(1e-6), gradient)
 
     def operations(self, shapes: Shapes) -> float:
-        """A direct solve is exact and the same on every layout, so this must be much cheaper."""
+        """Return a high estimate, so that this solver is taken only if it is much the cheapest.
+
+        A direct solve is preferred, since it is exact and the same on every layout.
+        """
         rows, size = shapes.samples * shapes.parts, shapes.size
         return max(4 * rows * size * (100 if rows > 4 * size else 2000), 2e10)
 
@@ -79,7 +86,10 @@ class MatrixFree(Solver):
 
 
 def _preconditioner(x: Jacobian) -> Callable[[jax.Array, jax.Array], jax.Array]:
-    """The model's, if it offers one, built from a regular selection of the samples."""
+    """Return a function (v, shift) → roughly (S + shift)⁻¹ v, or one that leaves v unchanged.
+
+    Only a factored model without a scaling can offer one. It is built from evenly spaced samples.
+    """
     found = None
     if isinstance(x.derivatives, Factored) and x.scale is None:
         own = x.root_weights.size

@@ -14,7 +14,7 @@ from vmcshard.shapes import Shapes
 
 
 class ParameterSpace(Solver):
-    """Factorises S = X†X, summed over devices."""
+    """The solver that sums S = X†X over the devices, and factorises it on each."""
 
     rewrites_matrix = True
 

@@ -22,27 +22,30 @@ from vmcshard.optimizers.solvers import Method
 from vmcshard.optimizers.steering import Steering
 from vmcshard.parallel.collectives import all_sum, from_device
 
-# The shift of a solve whose metric is near 1.
+# The diagonal shift of the solve in whitened coordinates, where X†X is near the identity.
 _WHITE_SHIFT = 0.1
 
 Clock = tuple[jax.Array, jax.Array]
 """The step, and the share of the run that is done."""
 LogPsi = Callable[[Parameters], PerSample]
-"""Gives log ψ at this device's samples, for any parameters."""
+"""A function that gives log ψ at this device's samples, for any parameters."""
 
 
 class Update(NamedTuple):
-    """The same on every device."""
+    """The result of one step of an update rule, which is the same on every device."""
 
     parameters: Parameters
     state: Any
     ok: jax.Array
+    """Whether the solve converged."""
     iterations: jax.Array
     fallback_shift: jax.Array
     """The larger shift with which a failed solve was repeated, or NaN."""
 
 
 class Rule(Protocol):
+    """An update rule. `init` makes its state, and all devices call `update` to take a step."""
+
     @property
     def steering(self) -> Steering | None: ...
 
@@ -61,9 +64,13 @@ class Rule(Protocol):
 
 @dataclass(frozen=True)
 class Reconfiguration:
-    """θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p).
+    """Stochastic reconfiguration (SR), with momentum and weight decay if they are given.
 
-    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ. Subclasses have other D = W W†.
+    The update is θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p), for the
+    `learning_rate` η, the `norm_limit` c and the `diag_shift` λ.
+
+    Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ, for the `momentum` μ and the
+    `weight_decay` κ. Subclasses have other D = W W†.
     """
 
     learning_rate: Rate
@@ -73,23 +80,25 @@ class Reconfiguration:
     momentum: float = 0
     weight_decay: float = 0
     scale_free: tuple[str, ...] = ()
-    """The parameters that do not decay."""
+    """The names of the parameters that do not decay."""
     steering: Steering | None = None
-    """A steered rule gets its residual, and so its direction, in units of the measured ω."""
+    """The steering, if any. A steered rule gets its residual, and so its direction, in units of the
+    measured ω."""
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:
         state = {"direction": np.zeros(coordinates.size, np.result_type(coordinates.dtype, float))}
         return state | ({steering.KEY: self.steering.init(parameters)} if self.steering else {})
 
     def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
-        """X W, the shift for its solve, and the state that has seen X."""
+        """Return the scaled Jacobian X W, the shift for its solve, and the state updated with X."""
         return x, shift, state
 
     def after(self, state: Any, direction: ParameterVector) -> Any:
+        """Return the state for the next step, given the direction that this one took."""
         return state | {"direction": direction}
 
     def trust(self, state: Any) -> jax.Array | float:
-        """The share of the step that is taken."""
+        """Return the share of the step that is taken."""
         return 1
 
     def update(
@@ -101,6 +110,10 @@ class Reconfiguration:
         clock: Clock,
         log_psi: LogPsi | None = None,
     ) -> Update:
+        """Solve for the direction, limit the step's length, and return the new parameters.
+
+        `log_psi` is needed only by a steering that checks the step's linearity.
+        """
         shift, last = jnp.asarray(value_of(self.diag_shift, *clock), float), state["direction"]
         carried, guess = self.momentum * last, last
         unit = self.steering.frequency if self.steering else 1
@@ -147,7 +160,10 @@ class Reconfiguration:
 
 @dataclass(frozen=True, kw_only=True)
 class March(Reconfiguration):
-    """D = diag(v)^−½, with v ← β v + |d − d_last|² from v = 1."""
+    """The MARCH rule, which moves less along parameters whose direction keeps changing.
+
+    It has D = diag(v)^−½, with v ← β v + |d − d_last|² from v = 1.
+    """
 
     beta: float
 
@@ -165,9 +181,11 @@ class March(Reconfiguration):
 
 @dataclass(frozen=True, kw_only=True)
 class Whitened(Reconfiguration):
-    """D = (M + λ/w²)⁻¹, for the mean M of the blocks of X†X over the steps, with weights β^age.
+    """The rule that measures a step's length by the X†X of earlier steps.
 
-    w = 1 − β^steps rises to 1, and also multiplies the step: few samples are a poor metric.
+    It has D = (M + λ/w²)⁻¹, where M is the mean of the diagonal blocks of X†X over the steps, with
+    the weights β^age. w = 1 − β^steps rises to 1. It also multiplies the step, since the first few
+    samples make a poor metric.
     """
 
     beta: float
@@ -194,6 +212,7 @@ class GradientDescent:
 
     transformation: optax.GradientTransformation
     factor: Rate = 1.0
+    """The rate by which the transformation's update is multiplied."""
     steering = None
 
     def init(self, parameters: Parameters, coordinates: Coordinates) -> Any:

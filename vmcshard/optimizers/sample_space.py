@@ -18,17 +18,18 @@ from vmcshard.parallel.collectives import all_gather, own_rows
 from vmcshard.shapes import Shapes
 
 SHARDED_GRAM = 2**28
-"""From this many bytes on, the Gram matrix stays sharded even if it would fit."""
+"""The size in bytes above which the Gram matrix stays sharded, even if it would fit."""
 # Beyond this size, a larger piece buys a CPU no speed.
 _CPU_PIECE = 2**29
 
 
 def _gram_bytes(shapes: Shapes, method: Method) -> int:
+    """Return the bytes of the whole Gram matrix, padding included."""
     return method.matrix_bytes(shapes.own * shapes.devices * shapes.parts, shapes)
 
 
 class SampleSpace(Solver):
-    """Factorises the Gram matrix: d = X†(XX† + λ)⁻¹ e.
+    """The solver that factorises the Gram matrix XX†, and gives d = X†(XX† + λ)⁻¹ e.
 
     This is MinSR: Chen and Heyl, arXiv:2302.01941; Rende et al., arXiv:2310.05715.
     """

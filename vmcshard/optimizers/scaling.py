@@ -12,21 +12,26 @@ from vmcshard.axes import ParameterVector
 from vmcshard.batching import ceil_div
 
 _MOST_SIDE = 640
-# Of all blocks together, which every checkpoint holds.
+# The most entries of all blocks together. Every checkpoint holds them.
 _MOST_ENTRIES = 3 * 2**20
-# Of a diagonal entry, in units of the last digit. It keeps a rounded block positive.
+# Each diagonal entry is raised by this many units of its last digit, which keeps a rounded block
+# positive definite.
 _RIDGE = 256
 
 
 class Scaling(Protocol):
+    """A linear change of coordinates θ = W u, given by its products."""
+
     def of_vector(self, vector: ParameterVector) -> ParameterVector:
-        """W u."""
+        """Return W u for the vector u."""
 
     def of_rows(self, rows: jax.Array) -> jax.Array:
-        """A W, for A of shape (n, parameters)."""
+        """Return A W for a matrix A of shape (n, parameters)."""
 
 
 class Diagonal(NamedTuple):
+    """A scaling whose W is diagonal."""
+
     entries: ParameterVector
 
     def of_vector(self, vector: ParameterVector) -> ParameterVector:
@@ -37,45 +42,49 @@ class Diagonal(NamedTuple):
 
 
 def block_shape(size: int) -> tuple[int, int, int]:
-    """Of equal blocks along the diagonal of a matrix with that side."""
+    """Return (blocks, side, side) for equal blocks on the diagonal of a matrix of side `size`."""
     count = ceil_div(size, int(np.clip(_MOST_ENTRIES // size, 1, _MOST_SIDE)))
     return count, ceil_div(size, count), ceil_div(size, count)
 
 
 def _in_blocks(rows: jax.Array) -> jax.Array:
-    """(n, parameters) → (blocks, n, side)."""
+    """Split the columns of (n, parameters) into blocks (blocks, n, side), padded with zeros."""
     count, side, _ = block_shape(rows.shape[1])
     padded = jnp.pad(rows, ((0, 0), (0, count * side - rows.shape[1])))
     return padded.reshape(len(rows), count, side).swapaxes(0, 1)
 
 
 def metric_blocks(rows: jax.Array) -> jax.Array:
-    """The blocks on the diagonal of A†A."""
+    """Return the blocks on the diagonal of A†A, for the matrix A of `rows`."""
     blocks = _in_blocks(rows)
     return jnp.einsum("bni,bnj->bij", blocks.conj(), blocks)
 
 
 def _by_block(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """On a CPU, LAPACK waits for a batch in XLA's threads, and two devices can block them all."""
+    """Apply a batched function of linear algebra to the blocks, one at a time on a CPU.
+
+    A batched LAPACK call waits for work in XLA's threads, and two devices can block all of them.
+    """
     return jax.lax.platform_dependent(
         *arrays, cpu=lambda *a: jax.lax.map(lambda one: function(*one), a), default=function
     )
 
 
 class Whitening(NamedTuple):
-    """W W† is the inverse of a block-diagonal metric."""
+    """A scaling for which W W† is the inverse of a block-diagonal metric."""
 
     factors: jax.Array
-    """Cholesky's L of each block, so that W = L⁻†."""
+    """The Cholesky factor L of each block, so that W = L⁻†."""
 
     @classmethod
     def of(cls, blocks: jax.Array, shift: jax.Array) -> "Whitening":
+        """Return the whitening for the metric with these blocks, plus `shift` on its diagonal."""
         ridge = shift.astype(blocks.dtype) + _RIDGE * jnp.finfo(blocks.dtype).eps * blocks
         shifted = blocks + jnp.where(jnp.eye(blocks.shape[1], dtype=bool), ridge, 0)
         return cls(_by_block(partial(jax.lax.linalg.cholesky, symmetrize_input=False), shifted))
 
     def _solve(self, rows: jax.Array, adjoint: bool) -> jax.Array:
-        """A L⁻¹, or A L⁻†."""
+        """Return A L⁻¹ for the matrix A of `rows`, or A L⁻† with `adjoint`."""
         options = {"lower": True, "transpose_a": adjoint, "conjugate_a": adjoint}
         solve = partial(jax.lax.linalg.triangular_solve, **options)
         solved = _by_block(solve, self.factors, _in_blocks(rows).astype(self.factors.dtype))

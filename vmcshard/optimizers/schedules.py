@@ -15,7 +15,10 @@ _SHAPES: dict[str, Callable[[float, float, Any], Any]] = {
 
 
 def value_of(rate: Rate, step: Any, progress: Any) -> Any:
-    """`progress` is the share of the run that is done."""
+    """Return the value at this step of a rate: a `Schedule`, a function of the step or a number.
+
+    `progress` is the share of the run that is done. A schedule without `steps` follows it.
+    """
     if isinstance(rate, Schedule):
         done = progress if rate.steps is None else step.astype(float) / rate.steps
         return _SHAPES[rate.kind](rate.start, rate.end, jnp.minimum(done, 1))

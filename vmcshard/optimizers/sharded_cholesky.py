@@ -18,11 +18,16 @@ from vmcshard.parallel.collectives import (
 
 
 def trace(blocks: jax.Array) -> jax.Array:
+    """Return the trace of the whole matrix, given this device's blocks."""
     return all_sum(jnp.diagonal(blocks[device_index()]).sum())
 
 
 def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
-    """Left-looking: L_ik = (A_ik − Σ_{j<k} L_ij L_kj†) L_kk^−†, one block column at a time."""
+    """Return this device's blocks of the Cholesky factor L of A + shift.
+
+    The algorithm is left-looking, and makes one block column at a time: L_ik = (A_ik − Σ_{j<k} L_ij
+    L_kj†) L_kk^−†.
+    """
     me = device_index()
     ridge = shift.astype(blocks.dtype) * jnp.eye(blocks.shape[1], dtype=blocks.dtype)
 
@@ -41,7 +46,10 @@ def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
 
 
 def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
-    """v → (A + shift)⁻¹ v, for replicated v. NaN if the factorisation fails."""
+    """Factorise A + shift, and return the function v → (A + shift)⁻¹ v for a replicated v.
+
+    `matrix` holds this device's blocks of A. The function gives NaN if the factorisation fails.
+    """
     factor, me = _factorise(matrix, shift), device_index()
     pivot = factor[me]
 

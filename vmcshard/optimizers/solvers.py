@@ -1,4 +1,4 @@
-"""What a solver of d = (X†X + λ)⁻¹ X†e is told, and what it tells of its cost."""
+"""The interface of the solvers of d = (X†X + λ)⁻¹ X†e: their settings and their costs."""
 
 import abc
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from vmcshard.shapes import Shapes
 
 @dataclass(frozen=True)
 class Method:
+    """The choice of a solver, with its settings."""
+
     solver: str
     tolerance: float = 1e-5
     """The relative residual at which "cg" stops."""
     single_factor: bool = False
     """Whether the bulk of the solve is in single precision, and refined in double."""
     pieces: int = 1
-    """In how many pieces of parameters the Jacobian passes through the all-to-all."""
+    """The number of pieces, by parameter, in which the Jacobian passes through the all-to-all."""
     sharded: bool = False
     """Whether each device holds only its own rows of the Gram matrix."""
 
@@ -31,17 +33,19 @@ class Method:
         return registry.load(registry.SOLVERS[self.solver])()
 
     def matrix_bytes(self, side: int, shapes: Shapes) -> int:
+        """Return the bytes of a square matrix with that side, in the precision of the factor."""
         return side**2 * shapes.itemsize // (1 + self.single_factor)
 
     def matrix_dtype(self, exact: DTypeLike) -> DTypeLike:
+        """Return the type in which the matrix is formed, given the model's type `exact`."""
         return single(exact) if self.single_factor else exact
 
 
 class Solver(abc.ABC):
-    """A way to the direction, and what it costs. Planning takes the cheapest that fits."""
+    """An algorithm for the direction d, with its costs. Planning takes the cheapest that fits."""
 
     rewrites_matrix = False
-    """Whether every batch of the Jacobian costs a pass over the matrix, so that few are best."""
+    """Whether every batch of the Jacobian costs a pass over the matrix, so few batches are best."""
 
     @abc.abstractmethod
     def solve(
@@ -52,27 +56,37 @@ class Solver(abc.ABC):
         guess: ParameterVector,
         method: Method,
     ) -> Solution:
-        """`guess` is the last step's direction."""
+        """Return d = (X†X + shift)⁻¹ X† residual. `guess` may start an iterative solver.
+
+        `guess` is the last step's direction, or zero. All devices must call this together.
+        """
 
     @abc.abstractmethod
     def operations(self, shapes: Shapes) -> float:
-        """Of all devices together, by which solvers are ranked."""
+        """Return the operations of one solve on all devices together, by which solvers rank."""
 
     @abc.abstractmethod
     def bytes(self, shapes: Shapes, method: Method, rows: int) -> int:
-        """On one device, besides the `rows` bytes that it keeps of the Jacobian."""
+        """Return the memory that a solve needs on one device.
+
+        This is in addition to the `rows` bytes that the device keeps of the Jacobian.
+        """
 
     def needs_dense_rows(self, shapes: Shapes) -> bool:
+        """Return whether the solver needs the rows of the Jacobian as a dense matrix."""
         return not shapes.structured
 
     def passes(self, shapes: Shapes) -> float:
-        """The work that devices share, in passes over the Jacobian."""
+        """Return the work that the devices share, counted in passes over the Jacobian."""
         return 30
 
     def repeated_operations(self, shapes: Shapes) -> float:
-        """The work that every device does in full."""
+        """Return the number of operations that every device does in full."""
         return 0
 
     def fitted(self, method: Method, shapes: Shapes, stored: bool, budget: int) -> Method:
-        """For that many bytes a device, and a Jacobian that is `stored` or recomputed."""
+        """Return the method with its settings adapted to a memory of `budget` bytes a device.
+
+        `stored` tells whether the Jacobian is kept in memory, and not recomputed.
+        """
         return method

@@ -1,4 +1,4 @@
-"""Lets an optimiser measure how long its step may be.
+"""Steering, by which an optimiser measures how long its step may be.
 
 A step of SR follows imaginary time for a while τ, and is stable as long as τω is small for the
 excitations ω that it makes. These rules keep it so, whatever the Hamiltonian and its units.
@@ -31,12 +31,14 @@ from vmcshard.parallel.collectives import all_gather, all_sum
 KEY = "steering"
 """The entry of an optimiser's state that holds the measurements."""
 REACH = 0.5
+"""The largest angle ‖X δ‖ by which one step δ may turn the state."""
 # The probe moves the state this far: enough for single precision, and still a straight line.
 _PROBE = 0.01
-# No sample counts for more than so many times the one at this quantile of the weights.
+# A sample's weight is capped at `_HEAVIEST` times the weight at this quantile.
 _HEAVIEST, _QUANTILE = 30, 7 / 8
-# Of the first guess. However soft the last direction is, flipping one spin costs about this, and
-# a longer step would let such excitations grow faster than the next measurement comes.
+# The measured ω never falls below this share of the first guess. However soft the last direction
+# is, flipping one spin costs about this much, and a longer step would let such excitations grow
+# faster than the next measurement comes.
 _LOWEST = 0.5
 # A rate that was cut after a jump doubles again in so many steps.
 _RECOVERY = 100
@@ -44,6 +46,11 @@ _RECOVERY = 100
 _NONLINEAR = 0.3
 
 Gauges = dict[str, Any]
+"""The state of the steering, which is part of the optimiser's.
+
+"frequency" is the measured ω, "caution" divides the rate after a jump, "steps" counts the steps,
+and "probe" holds the parameters a little further along the last direction.
+"""
 
 
 def is_due(gauges: Gauges) -> Any:
@@ -64,10 +71,11 @@ def length(x: Jacobian, vector: ParameterVector) -> jax.Array:
 
 
 def linear_share(x: Jacobian, step: ParameterVector, change: PerSample) -> jax.Array:
-    """Return the share of a step within which ψ follows X. `change` is that of log ψ for all of it.
+    """Return the share of a step, at most 1, within which ψ changes as X predicts.
 
-    The miss grows as the square of the step. Near a node ψ itself is linear, and elsewhere its
-    logarithm may be more so. Either will do.
+    `change` is the true change of log ψ under the whole step. The error of the prediction grows as
+    the square of the step. Near a node ψ itself is linear, and elsewhere its logarithm may be more
+    so. The smaller of the two errors counts.
     """
 
     def norm(rows: RowVector) -> jax.Array:
@@ -84,10 +92,13 @@ def linear_share(x: Jacobian, step: ParameterVector, change: PerSample) -> jax.A
 
 @dataclass(frozen=True)
 class Steering:
+    """The settings of the steering, with the rules that read and update its `Gauges`."""
+
     frequency: float
     """The first guess of ω, at which the optimiser's rates hold as they are given."""
     spread: float
-    """How far D lies from its mean by the sum of many small terms, which make no step unstable."""
+    """The distance by which a diagonal energy may exceed the mean without being damped. Sums of
+    many small terms scatter that far, and make no step unstable."""
     checks_linearity: bool = False
     """Whether each step is held to its `linear_share`, at the cost of two amplitudes a sample."""
 
@@ -102,7 +113,10 @@ class Steering:
     def capped(
         self, gauges: Gauges, weights: PerChainSample, deviations: PerChainSample, samples: int
     ) -> tuple[PerChainSample, PerChainSample, PerChainSample]:
-        """Return weights that no few samples dominate, the deviations, and who is on a peak.
+        """Cap the largest weights, so that a few samples cannot dominate the step.
+
+        Return the new weights, the local energies' deviations from their new mean, and whether each
+        sample lies on a hidden peak of ψ. `samples` is their number on all devices.
 
         A chain that finds a hidden peak of ψ would take all the weight, and leave no gradient.
         The samples there count as usual ones, and all get the peak's energy. With their own, the
@@ -122,7 +136,7 @@ class Steering:
     def damping(
         self, gauges: Gauges, weights: PerChainSample, diagonal: PerChainSample
     ) -> PerChainSample:
-        """Return each sample's m, from its diagonal energy."""
+        """Return the factor m by which each sample's step is shortened for its diagonal energy."""
         excess = diagonal - _mean(diagonal, weights) - self.spread
         return 1 + jnp.maximum(excess, 0) / gauges["frequency"]
 

@@ -13,21 +13,27 @@ from vmcshard.errors import InputError
 from vmcshard.geometry.distances import axes_of
 
 MOST_ENTRIES = 2**26
-"""Of a group's table, which has the sites for each element."""
+"""The most entries in a table of symmetries, which has one for each element and site."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    """NetKet numbers sites cell by cell, with the last direction running fastest."""
+    """The grid of unit cells of a lattice.
+
+    Sites are numbered as in NetKet: cell by cell, with the last direction running fastest.
+    """
 
     extent: tuple[int, ...]
     periodic: tuple[bool, ...]
     basis: int
+    """The number of sites in a unit cell."""
     tilt: tuple[tuple[int, ...], ...] | None = None
-    """Of a tilted torus: the lattice vectors, in units of those along which `extent` counts."""
+    """The lattice vectors of a tilted torus, in units of those along which `extent` counts. It is
+    None for any other lattice."""
 
     @classmethod
     def of(cls, graph: "Graph | Cells") -> "Cells | None":
+        """Return the cells of a NetKet lattice, or None for any other graph. `Cells` pass as is."""
         if not isinstance(graph, nk.graph.Lattice):
             return graph if isinstance(graph, Cells) else None
         extent = tuple(map(int, graph.extent))
@@ -37,6 +43,7 @@ class Cells:
 
     @property
     def axes(self) -> np.ndarray:
+        """Return the lattice vectors as rows, in units of those along which `extent` counts."""
         return np.array(self.tilt or np.eye(len(self.extent)), int)
 
     @property
@@ -49,22 +56,26 @@ class Cells:
 
     @property
     def coordinates(self) -> np.ndarray:
-        """Shape (cells, directions)."""
+        """Return the integer coordinates of each cell, shape (cells, directions)."""
         return np.indices(self.extent).reshape(len(self.extent), -1).T
 
     def neighbours(self, offsets: Any) -> np.ndarray:
-        """The cell at each offset from each cell, shape (cells, offsets); `count` past an edge."""
+        """Return the index of the cell at each offset from each cell, shape (cells, offsets).
+
+        An offset that leads past an open edge gives the index `count`.
+        """
         places = self.coordinates[:, None] + np.asarray(offsets)
         inside = (np.array(self.periodic) | ((places >= 0) & (places < self.extent))).all(axis=2)
         index = np.ravel_multi_index(tuple(np.moveaxis(places, 2, 0)), self.extent, mode="wrap")
         return np.where(inside, index, self.count)
 
     def shifted(self, offsets: Any) -> np.ndarray:
-        """Translations by these offsets as permutations, shape (offsets, sites)."""
+        """Return the translations by these offsets as permutations, shape (offsets, sites)."""
         sites = self.neighbours(offsets).T[:, :, None] * self.basis + np.arange(self.basis)
         return sites.reshape(len(sites), -1)
 
     def require_tables(self) -> None:
+        """Raise an `InputError` if a table of all translations would be too large."""
         if self.count**2 * self.basis > MOST_ENTRIES:
             raise InputError(
                 f"A lattice of {self.count:,} cells is too large for a table of its symmetries. "
@@ -73,7 +84,7 @@ class Cells:
 
     @property
     def translations(self) -> np.ndarray:
-        """All of them, starting with the identity."""
+        """Return all translations as permutations of the sites, starting with the identity."""
         if any(self.periodic):
             self.require_tables()
         ranges = (range(n if p else 1) for n, p in zip(self.extent, self.periodic, strict=True))
@@ -84,6 +95,9 @@ class Cells:
 
     @property
     def steps(self) -> np.ndarray:
-        """The translations by one cell, which generate the others."""
+        """Return the translations by one cell, which generate all the others.
+
+        A lattice without a periodic direction gives only the identity.
+        """
         units = self.axes[list(self.periodic)]
         return self.shifted(units) if len(units) else self.translations

@@ -1,4 +1,4 @@
-"""The sectors of a group, as its large subgroups with their one-dimensional characters.
+"""The search for a group's sectors of lowest cost, among one-dimensional characters of subgroups.
 
 A sector is an array with a coefficient for each element, which is 0 outside the subgroup. So a
 momentum comes with its little group, and a degenerate level with one of its members.
@@ -13,12 +13,20 @@ from vmcshard.symmetry import elements
 
 
 class _Sector(NamedTuple):
+    """A one-dimensional character of a subgroup."""
+
     coefficients: np.ndarray
+    """The character of each element of the whole group, or 0 outside the subgroup."""
     generators: tuple[int, ...]
+    """The indices of the elements that generate the subgroup."""
 
 
 def _extensions(sector: _Sector, new: int, group: np.ndarray, places: dict) -> list[_Sector]:
-    """With that element, for each value that it can have; none if it would change the sector."""
+    """Return the sector extended by the element ``group[new]``, once for each possible character.
+
+    The list is empty if conjugation with that element changes the sector. `places` maps each
+    element's bytes to its index in `group`.
+    """
     values, element = sector.coefficients, group[new]
     inverse = np.argsort(element).astype(element.dtype)
     for old in sector.generators:
@@ -37,6 +45,7 @@ def _extensions(sector: _Sector, new: int, group: np.ndarray, places: dict) -> l
 
 
 def _span(members: np.ndarray) -> np.ndarray:
+    """Return all elements of the group that `members` generate."""
     generators: list[tuple[np.ndarray, complex]] = []
     known = elements.generated([], sites := members.shape[1] - 2, 1)
     for member in members:
@@ -47,10 +56,11 @@ def _span(members: np.ndarray) -> np.ndarray:
 
 
 def _inner_first(group: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """An order in which each element normalises those before it, as an extension needs.
+    """Return the group's indices in an order that lets `_extensions` reach large subgroups.
 
-    A mirror that came before a threefold rotation would shut that out. So the translations lead,
-    and the commutator subgroups follow from the innermost on.
+    An extension needs the new element to normalise the subgroup so far. A mirror that came before a
+    threefold rotation would shut that rotation out. So the translations `shifts` lead, and the
+    commutator subgroups follow from the innermost on.
     """
     known = {shift.tobytes() for shift in shifts}
     moves = group[[element[:-2].tobytes() in known for element in group]]
@@ -67,7 +77,10 @@ def _inner_first(group: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 def _grown(
     group: np.ndarray, order: np.ndarray, cost: Callable[[np.ndarray], float], count: int
 ) -> list[np.ndarray]:
-    """From the identity, by the elements in that order."""
+    """Return up to `count` sectors of low cost, found by a beam search.
+
+    It starts from the identity, and extends each sector by the elements in `order`, one at a time.
+    """
     places = {element.tobytes(): index for index, element in enumerate(group)}
     trivial = _Sector(np.eye(1, len(group), dtype=complex)[0], ())
     kept = [(cost(trivial.coefficients), trivial)]
@@ -84,7 +97,11 @@ def _grown(
 def best(
     group: np.ndarray, shifts: np.ndarray, cost: Callable[[np.ndarray], float], count: int
 ) -> list[np.ndarray]:
-    """Up to twice so many sectors of low cost. `shifts` are the lattice's translations."""
+    """Return up to 2 · `count` sectors of the group that have a low `cost`.
+
+    `cost` takes a sector's coefficients, and is infinite for one that is ruled out. `shifts` are
+    the lattice's translations.
+    """
     whole = _grown(group, _inner_first(group, shifts.astype(group.dtype)), cost, count)
     # A degenerate level also has real members, in a subgroup that lacks the rotations.
     others = _grown(group, np.arange(len(group)), cost, count)

@@ -17,10 +17,12 @@ from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, f
 from vmcshard.operators.space import Space
 
 Group = dict[bytes, tuple[np.ndarray, complex]]
-"""Elements, each with the eigenvalue of its U in some sector."""
+"""A group's elements, each with the eigenvalue of its U in some sector. The keys are
+their bytes."""
 
 
 def of(permutations: Any, flip: Any = False) -> np.ndarray:
+    """Return permutations (..., sites) as elements, with a spin flip wherever `flip` is true."""
     permutations = np.asarray(permutations, np.int32)
     sites = permutations.shape[-1]
     flips = np.broadcast_to(flip, permutations.shape[:-1]).astype(np.int32)[..., None]
@@ -32,11 +34,15 @@ def spin_flip(sites: int) -> np.ndarray:
 
 
 def flips(elements: np.ndarray) -> np.ndarray:
+    """Return whether each element flips all spins."""
     return elements[..., -2] > elements[..., -1]
 
 
 def act(elements: np.ndarray, levels: Any, count: int) -> Any:
-    """σ[p] for each element p, shape (n, ..., sites), of spins with `count` levels."""
+    """Return the image σ[p] of levels (n, sites) under each element p, shape (n, ..., sites).
+
+    `count` is the number of levels of a spin, which a spin flip reverses.
+    """
     moved, flipped = levels[:, elements[..., :-2]], flips(elements)[..., None]
     if not flipped.any():
         return moved
@@ -46,7 +52,10 @@ def act(elements: np.ndarray, levels: Any, count: int) -> Any:
 def products(
     generators: Sequence[tuple[np.ndarray, complex]], sites: int
 ) -> Iterator[tuple[np.ndarray, complex]]:
-    """The elements of their group with their eigenvalues, the shortest products first."""
+    """Yield each element of the generators' group with its eigenvalue, shortest products first.
+
+    Each generator is a pair of an element and its eigenvalue.
+    """
     queue = [(of(np.arange(sites)), 1 + 0j)]
     seen = {queue[0][0].tobytes()}
     for element, value in queue:
@@ -59,17 +68,25 @@ def products(
 
 
 def generated(generators: Sequence[tuple[np.ndarray, complex]], sites: int, most: int) -> Group:
-    """The group of these elements and eigenvalues; empty if it has more than `most` elements."""
+    """Return the group that these (element, eigenvalue) pairs generate.
+
+    The result is empty if the group has more than `most` elements.
+    """
     found = list(itertools.islice(products(generators, sites), most + 1))
     return {pair[0].tobytes(): pair for pair in found} if len(found) <= most else {}
 
 
 @functools.cache
 def _flipped(local_size: int, code: int) -> Factor:
+    """Return a basis operator conjugated with the spin flip, expanded in the basis."""
     return factor(local_size, basis_matrix(local_size, code)[::-1, ::-1])
 
 
 def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
+    """Return whether the element maps the space to itself and commutes with the operator there.
+
+    A constraint is checked only on the space's `examples`.
+    """
     image = operator
     if (
         space.constraint
@@ -93,7 +110,10 @@ def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
 
 
 def are_symmetries(elements: Iterable[np.ndarray], operator: Operator, space: Space) -> bool:
-    """Checks only those that the ones before do not generate."""
+    """Return whether all the elements are symmetries of the operator.
+
+    An element that the earlier ones generate needs no check.
+    """
     generators: list[tuple[np.ndarray, complex]] = []
     known = generated([], space.sites, 1)
     for element in elements:

@@ -12,10 +12,14 @@ from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements
 
 Sector = tuple[np.ndarray, np.ndarray, str]
-"""Elements, the characters of an irreducible representation, and a name."""
+"""A sector as its group elements, the characters of an irreducible representation, and a name."""
 
 
 def _projection(space: Space, sector: Sector) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function that projects a vector of all amplitudes onto the sector.
+
+    Raise an `InputError` if the sector holds no state.
+    """
     (group, characters, name), states = sector, space.all_levels()
     known = exact.keys(states, space.local_size)
     moved = (exact.keys(elements.act(g, states, space.local_size), space.local_size) for g in group)
@@ -38,7 +42,10 @@ def lowest_state(
     lower: Sequence[np.ndarray] = (),
     tolerance: float = 1e-10,
 ) -> tuple[float, np.ndarray]:
-    """Its energy and amplitudes. These and the `lower` states are in the order of `all_levels`."""
+    """Return the energy and amplitudes of the lowest state in `sector` orthogonal to `lower`.
+
+    The amplitudes, and those of the `lower` states, are in the order of `all_levels`.
+    """
     if sector is None and not lower:
         return exact.ground_state(hamiltonian, space, tolerance)
     exact.require_small(hamiltonian, space, len(sector[0]) if sector else 1)
@@ -47,7 +54,7 @@ def lowest_state(
         exact.normalised(hamiltonian, space),
         list(map(project, lower)),
     )
-    # At this height, all other states lie above every state of the sector.
+    # States outside the sector get the energy `top`, which lies above every state inside it.
     top, diagonal = 1 + abs(matrix).sum(axis=1).max(), matrix.diagonal().real
 
     def apply(vector: np.ndarray) -> np.ndarray:

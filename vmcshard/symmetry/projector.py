@@ -23,23 +23,27 @@ _BY_TERM = ("elements", "coefficients", "masks", "toggles")
 
 @dataclass(frozen=True, eq=False)
 class Projector:
+    """A projection of the model φ onto a symmetry sector, with the terms of the sum above."""
+
     elements: np.ndarray
-    """Shape (terms, sites + 2)."""
+    """The permutation p_k and the spin flip of each term, shape (terms, sites + 2)."""
     coefficients: np.ndarray
     masks: np.ndarray
-    """Shape (terms, sites)."""
+    """The masks m_k, which are 1 on the sites whose levels give a sign, shape (terms, sites)."""
     description: str
+    """The words that name the sector to the user."""
     learned: bool = False
     """Whether each coefficient is multiplied by a parameter, so that no sector is imposed."""
     real: bool = False
     """Whether only the real part of the sum is kept, which is the projection for time reversal."""
     angles: np.ndarray | None = None
+    """The angle of each spin in a classical order whose phases φ is given, if there is one."""
     toggles: np.ndarray | None = None
     """The single spins 1/2 that each term flips, shape (terms, sites), if any term does."""
 
     @classmethod
     def plain(cls, elements: np.ndarray, coefficients: Any, description: str) -> "Projector":
-        """From the action on φ."""
+        """Return the projector whose elements act on the model φ itself. It has no masks."""
         values = np.round(np.asarray(coefficients, complex), 15) + 0
         if (np.abs(values.imag) < 1e-12).all():
             values = values.real
@@ -53,7 +57,11 @@ class Projector:
     def as_written(
         cls, elements: np.ndarray, characters: Any, description: str, sign: SignRule, space: Space
     ) -> "Projector":
-        """From the action on ψ = s φ, for which each term gains the sign s(σ) s(σ[p])."""
+        """Return the projector whose elements act on ψ = s φ, where s is the sign rule.
+
+        The sector is thus one of the Hamiltonian as written. Each term gains the sign s(σ) s(σ[p]),
+        which goes into its mask and its coefficient.
+        """
         signed = np.array(sign.sites, int)
         masks = np.zeros_like(elements[:, 2:], np.int8)
         np.put_along_axis(masks, elements[:, signed], 1, axis=1)
@@ -76,12 +84,15 @@ class Projector:
 
     @property
     def flipped(self) -> np.ndarray:
-        """Whether each term flips the spin of each site of σ, shape (terms, sites)."""
+        """Return whether each term flips the spin on each site of σ, shape (terms, sites)."""
         toggles = np.zeros(self.masks.shape, bool) if self.toggles is None else self.toggles > 0
         return toggles ^ group_elements.flips(self.elements)[:, None]
 
     def act(self, levels: Any, count: int) -> Any:
-        """Return what each term makes of levels (n, sites), shape (n, terms, sites)."""
+        """Return the image of levels (n, sites) under each term, shape (n, terms, sites).
+
+        `count` is the number of levels of a spin.
+        """
         moved = group_elements.act(self.elements, levels, count)
         if self.toggles is None:
             return moved
@@ -89,12 +100,15 @@ class Projector:
 
     @property
     def is_complex(self) -> bool:
-        """Whether it turns the phase of its terms."""
+        """Return whether the terms get complex factors, from their coefficients or the angles."""
         return np.iscomplexobj(self.coefficients) or self.angles is not None
 
     @property
     def factors(self) -> np.ndarray:
-        """What each term gains from a level of each site, shape (terms, sites)."""
+        """Return the factor that each term gains when a site's level rises by one.
+
+        It comes from the masks and the angles, and has the shape (terms, sites).
+        """
         signs = 1 - 2 * self.masks.astype(np.int8)
         return (
             signs
@@ -103,7 +117,7 @@ class Projector:
         )
 
     def weights(self, space: Space) -> np.ndarray:
-        """The terms' factors where all levels are 0."""
+        """Return the number that multiplies each term where all levels are 0."""
         if self.angles is None:
             return self.coefficients
         return self.coefficients * np.exp(
@@ -112,6 +126,7 @@ class Projector:
 
     @property
     def is_positive(self) -> bool:
+        """Return whether the sum is kept whole and all its terms have positive factors."""
         if self.real or self.is_complex:
             return False
         return bool((self.coefficients > 0).all()) and not self.masks.any()
@@ -121,6 +136,7 @@ class Projector:
         return len(self) == 1 and self.is_positive
 
     def real_part(self) -> "Projector":
+        """Return the projector that keeps only the real part of this one's sum."""
         words = ", ".join(filter(None, [self.description, "real part"]))
         return dataclasses.replace(self, real=True, description=words)
 
@@ -142,7 +158,10 @@ class Projector:
 
     @property
     def unpermuted(self) -> "Projector | None":
-        """The terms of the conserved products alone, if there are any."""
+        """Return the projector of the conserved products alone, or None if there are none.
+
+        It has the terms that neither permute the sites nor flip all spins.
+        """
         kept = (self.elements == np.arange(self.elements.shape[1])).all(axis=1)
         values = self.coefficients[kept]
         changes = {"description": "conserved products", "real": False, "learned": False}
@@ -150,9 +169,11 @@ class Projector:
         return self._only(kept, coefficients=values, **changes) if kept.sum() > 1 else None
 
     def cosets(self, invariance: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For a model that these elements change by at most a phase, the `signs`.
+        """Group the terms that are multiples of each other because of the model's symmetries.
 
-        Returns the first term of which each is a multiple, coefficients aside, and that multiple.
+        The elements `invariance` change the model only by the phases `signs`. Return two arrays
+        with an entry for each term: the index of the first term of its coset, and the factor by
+        which it differs from that term, coefficients aside.
         """
         firsts: dict[bytes, tuple[int, complex]] = {}
         indices, multiples = [], []
@@ -166,7 +187,11 @@ class Projector:
         return np.array(indices), np.array(multiples)
 
     def reduced(self, invariance: np.ndarray, signs: np.ndarray | None = None) -> "Projector":
-        """With the terms of each of the `cosets` added up."""
+        """Return the projector with one term for each of the `cosets`, which is cheaper.
+
+        The coefficients of a coset are added up, and cosets that cancel are dropped. So no term is
+        left if the model's own symmetry rules out the sector.
+        """
         signs = np.ones(len(invariance)) if signs is None else signs
         firsts, multiples = self.cosets(invariance, signs)
         terms = self.coefficients * (1 if self.learned else multiples)
@@ -176,13 +201,17 @@ class Projector:
         return self._only(kept, coefficients=sums[kept] / np.abs(sums[kept]).max(initial=1e-9))
 
     def within(self, members: np.ndarray, description: str) -> "Projector":
-        """The terms with these elements, which are a subgroup."""
+        """Return the projector with only the terms of the subgroup `members`, and no angles."""
         known = {member.tobytes() for member in members}
         kept = np.array([element.tobytes() in known for element in self.elements])
         return self._only(kept, description=description, angles=None)
 
     def record(self) -> dict[str, Any]:
-        """As JSON. A term is one line: coefficient, spin flip, sites, mask and any toggles."""
+        """Return the projector as JSON values, which `from_record` reads back.
+
+        Each term is one string: its coefficient, spin flip, permutation, mask and any toggles. The
+        angles are not stored.
+        """
 
         def line(element: np.ndarray, value: complex, mask: np.ndarray) -> str:
             parts = [value.real, value.imag], [int(group_elements.flips(element))]
@@ -217,6 +246,7 @@ class Projector:
 
     @property
     def fingerprint(self) -> str:
+        """Return a hash of the terms and of `learned` and `real`. The angles are no part of it."""
         values = np.round(self.coefficients.astype(complex) * np.pi, 9) + 0
         arrays = [self.elements, values, self.masks, np.array([self.learned, self.real])]
         arrays += [] if self.toggles is None else [self.toggles]
@@ -226,7 +256,11 @@ class Projector:
 def keeping_order(
     angles: np.ndarray, space: Space, invariance: np.ndarray, signs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The symmetries of a model that these phases leave it, and the phase that each gives ψ."""
+    """Return the symmetries that a model keeps once it has the phases of a classical order.
+
+    `invariance` holds the model's own symmetries, and `signs` the factor that each gives it. The
+    result is such a pair too: the elements that are left, and the phase that each gives ψ.
+    """
     turns = _turns(angles, invariance, group_elements.flips(invariance)[:, None]) - angles
     # Where the spins' sum is fixed, a turn of them all is a constant.
     uniform = turns[:, :1] if space.total is not None else 0
@@ -236,5 +270,8 @@ def keeping_order(
 
 
 def _turns(angles: np.ndarray, elements: np.ndarray, flipped: np.ndarray) -> np.ndarray:
-    """The angle that the term of each element gains from a level of each site."""
+    """Return the phase angle that each element's term gains when a site's level rises by one.
+
+    The shape is (elements, sites).
+    """
     return angles[np.argsort(elements[:, :-2], axis=1)] * (1 - 2 * flipped)

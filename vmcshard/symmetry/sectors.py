@@ -23,6 +23,7 @@ _ALIASES = {"translation": "translations", "spin flip": "spin_flip", "flip": "sp
 
 
 def _cells(graph: nk.graph.AbstractGraph, what: str) -> Cells:
+    """Return the lattice's cells, or raise an `InputError` if `what` does not suit the graph."""
     if (cells := Cells.of(graph)) is None:
         raise InputError(
             f"The symmetry {what} needs a lattice. Pass a NetKet lattice as graph=, or use "
@@ -45,6 +46,7 @@ def _point_group(graph: nk.graph.AbstractGraph) -> np.ndarray:
 
 
 def _require(members: np.ndarray, name: str, operator: Operator, space: Space) -> np.ndarray:
+    """Return `members`, or raise an `InputError` if one of them is no symmetry of the operator."""
     if not elements.are_symmetries(members, operator, space):
         raise InputError(
             f"The Hamiltonian, in its sector of total Sz, lacks the symmetry {name}, so its "
@@ -54,6 +56,7 @@ def _require(members: np.ndarray, name: str, operator: Operator, space: Space) -
 
 
 def is_word(symmetry: Symmetry, word: str) -> bool:
+    """Return whether `symmetry` is the string `word`, in upper or lower case."""
     return isinstance(symmetry, str) and symmetry.lower() == word
 
 
@@ -65,7 +68,10 @@ def names_sector(symmetry: Symmetry | None) -> TypeGuard[Mapping]:
 def named(
     names: Symmetry, operator: Operator, space: Space, graph: nk.graph.AbstractGraph
 ) -> list[np.ndarray]:
-    """Elements that generate the groups of these names, or a NetKet permutation group."""
+    """Return elements that generate the groups with these names, or a NetKet permutation group.
+
+    Raise an `InputError` if the operator lacks one of the symmetries.
+    """
     if isinstance(names, nk.utils.group.PermutationGroup):
         return list(_require(_given_group(names, space), "of the group given", operator, space))
     found: list[np.ndarray] = []
@@ -83,6 +89,7 @@ def named(
 
 
 def _given_group(group: Any, space: Space) -> np.ndarray:
+    """Return the elements of a user's NetKet group, after checking that it permutes these sites."""
     if not isinstance(group, nk.utils.group.PermutationGroup) or group.degree != space.sites:
         raise InputError(
             f"group must be a NetKet PermutationGroup on the {space.sites} sites, such as "
@@ -92,7 +99,11 @@ def _given_group(group: Any, space: Space) -> np.ndarray:
 
 
 def _wave_vector(momentum: Any, graph: nk.graph.AbstractGraph) -> tuple[np.ndarray, str]:
-    """From k·a/π for each lattice vector a, which may be rounded to two decimals."""
+    """Return the Cartesian wave vector that the setting `momentum` means, and words for it.
+
+    `momentum` holds k·a/π for each lattice vector a. It may be rounded to two decimals, since the
+    nearest momentum of the lattice is taken.
+    """
     cells = _cells(graph, "momentum")
     given = list(momentum) if isinstance(momentum, list | tuple | np.ndarray) else [momentum]
     if given == [0]:
@@ -121,12 +132,14 @@ def _wave_vector(momentum: Any, graph: nk.graph.AbstractGraph) -> tuple[np.ndarr
 
 
 def _row(table: np.ndarray, irrep: Any) -> np.ndarray:
+    """Return the row `irrep` of a character table, after checking that it has one."""
     return table[quantities.count("irrep", irrep, least=0, most=len(table) - 1)]
 
 
 def _spatial(
     sector: Mapping, space: Space, graph: nk.graph.AbstractGraph
 ) -> tuple[np.ndarray, Any, list[str]]:
+    """Return the elements, characters and describing words of a sector, without its spin flip."""
     irrep = sector.get("irrep")
     words = [] if irrep is None else [f"irrep {irrep}"]
     if "group" in sector:
@@ -164,7 +177,10 @@ def _spatial(
 def explicit(
     sector: Mapping, operator: Operator, space: Space, graph: nk.graph.AbstractGraph
 ) -> tuple[np.ndarray, np.ndarray, str]:
-    """Elements, characters and a description. The convention is that of NetKet's `SymmExpSum`."""
+    """Return the elements, characters and description of a sector given by its quantum numbers.
+
+    The convention is that of NetKet's `SymmExpSum`. Elements whose character is zero are left out.
+    """
     sector = quantities.table("symmetry", sector, KEYS)
     members, characters, words = _spatial(sector, space, graph)
     present = np.abs(characters) > 1e-9
