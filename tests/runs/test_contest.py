@@ -82,6 +82,15 @@ def test_a_trial_that_collapses_at_its_end_hands_on_its_best_state(too_large, mo
     assert result.history[0]["energy"] == pytest.approx(oracles.lowest(hamiltonian), rel=0.1)
 
 
+def test_a_field_along_y_starts_from_the_phases_of_its_mean_field(too_large, optimised):
+    graph, hilbert, spin = nk.graph.Chain(10), nk.hilbert.Spin(0.5, 10), nk.operator.spin
+    hamiltonian = -sum(spin.sigmay(hilbert, site) for site in range(10))
+    hamiltonian -= sum(spin.sigmaz(hilbert, i) @ spin.sigmaz(hilbert, j) for i, j in graph.edges())
+    result = vmcshard.VMC(hamiltonian, graph=graph).run(100, measure={"samples": 1024})
+    energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
+    assert energy == pytest.approx(-2 / np.sin(np.pi / 20), rel=2e-4)
+
+
 def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
     devices(3)
     hamiltonian, graph = frustrated_ring(8, 0.2)

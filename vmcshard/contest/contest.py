@@ -53,6 +53,8 @@ class Verdict(NamedTuple):
     weights: Callable[[Model, Arrays], Arrays] | None = None
     """From the run's model and its own start."""
     record: Record | None = None
+    spins: np.ndarray | None = None
+    """Where the winner's chains stand. Random ones might fall into a peak that it never saw."""
 
 
 def _is_unguided(plan: Plan) -> bool:
@@ -324,7 +326,8 @@ class Contest:
 
         last = StoredStage(self._symmetry, projector, sampler=sampler)
         earlier = self._earlier(model, problem, last, excess)
-        return Verdict(earlier, weights, self._record(winner, found))
+        spins = winner.simulation.layout.collect(winner.unexposed.spins)
+        return Verdict(earlier, weights, self._record(winner, found), spins)
 
     def for_weights(self, weights: Arrays) -> Verdict:
         """Of a run that starts from these, only the sector is open."""

@@ -58,11 +58,12 @@ def _pair_products(problem: Problem) -> Iterator[PairProduct]:
             yield PairProduct(cell, twist if any(twist) else None)
 
 
-def _rbm(problem: Problem, effort: float) -> Entrant:
+def _rbm(problem: Problem, effort: float, shared: bool = False) -> Entrant:
     """It has room for either sector of the spin flip."""
     group = wavefunction.projector_for(problem, "auto", own_model=False, real=False)
     group = group and dataclasses.replace(group, learned=False)
-    return Entrant(traits(defaults.model(problem, group, effort / 2)).with_odd_part(), problem)
+    model = defaults.model(problem, group, effort / 2, shared=shared)
+    return Entrant(traits(model).with_odd_part(), problem)
 
 
 def _can_pair(problem: Problem) -> bool:
@@ -88,4 +89,8 @@ def of(problem: Problem, effort: float) -> Iterator[Entrant]:
     # With the phases of a spiral an RBM starts well and then stalls, where a pair product goes on.
     if ordered.sign != problem.sign and not (paired and np.any(ordered.sign.angles)):
         yield _rbm(ordered, effort)
-    yield _rbm(problem, effort)
+    usual = _rbm(problem, effort)
+    # Shared weights afford many more hidden units, but hold only states of one momentum.
+    if not paired and (shared := _rbm(problem, effort, True)).model != usual.model:
+        yield shared
+    yield usual

@@ -47,7 +47,7 @@ class Zones:
         """Return the number of momenta in one zone along each direction."""
         extent = np.asarray(self.graph.extent)
         is_open = ~np.asarray(self.graph.pbc) & (extent > 1)
-        return extent * np.where(is_open, _FINER[int(is_open.sum())], 1)
+        return extent * np.where(is_open, _FINER.get(int(is_open.sum()), 1), 1)
 
     @functools.cached_property
     def _turns(self) -> tuple[np.ndarray, np.ndarray]:

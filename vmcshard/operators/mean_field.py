@@ -16,11 +16,16 @@ _STARTS = 8
 _STEEPEST = 1.0
 
 
-def biases(operator: Operator, sites: int, in_plane: bool, rng: np.random.Generator) -> np.ndarray:
-    """Return the complex visible bias a of each site in the mean-field state.
+def biases(
+    operator: Operator, orbits: np.ndarray, in_plane: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the complex visible biases a of the mean-field state.
 
-    With `in_plane` the spins stay in the xy plane, so a is imaginary.
+    Args:
+        orbits: says which sites share each bias, shape (biases, sites).
+        in_plane: keeps the spins in the xy plane, so that a is imaginary.
     """
+    count, sites = orbits.shape
     size, strings = operator.local_size, [string for string in operator.terms if string]
     spins = size - 1 - 2 * np.arange(size)
     roots = np.sqrt([float(math.comb(size - 1, level)) for level in range(size)])
@@ -34,7 +39,7 @@ def biases(operator: Operator, sites: int, in_plane: bool, rng: np.random.Genera
 
     def energy(parts: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the energy and its gradient, given the real and imaginary part of each bias."""
-        states = roots * np.exp(np.outer(parts.view(complex), spins))
+        states = roots * np.exp(np.outer(parts.view(complex) @ orbits, spins))
         states /= np.linalg.norm(states, axis=1, keepdims=True)
         images = np.einsum("cab,ib->ica", matrices, states)
         means = np.einsum("ia,ica->ic", states.conj(), images).ravel()[factors]
@@ -43,11 +48,11 @@ def biases(operator: Operator, sites: int, in_plane: bool, rng: np.random.Genera
         np.add.at(slopes, factors, weights[:, None] * rests)
         fields = np.einsum("ic,ica->ia", slopes.reshape(sites, -1), images)
         fields -= (states.conj() * fields).sum(axis=1, keepdims=True) * states
-        gradient = 2 * ((states.conj() * fields) @ spins).view(float)
+        gradient = 2 * (orbits @ (states.conj() * fields) @ spins).view(float)
         return (weights @ means.prod(axis=1)).real, gradient
 
     reach = 0 if in_plane else _STEEPEST / (size - 1)
-    starts = rng.uniform([-reach / 2, 0], [reach / 2, np.pi], (_STARTS, sites, 2))
-    options = {"jac": True, "bounds": [(-reach, reach), (None, None)] * sites, "tol": 1e-9}
+    starts = rng.uniform([-reach / 2, 0], [reach / 2, np.pi], (_STARTS, count, 2))
+    options = {"jac": True, "bounds": [(-reach, reach), (None, None)] * count, "tol": 1e-9}
     found = (scipy.optimize.minimize(energy, start.ravel(), **options) for start in starts)
     return min(found, key=lambda minimum: minimum.fun).x.view(complex)

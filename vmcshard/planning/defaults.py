@@ -88,11 +88,16 @@ def _copies(problem: Problem, projector: Projector) -> int:
 
 
 def model(
-    problem: Problem, projector: Projector | None, effort: float = 1, phase: bool = False
+    problem: Problem,
+    projector: Projector | None,
+    effort: float = 1,
+    phase: bool = False,
+    shared: bool = False,
 ) -> Model:
     """An RBM that is as large as the cost of a step allows, and no larger than the space needs.
 
-    With `phase`, its weights are complex even for a positive state.
+    With `phase`, its weights are complex even for a positive state. With `shared`, the
+    translations share them wherever they can.
     """
     sites, order, real = problem.space.sites, len(projector or [0]), _is_real(problem) and not phase
     even = projector and _flip_is_even(problem, projector)
@@ -101,7 +106,7 @@ def model(
     # A sum over translations beats shared weights only while each term can have enough units.
     steps = sites * (problem.space.local_size - 1)
     is_thin = min(units, _MOST_COMPLEX / sites) < 2 * sites if phase else units < 0.6 * steps
-    copies = _copies(problem, projector) if projector and is_thin else 1
+    copies = _copies(problem, projector) if projector and (is_thin or shared) else 1
     if copies > 1:
         weights = min(_MOST_PARAMETERS, _SHARED_WEIGHTS * effort if phase else math.inf)
         filters = int(max(min(units, weights / sites), 2))

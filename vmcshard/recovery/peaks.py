@@ -27,6 +27,11 @@ class Heights(NamedTuple):
     energies: np.ndarray
 
 
+def _moved(layout: Layout) -> int:
+    """Return how many chains are moved onto a peak."""
+    return max(int(_MOVED * layout.chains), min(layout.chains - 1, 1))
+
+
 def _heights(programs: Programs, state: State, power: float) -> Heights:
     """Return the chains' `Heights` after one draw from |ψ|^power."""
     _, samples = programs.draw(state, Purpose.WARM_UP, power)
@@ -75,13 +80,13 @@ def exposed(programs: Programs, problem: Problem, state: State, known: np.ndarra
     if not len(peaks := _peaks_among(problem, _heights(programs, state, 2.0), found, bar)):
         return state
     peaks = peaks[np.argsort(-found.logs[peaks].round(3), kind="stable")]
-    standing, count = layout.collect(state.spins).copy(), int(_MOVED * layout.chains)
+    standing, count = layout.collect(state.spins).copy(), _moved(layout)
     standing[:count] = found.spins[np.resize(peaks, count)]
     return state._replace(spins=layout.scatter(standing))
 
 
 def withdrawn(layout: Layout, state: State) -> State:
     """Return the state with the chains that `exposed` moves replaced by copies of other chains."""
-    standing, count = layout.collect(state.spins).copy(), int(_MOVED * layout.chains)
+    standing, count = layout.collect(state.spins).copy(), _moved(layout)
     standing[:count] = standing[count : 2 * count]
     return state._replace(spins=layout.scatter(standing))

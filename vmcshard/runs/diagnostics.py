@@ -267,7 +267,7 @@ def failed_solves(history: History, steered: bool) -> str | None:
     A steered run may have one in ten, since it would have gone back had they done harm.
     """
     fallbacks = np.isfinite(history.column("fallback_shift")).sum()
-    if fallbacks <= steered * len(history) // BLOCK:
+    if fallbacks <= steered * len(history) / 10:
         return None
     return (
         f"In {fallbacks} of {len(history)} steps the solve failed and a fallback used a larger "

@@ -5,6 +5,7 @@ import dataclasses
 from vmcshard.config.run import Measuring
 from vmcshard.engine.stage import EarlierStage
 from vmcshard.engine.step import Samples, State
+from vmcshard.estimators.averaging import Averaging
 from vmcshard.planning.simulation import Simulation
 from vmcshard.runs import observing
 from vmcshard.runs.chains import Batch, Cursor
@@ -39,6 +40,8 @@ class Monitor:
             state, stage = stage.own(state), stage.programs
         if index not in self._by_stage:
             self._by_stage[index] = Measurement(self.simulation, state, stage.exact or stage)
+            # A state that is still changing does not tell which symmetries it will have.
+            self._by_stage[index].averaging = Averaging()
         self._by_stage[index].parameters = state.parameters
         return self._by_stage[index]
 

@@ -6,6 +6,8 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
+
 from vmcshard.cluster import launchers, signals, startup, watchdog
 from vmcshard.config.config import Config
 from vmcshard.engine.step import State
@@ -140,7 +142,10 @@ def _begin(
             journal.warn(f"history.jsonl has lost {step - len(rows)} of its rows")
         state = resume.resumed_state(simulation, saved, journal.say, warming)
     else:
-        state = simulation.state(0, start.parameters or simulation.start, between=warming)
+        shape = simulation.layout.chains, simulation.problem.space.sites
+        chains = None if start.spins is None else {"spins": np.resize(start.spins, shape)}
+        parameters = start.parameters or simulation.start
+        state = simulation.state(0, parameters, saved=chains, warmed=0, between=warming)
     is_saved = (
         saved
         and not unwarmed

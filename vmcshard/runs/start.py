@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vmcshard import trees
 from vmcshard.config.config import Config
 from vmcshard.config.merge import Merge
@@ -62,6 +64,8 @@ class Start:
     """The `weights` as the model's tree of parameters, or None if there are none."""
     weights: trees.Arrays | None
     """The named arrays that `init_from` or the trials give a run that has no checkpoint."""
+    spins: np.ndarray | None
+    """The configurations from which the chains of such a run warm up, if not random ones."""
 
 
 def require_same_simulation(simulation: Simulation) -> None:
@@ -210,4 +214,5 @@ def checked(
         stored,
         parameters,
         weights,
+        verdict and verdict.spins,
     )

@@ -99,9 +99,12 @@ class RBM(OnLattice):
         The state goes into the visible biases. Without biases, one hidden unit holds the sum of
         that state and its flipped image.
         """
-        if self.invariant or not (space.is_centred and hamiltonian.off_diagonal):
+        # At a fixed total Sz, a bias that all sites share is only a constant.
+        is_idle = self.invariant and (space.total is not None or not self.bias)
+        if is_idle or not (space.is_centred and hamiltonian.off_diagonal):
             return None
-        found = mean_field.biases(hamiltonian, space.sites, space.total is not None, rng)
+        orbits = self.orbits(space.sites)
+        found = mean_field.biases(hamiltonian, orbits, space.total is not None, rng)
         found *= -2 / space.spacing
         found = found if np.iscomplexobj(kernel := own["Dense/kernel"].copy()) else found.real
         if self.bias:
@@ -117,8 +120,14 @@ class RBM(OnLattice):
             return {name: rng.permuted(array) for name, array in own.items()}
 
         found = {"random": [shuffled() for _ in range(count)]}
-        ordered = self.at_mean_field(own, hamiltonian, space, rng)
-        return found | ({"mean-field": [ordered]} if ordered else {})
+        if not (ordered := self.at_mean_field(own, hamiltonian, space, rng)):
+            return found
+        found["mean-field"] = [ordered]
+        if self.bias and space.total is None and np.iscomplexobj(ordered["visible_bias"]):
+            # Mean fields overrate order, so one start takes only their phases.
+            phases = ordered["visible_bias"] - ordered["visible_bias"].real
+            found["mean-field"].append(ordered | {"visible_bias": phases})
+        return found
 
     @nn.nowrap
     def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
