@@ -111,7 +111,8 @@ def format_measured(mean: float, error: float | None) -> str:
     """Format an energy and its error bar as "mean ± error", or the mean alone if it has none."""
     if error is None:
         return format_energy(mean)
-    return f"{format_energy(mean)} ± {error:{'.1e' if 0 < abs(mean) < 1e-2 or 0 < error < 1e-5 else '.6f'}}"
+    is_tiny = 0 < abs(mean) < 1e-2 or 0 < error < 1e-5
+    return f"{format_energy(mean)} ± {error:{'.1e' if is_tiny else '.6f'}}"
 
 
 def format_size(amount: float) -> str:
