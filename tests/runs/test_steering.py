@@ -7,6 +7,7 @@ import pytest
 
 import vmcshard
 from tests import building, oracles
+from vmcshard import Stage
 from vmcshard.engine.step import Engine
 from vmcshard.recovery.best_state import BLOCK, Recovery
 
@@ -79,6 +80,16 @@ def test_a_smaller_rise_counts_once_it_has_lasted(rises, jumps):
     blocks = (np.full(BLOCK, 0.2 * rise) for rise in rises)
     found = [recovery.observe(state, block, np.zeros(BLOCK), BLOCK) for block in blocks]
     assert found == [False] * (len(rises) - 1) + [jumps]
+
+
+@pytest.mark.parametrize("first", [37, 41], ids=["before", "after"])
+def test_a_collapse_at_the_end_of_a_stage_is_taken_back(first, derailed):
+    derailed(first, first + 2)
+    sampler, stages = vmcshard.Metropolis(chains=16, samples=64), [Stage(steps=40), Stage()]
+    vmc = vmcshard.VMC(RING, vmcshard.models.RBM(scale=0.1), sampler=sampler, stages=stages)
+    energies = column(vmc.run(48, measure={"samples": 64}))
+    assert energies[first + 2] > energies[first] + 3
+    assert energies[45:].mean() == pytest.approx(energies[30:37].mean(), abs=0.3)
 
 
 def test_a_run_never_ends_on_a_worse_state_than_it_had(derailed, tmp_path):

@@ -96,6 +96,9 @@ class Recovery:
             steps: the number of steps that this stage has made.
         """
         has_jumped = self._is_above(energies[-_FEW:].min(), _COLLAPSE)
+        if steps == 1:  # a state to go back to, until the first block gives a better one
+            noise = 3 * np.nan_to_num(errors[-1]) + _COLLAPSE * self.problem.energy_scale
+            self._keep(before, energies[-1] + noise)
         if steps % BLOCK == 0 and len(energies) >= BLOCK:
             level = Level.of(energies, errors)
             if level.high < self.kept.get("energy", np.inf):
@@ -109,6 +112,11 @@ class Recovery:
         if self._is_on_a_peak(before):
             self.kept |= {"high": np.array(False), "lowering": to_host(before.step)}
         return bool(to_host(before.step) > self.kept.get("lowering", -np.inf) + BLOCK)
+
+    def handed_on(self, state: State, energy: float) -> State:
+        """Return the state for the next stage: the best one, if the last energy has gone astray."""
+        is_astray = self._is_above(energy, _COLLAPSE) or self.kept.get("high", False)
+        return self.at_best(state) if is_astray else state
 
     def _keep(self, state: State, energy: float) -> None:
         """Copy the state to the host as the new best one."""

@@ -142,8 +142,14 @@ class Loop:
         `percent` is the share of `max_time` that has passed. With `starting`, the stage is
         announced even if it has not changed.
         """
+        stage = self.simulation.stages[self.timetable.index]
         passed, count = self.timetable.advance(self.step, percent), len(self.timetable.stages)
         if passed:
+            if self.recovery and self.history and isinstance(stage, EarlierStage):
+                last = self.recovery.handed_on(
+                    stage.own(self.state), self.history.row(-1)["energy"]
+                )
+                self.state = stage.whole(self.state, last)
             # The next stage has another wave function, but the same chains.
             kept = self.recovery.kept if self.recovery else {}
             self.best = {name: kept[name] for name in kept.keys() & {"exposed"}}
