@@ -6,12 +6,14 @@ optional: where they do not compile, the package installs without them.
 
 import copy
 import platform
+import runpy
 import zlib
 from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 SOURCES = sorted(p for p in Path("vmcshard/kernels/cpp").iterdir() if p.suffix in (".h", ".cc"))
 FLAGS = ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi"]
@@ -29,10 +31,19 @@ class BuildKernels(build_ext):
         self.parallel = self.parallel or len(BUILDS)
 
     def build_extension(self, extension: Extension) -> None:
-        """The builds share their source, so each needs its own folder for the object file."""
+        """Build one width, in a folder of its own, since all widths share their source."""
         own = copy.copy(self)
         own.build_temp = str(Path(self.build_temp, extension.name))
         build_ext.build_extension(own, extension)
+
+
+class BuildWithCommit(build_py):
+    def run(self) -> None:
+        """Also record the commit, which an installed package cannot ask git for."""
+        super().run()
+        commit = runpy.run_path("vmcshard/version.py")["commit"]()
+        if commit and not self.editable_mode:
+            Path(self.build_lib, "vmcshard", "commit.txt").write_text(commit)
 
 
 def extension(name: str, flags: list[str]) -> Extension:
@@ -51,6 +62,6 @@ def extension(name: str, flags: list[str]) -> Extension:
 
 setup(
     ext_modules=[extension(name, flags) for name, flags in BUILDS.items()],
-    cmdclass={"build_ext": BuildKernels},
+    cmdclass={"build_ext": BuildKernels, "build_py": BuildWithCommit},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

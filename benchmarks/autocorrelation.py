@@ -12,7 +12,7 @@ import netket as nk
 import numpy as np
 
 import vmcshard
-from vmcshard.runs.result import outcome_of
+from vmcshard.results.result import final_state_of
 from vmcshard.sampling.blur import BORN
 
 
@@ -27,8 +27,8 @@ def compare(name: str, steps: int, length: int) -> list[str]:
         options = [f"--set=steps={steps}", "--set=measure.samples=1", f"--output={folder}"]
         harness.check([*harness.VMCSHARD, "run", harness.workload(name), *options])
         result = vmcshard.load(folder, trust=True)
-    outcome = outcome_of(result)
-    simulation, space = outcome.simulation, outcome.problem.space
+    final = final_state_of(result)
+    simulation, space = final.simulation, final.problem.space
     programs, chains = simulation.programs, simulation.layout.chains
 
     def energies(spins: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ def compare(name: str, steps: int, length: int) -> list[str]:
         return simulation.layout.collect(local.values[0])
 
     length *= max(512 // chains, 1)
-    batches = outcome.measurement.born.draws(chains * length)
+    batches = final.measurement.born.draws(chains * length)
     ours = np.concatenate([simulation.layout.collect(batch.spins) for batch in batches], axis=1)
     state = result.to_netket()
     options = {"n_chains": chains, "sweep_size": simulation.plan.last.sampling.sweep}

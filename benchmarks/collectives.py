@@ -21,8 +21,9 @@ def row(name: str, samples: int, features: int) -> list[str]:
     import netket as nk
 
     from vmcshard.config.config import Config
-    from vmcshard.planning.build import simulation_of
+    from vmcshard.engine.build import simulation_of
     from vmcshard.planning.problem import Problem
+    from vmcshard.recipes.choice import plan_for
     from vmcshard.runs.phases import collectives_of
 
     graph = nk.graph.Square(6)
@@ -33,7 +34,7 @@ def row(name: str, samples: int, features: int) -> list[str]:
         optimizer=vmcshard.SR(solver=name.split(",")[0]),
         compute=vmcshard.Compute(memory="32GiB"),
     )
-    simulation = simulation_of(config, Problem.of(hamiltonian, graph, "auto"))
+    simulation = simulation_of(plan_for(config, Problem.of(hamiltonian, graph, "auto")))
     assert simulation.resources.method.sharded == name.endswith("sharded")
     found = collectives_of(simulation.programs, simulation.outline())
 

@@ -93,7 +93,7 @@ def check(command: Sequence[Any]) -> str:
 def pretraining_steps(file: Path, *options: str) -> int:
     """They are of another wave function than the one to be timed."""
     plan = json.loads(check([*VMCSHARD, "check", file, "--json", *options]))
-    return plan["settings"]["symmetry"]["opening_steps"]
+    return sum(stage["asked"]["steps"] or 0 for stage in plan["settings"]["stages"])
 
 
 def print_row(row: Sequence[Any]) -> None:

@@ -13,10 +13,10 @@ import vmcshard
 
 
 def row(directory: str, samples: int) -> list[Any]:
-    from vmcshard.runs.result import outcome_of
+    from vmcshard.results.result import final_state_of
 
-    outcome = outcome_of(vmcshard.load(directory))
-    measurement, hamiltonian = outcome.measurement, outcome.problem.hamiltonian
+    final = final_state_of(vmcshard.load(directory))
+    measurement, hamiltonian = final.measurement, final.problem.hamiltonian
     costs = []
     for chains in (measurement.born, measurement.wide):
         measurement.expect(hamiltonian, chains.draws, 1)  # compiles

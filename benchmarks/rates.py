@@ -82,12 +82,15 @@ def operations(simulation: Any, spins: Any, acceptance: float) -> list[tuple[flo
 
 
 def row(name: str, settings: list[str], rates: dict[bool, float]) -> list[str]:
+    from vmcshard.engine.build import simulation_of
     from vmcshard.parallel import mesh
-    from vmcshard.planning.build import simulation_of
+    from vmcshard.recipes.choice import plan_for
     from vmcshard.runfile import build, reader
     from vmcshard.runs import phases
 
-    simulation = simulation_of(*build.config_of(reader.read(harness.workload(name), settings)))
+    simulation = simulation_of(
+        plan_for(*build.config_of(reader.read(harness.workload(name), settings)))
+    )
     programs, state = simulation.programs, simulation.state(0, simulation.parameters)
     for _ in range(20 if simulation.shapes.cache else 2):
         state, info = programs.update(state, *programs.local_half(state))
@@ -107,7 +110,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--set", action="append", default=[], help="as for vmcshard run")
     options = parser.parse_args()
-    startup.offer_cores()
+    startup.use_device_per_core()
     startup.initialize()
     import jax
 

@@ -3,9 +3,9 @@
 import functools
 import inspect
 import sys
-import typing
 
 import jax
+import jaxtyping
 import netket as nk
 import pytest
 
@@ -17,34 +17,21 @@ from vmcshard.models import RBM
 from vmcshard.parallel.mesh import entered
 
 
-def names_of(annotation):
-    is_shaped = (
-        typing.get_origin(annotation) is typing.Annotated and annotation.__origin__ is jax.Array
-    )
-    return annotation.__metadata__[0].split() if is_shaped else None
+def has_axes(annotation):
+    return inspect.isclass(annotation) and issubclass(annotation, jaxtyping.AbstractArray)
 
 
 def checked(function, called):
-    signature = inspect.signature(function)
-
-    def check(annotation, value, lengths):
-        if typing.get_origin(annotation) is tuple:
-            for pair in zip(typing.get_args(annotation), value, strict=False):
-                check(*pair, lengths)
-        elif names := names_of(annotation):
-            called.add(function.__qualname__)
-            assert len(names) == value.ndim, function.__qualname__
-            assert tuple(map(lengths.setdefault, names, value.shape)) == value.shape, (
-                function.__qualname__
-            )
+    signature, hints = inspect.signature(function), function.__annotations__
 
     @functools.wraps(function)
     def wrapper(*arguments, **options):
-        lengths, result = {}, function(*arguments, **options)
-        for name, value in (
-            signature.bind(*arguments, **options).arguments | {"return": result}
-        ).items():
-            check(function.__annotations__.get(name), value, lengths)
+        result = function(*arguments, **options)
+        values = signature.bind(*arguments, **options).arguments | {"return": result}
+        called.add(function.__qualname__)
+        with jaxtyping.jaxtyped("context"):
+            for name in filter(lambda name: has_axes(hints.get(name)), values):
+                assert isinstance(values[name], hints[name]), (function.__qualname__, name)
         return result
 
     return wrapper
@@ -65,7 +52,7 @@ def called(monkeypatch):
     for owner in (*modules, *classes):
         for name, function in list(vars(owner).items()):
             if inspect.isfunction(function) and any(
-                map(names_of, function.__annotations__.values())
+                map(has_axes, function.__annotations__.values())
             ):
                 monkeypatch.setattr(owner, name, checked(function, names))
     return names

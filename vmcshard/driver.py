@@ -1,6 +1,7 @@
 """The class `VMC`, which is the entry point for scripts."""
 
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,17 +18,22 @@ from vmcshard.config.run import Limits
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import AnyOptimizer, Graph, Model, NetKetOperator, Symmetry
+from vmcshard.engine import report
+from vmcshard.engine.build import simulation_of
+from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import Info, State
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import report
-from vmcshard.planning.build import simulation_of
-from vmcshard.planning.earlier import NOTHING, Earlier
+from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import excited, loop, session, start, warm_start
-from vmcshard.runs.result import Result
+from vmcshard.planning.records import Record
+from vmcshard.recipes.choice import plan_for
+from vmcshard.results import excited
+from vmcshard.results.result import Result
+from vmcshard.runs import loop, session, warm_start
+from vmcshard.runs.request import RunArguments
+from vmcshard.runs.start import require_same_simulation
 
 PathLike = str | os.PathLike[str]
 
@@ -51,6 +57,8 @@ class VMC:
         sign: the sign rule of the wave function: "auto", "marshall", "classical" or "none".
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
+        start: how a built-in model gets its first weights: "random", "mean_field" or "centred"; or
+            a smaller model of its kind, whose trials give them.
         sampler: a `Metropolis`, `Tempering` or `Direct`.
         optimizer: an `SR`, `SPRING`, `MARCH` or `Whitened`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
@@ -67,6 +75,7 @@ class VMC:
         graph: Graph = None,
         sign: str = "auto",
         symmetry: Symmetry | None = None,
+        start: str | Model | None = None,
         sampler: Metropolis | None = None,
         optimizer: AnyOptimizer | None = None,
         seed: int = 0,
@@ -78,6 +87,7 @@ class VMC:
         self._config = Config(
             model=model,
             symmetry=symmetry,
+            start=start,
             sampler=sampler,
             optimizer=optimizer,
             stages=stages,
@@ -87,19 +97,25 @@ class VMC:
         with activity.doing("compiling"):
             problem = Problem.of(hamiltonian, graph, sign)
         self._problem = excited.orthogonal_to(problem, orthogonal_to)
-        self._simulation = simulation_of(self._config, self._problem)
         self._has_run = False
+        # Mistakes in a model should show at once. The default one waits for the run's length.
+        if model is not None or problem.is_small:
+            _ = self._simulation
 
-    def _build(self, config: Config, problem: Problem, earlier: Earlier) -> Simulation:
-        """Return the simulation to run, given the settings that an earlier run has stored.
+    @functools.cached_property
+    def _simulation(self) -> Simulation:
+        """The simulation of `init` and `step`, which have no run around them."""
+        return simulation_of(plan_for(self._config, self._problem))
 
-        The constructor's compiled programs are reused, unless those settings change them.
-        """
-        if earlier is NOTHING:
-            return self._simulation
-        other = simulation_of(config, problem, earlier)
-        same = report.settings(other) == report.settings(self._simulation)
-        return dataclasses.replace(self._simulation, plan=other.plan) if same else other
+    def _build(self, plan: Plan, before: Record | None) -> Simulation:
+        """Build a run's plan, with the constructor's compiled programs if they are the same."""
+        own = vars(self).get("_simulation")
+        is_plain = before is None and plan.recipe.fixed is None and plan.recipe.variables is None
+        if own and is_plain and plan.record() == own.plan.record():
+            return dataclasses.replace(own, plan=plan)
+        other = simulation_of(plan, before)
+        is_same = own and report.settings(other) == report.settings(own)
+        return dataclasses.replace(own, plan=plan) if own and is_same else other
 
     def run(
         self,
@@ -108,8 +124,8 @@ class VMC:
         max_time: float | str | None = None,
         output: PathLike | None = None,
         init_from: Any = None,
-        checkpoint: Mapping[str, Any] | int | str | None = None,
-        measure: Mapping[str, Any] | int | None = None,
+        checkpoint: Mapping[str, Any] | None = None,
+        measure: Mapping[str, Any] | None = None,
         callback: loop.Callback | None = None,
         resume: Result | None = None,
         quiet: bool = False,
@@ -148,7 +164,7 @@ class VMC:
             )
         quantities.flag("quiet", quiet)
         afresh = self._has_run and all(given is None for given in (output, init_from, resume))
-        arguments = start.RunArguments(
+        arguments = RunArguments(
             Limits(steps, max_time),  # type: ignore[arg-type]
             None if output is None else as_path("output", output),
             init_from,
@@ -165,7 +181,7 @@ class VMC:
 
     def init(self) -> State:
         """Return the state before the first step, with warmed-up chains."""
-        start.require_same_simulation(self._simulation)
+        require_same_simulation(self._simulation)
         for warning in startup.check_gpus() + report.warnings(self._simulation):
             warnings.warn(warning, stacklevel=2)
         return self._simulation.init()

@@ -12,9 +12,9 @@ import vmcshard
 from tests import building, commands, networks, oracles
 from vmcshard.cluster import gpus, node
 from vmcshard.cluster.launchers import NodeView
+from vmcshard.engine import report
 from vmcshard.parallel import compiler
 from vmcshard.parallel.mesh import entered
-from vmcshard.planning import report
 
 
 @pytest.mark.skipif(bool(node.view().gpus), reason="this machine has a GPU")

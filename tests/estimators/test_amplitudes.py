@@ -8,7 +8,7 @@ import pytest
 
 import vmcshard
 from tests import commands, oracles
-from vmcshard.runs.result import outcome_of
+from vmcshard.results.result import final_state_of
 from vmcshard.storage import observed
 
 GRAPH, HAMILTONIAN = nk.graph.Chain(6), oracles.heisenberg(6)
@@ -28,7 +28,7 @@ def state(seed, hamiltonian=HAMILTONIAN, **options):
     model = vmcshard.models.RBM(dtype="complex128", scale=0.15)
     sampler = vmcshard.Metropolis(chains=64, samples=2048)
     vmc = vmcshard.VMC(hamiltonian, model, graph=GRAPH, sampler=sampler, seed=seed, **options)
-    return vmc.run(0, measure=64, quiet=True)
+    return vmc.run(0, measure={"samples": 64}, quiet=True)
 
 
 def neel(spins):
@@ -71,8 +71,8 @@ def test_error_bars_cover_the_full_sums(tmp_path, devices):
     pulls = {name: [] for name in exact}
     for _ in range(60):
         for result in (one, other):  # the next samples come from other streams
-            outcome_of(result).measurement.wide.__dict__.pop("_start")
-            outcome_of(result).measurement.wide._purpose += 4
+            final_state_of(result).measurement.wide.__dict__.pop("_start")
+            final_state_of(result).measurement.wide._purpose += 4
         found = one.measure(*asked, samples=2048) | {"fidelity": one.fidelity(other, 2048)}
         for name, value in exact.items():
             pulls[name].append((found[name].mean - value) / found[name].error)
@@ -80,8 +80,10 @@ def test_error_bars_cover_the_full_sums(tmp_path, devices):
         assert np.mean(np.abs(values) < 2) > 0.86, name
         assert 0.75 < np.sqrt(np.mean(np.abs(values) ** 2)) < 1.3, name
         assert np.abs(np.mean(values, axis=0)).max() < 0.5, name
-    observed.update(tmp_path / "file", found, outcome_of(one).identity, "pauli")
-    assert observed.read(tmp_path / "file", outcome_of(one).identity)["renyi2"] == found["renyi2"]
+    observed.update(tmp_path / "file", found, final_state_of(one).identity, "pauli")
+    assert (
+        observed.read(tmp_path / "file", final_state_of(one).identity)["renyi2"] == found["renyi2"]
+    )
     assert found["renyi2"].sites == (0, 1, 3)
     assert one.fidelity(one).mean == pytest.approx(1)
     assert one.renyi2(range(6)).mean == pytest.approx(0, abs=1e-9)

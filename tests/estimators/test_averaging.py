@@ -76,7 +76,7 @@ def test_a_singlet_is_averaged_over_the_ring_and_over_spin_rotations(devices):
     ids=["triplet", "ferromagnet", "ferrimagnet"],
 )
 def test_no_other_multiplet_is_averaged_over_spin_rotations(hamiltonian, graph):
-    result = vmcshard.VMC(hamiltonian, MODEL, graph=graph).run(0, measure=64)
+    result = vmcshard.VMC(hamiltonian, MODEL, graph=graph).run(0, measure={"samples": 64})
     found = result.measure("correlations", samples=512)
     assert "rotations" not in (found["correlations_zz"].averaged or "")
 

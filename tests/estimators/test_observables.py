@@ -15,8 +15,8 @@ from vmcshard.estimators import observables
 from vmcshard.estimators.local import rows_of
 from vmcshard.geometry.zones import Zones
 from vmcshard.models import RBM
-from vmcshard.runs.measurement import Measurement, context_of
-from vmcshard.runs.result import outcome_of
+from vmcshard.results.measurement import Measurement, context_of
+from vmcshard.results.result import final_state_of
 
 MODEL = RBM(dtype=complex, scale=0.25)
 
@@ -125,7 +125,7 @@ class WithZeros(nn.Module):
 
 def test_a_lanczos_step_is_right_where_psi_has_zeros():
     hamiltonian = oracles.ising(6)
-    result = vmcshard.VMC(hamiltonian, WithZeros()).run(0, measure=64)
+    result = vmcshard.VMC(hamiltonian, WithZeros()).run(0, measure={"samples": 64})
     psi, dense = oracles.state_of(result), oracles.dense(hamiltonian)
     basis = np.stack([psi, dense @ psi], axis=1)
     exact = scipy.linalg.eigvalsh(basis.conj().T @ dense @ basis, basis.conj().T @ basis)[0]
@@ -143,7 +143,7 @@ def test_sampled_observables_agree_within_their_errors(chains, devices):
     )
     sampler = vmcshard.Metropolis(chains=chains, samples=1000)
     result = vmcshard.VMC(hamiltonian, MODEL, graph=graph, sampler=sampler).run(0)
-    _, psi = written(outcome_of(result).simulation, hamiltonian, result.parameters)
+    _, psi = written(final_state_of(result).simulation, hamiltonian, result.parameters)
     expected = sums_over_states(hamiltonian, graph, psi)
     found = result.measure("Structure factor", "lanczos", samples=8500)
     assert found["lanczos"].samples == 8500

@@ -18,7 +18,7 @@ def run(solver, dtype, **compute):
             0.02, 0.01, solver=solver, tolerance=1e-10 if solver == "cg" else None
         ),
         compute=vmcshard.Compute(**compute),
-    ).run(4, measure=50)
+    ).run(4, measure={"samples": 50})
 
 
 @pytest.mark.parametrize(

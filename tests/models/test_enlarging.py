@@ -1,4 +1,4 @@
-"""Weights that pass from a small lattice to a larger one, or to a richer model."""
+"""Weights that pass from a small lattice to a larger one, or to a larger_models model."""
 
 import jax
 import netket as nk
@@ -24,7 +24,7 @@ def test_pairs_keep_their_displacement_and_sign(twists):
         for sites, twist in zip((8, 12), twists, strict=True)
     )
     old, own = (trees.named(weights_of(model)) for model in (small, large))
-    new = large.taken_over(small.clone(graph=Cells.of(small.graph)), old, own)
+    new = large.transfer_weights(small.clone(graph=Cells.of(small.graph)), old, own)
     before, after = small.matrices(old, 8).pairs, large.matrices(new, 12).pairs
     for site in range(12):
         for step in range(1, 7):
@@ -40,10 +40,10 @@ def test_pairs_keep_their_displacement_and_sign(twists):
 def test_every_richer_pair_product_holds_the_same_f(extent, twist, cells):
     graph = nk.graph.Grid(extent, pbc=True)
     first, sites = PairProduct(2, twist, True, graph=graph), graph.n_nodes
-    old, models = trees.named(weights_of(first)), first.richer()
+    old, models = trees.named(weights_of(first)), first.larger_models()
     assert [model.cell for model in models] == [(2,)] + cells + [None] * 3
     for model in models:
-        new = model.taken_over(first, old, trees.named(weights_of(model)))
+        new = model.transfer_weights(first, old, trees.named(weights_of(model)))
         np.testing.assert_array_equal(
             model.matrices(new, sites).pairs, first.matrices(old, sites).pairs
         )
@@ -54,7 +54,7 @@ def test_a_network_sees_a_repeated_pattern_as_it_did(model):
     small, large = (model.clone(graph=nk.graph.Chain(n), invariant=True) for n in (6, 12))
     old, own = weights_of(small), weights_of(large)
     other = small.clone(graph=Cells.of(small.graph))
-    new = trees.restore(large.taken_over(other, trees.named(old), trees.named(own)), own)
+    new = trees.restore(large.transfer_weights(other, trees.named(old), trees.named(own)), own)
     spins = np.random.default_rng(0).choice(np.int8([1, -1]), (20, 6))
     before = jax.jit(small.apply)({"params": old}, spins)
     after = jax.jit(large.apply)({"params": new}, np.tile(spins, 2))
@@ -68,7 +68,7 @@ def test_a_network_sees_a_repeated_pattern_as_it_did(model):
 def test_a_run_on_a_small_ring_starts_one_on_a_large_ring():
     def run(sites, steps, model=None, **start):
         vmc = vmcshard.VMC(oracles.heisenberg(sites), model, graph=nk.graph.Chain(sites))
-        return vmc.run(steps, measure=2000, **start)
+        return vmc.run(steps, measure={"samples": 2000}, **start)
 
     small = run(12, 80, RBM(2, invariant=True, bias=False, scale=0.1))
     assert run(20, 0, init_from=small).energy.mean == pytest.approx(-35.6175, rel=0.05)

@@ -48,7 +48,9 @@ def test_a_projected_run_lies_in_its_sector_and_agrees_with_the_full_sum(
 ):
     devices(count)
     hamiltonian, sector = oracles.heisenberg(8), {"momentum": momentum, "spin_flip": flip}
-    result = vmcshard.VMC(hamiltonian, model, graph=RING, symmetry=sector).run(8, measure=4000)
+    result = vmcshard.VMC(hamiltonian, model, graph=RING, symmetry=sector).run(
+        8, measure={"samples": 4000}
+    )
     psi, states = oracles.state_of(result), oracles.states(hamiltonian.hilbert)
     moved, flipped = (
         psi[oracles.numbers(hamiltonian.hilbert, other)]
@@ -62,13 +64,13 @@ def test_a_projected_run_lies_in_its_sector_and_agrees_with_the_full_sum(
 
 
 def test_a_cell_that_breaks_the_rotations_gets_them_back(devices, monkeypatch):
-    monkeypatch.setattr("vmcshard.planning.build._WORTH_OPTIMISING", 0)
+    monkeypatch.setattr("vmcshard.engine.build._WORTH_OPTIMISING", 0)
     devices(3)
     graph, hilbert = nk.graph.Square(4), nk.hilbert.Spin(0.5, 16, total_sz=0)
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
     model, sampler = PairProduct((4, 2), singlet=True), vmcshard.Metropolis(samples=96, chains=48)
     vmc = vmcshard.VMC(hamiltonian, model, graph=graph, symmetry="space_group", sampler=sampler)
-    result = vmc.run(4, measure=2400)
+    result = vmc.run(4, measure={"samples": 2400})
     psi, states = oracles.state_of(result), oracles.states(hilbert)
     for order in np.asarray(graph.space_group().to_array())[::9]:
         moved = psi[oracles.numbers(hilbert, states[:, order])]

@@ -48,7 +48,7 @@ def test_each_term_has_the_factor_of_its_own_configuration(graph, order):
 def test_a_larger_lattice_keeps_the_weight_of_each_distance():
     small = RBM(invariant=True, graph=Cells.of(RING), jastrow=True)
     weights = {"Dense/kernel": np.ones((6, 1)), "jastrow": WEIGHTS}
-    grown = small.clone(graph=nk.graph.Chain(10)).taken_over(small, weights, {})
+    grown = small.clone(graph=nk.graph.Chain(10)).transfer_weights(small, weights, {})
     np.testing.assert_allclose(grown["jastrow"], [*WEIGHTS, 0.1, 0.1])
 
 

@@ -13,8 +13,8 @@ from flax import nnx
 import vmcshard
 from tests import building, networks, oracles
 from tests.commands import with_core
-from vmcshard.planning import report
-from vmcshard.runs.result import outcome_of
+from vmcshard.engine import report
+from vmcshard.results.result import final_state_of
 
 ISING = oracles.ising(6)
 SAMPLER = vmcshard.Metropolis(samples=96, chains=24)
@@ -52,7 +52,7 @@ def test_the_gradient_on_three_devices_is_netkets(name, devices, tmp_path):
     devices(3)
     vmc = vmcshard.VMC(ISING, MODELS[name](), sampler=SAMPLER, optimizer=optax.sgd(1.0))
     before, after = vmc.run(0), vmc.run(1, output=tmp_path)
-    programs = outcome_of(before).simulation.programs
+    programs = final_state_of(before).simulation.programs
     state, spins = before.to_netket(), programs.local_half(vmc.init())[0].spins
     spins = np.asarray(spins).reshape(-1, 6)
     energies = oracles.local_values(ISING, np.asarray(state.to_array()), spins)

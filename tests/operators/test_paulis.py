@@ -54,7 +54,7 @@ def test_the_default_model_has_the_ground_states_values(kernels, count, devices)
         nk.hilbert.Spin(0.5, 5), list(terms), list(terms.values())
     )
     vmc = vmcshard.VMC(hamiltonian, compute=vmcshard.Compute(kernels=kernels))
-    result = vmc.run(0, measure=8192)
+    result = vmc.run(0, measure={"samples": 8192})
     psi, (levels, vectors) = oracles.state_of(result), np.linalg.eigh(oracles.dense(hamiltonian))
     assert abs(result.energy.mean - oracles.full_sum(hamiltonian, psi)[0]) < 4 * result.energy.error
     lowest = vectors[:, levels < levels[0] + 1e-9]

@@ -12,13 +12,13 @@ import vmcshard
 from tests import oracles
 from tests.commands import with_core
 from vmcshard.config.registry import SOLVERS
+from vmcshard.engine.update_rule import rule_for
 from vmcshard.models.autodiff import DenseDerivatives
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.optimizers import scaling
 from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import mesh
-from vmcshard.planning.rules import rule_for
 
 SIZE, SHIFT = 23, 1e-3
 KINDS = {"real": (float, 1), "holomorphic": (complex, 1), "with a phase": (float, 2)}

@@ -11,9 +11,9 @@ import scipy.sparse.linalg
 
 import vmcshard
 from tests import building, networks, oracles
+from vmcshard.engine import resources
 from vmcshard.models import RBM, Jastrow
 from vmcshard.optimizers import sample_space
-from vmcshard.planning import resources
 
 HAMILTONIAN = oracles.heisenberg(6, sign_rule=True)
 RATE, SHIFT = 0.01, 1e-3

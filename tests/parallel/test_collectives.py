@@ -11,9 +11,9 @@ import pytest
 import vmcshard
 from tests import building, networks, oracles
 from tests.commands import with_core
+from vmcshard.engine import resources
 from vmcshard.models import RBM
 from vmcshard.parallel import collectives
-from vmcshard.planning import resources
 
 NAME = r"%([\w.\-]+)"
 

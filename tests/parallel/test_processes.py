@@ -25,7 +25,7 @@ for name in ("generic", "off"):
         os.environ["VMCSHARD_KERNELS"] = name
     model, sampler = vmcshard.models.RBM(2, complex), vmcshard.Metropolis(chains=20, samples=100)
     vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=vmcshard.SR(0.02, 0.01))
-    result = vmc.run(5, output=f"{sys.argv[1]}/{name}", measure=100)
+    result = vmc.run(5, output=f"{sys.argv[1]}/{name}", measure={"samples": 100})
     os.write(1, f"{name} {result.energy.mean!r}\\n".encode())
 """
 
@@ -37,9 +37,9 @@ hamiltonian = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 6, total_sz=0), nk.gra
 model = vmcshard.models.RBM(1, complex)
 sampler = vmcshard.Tempering(chains=15, samples=60, replicas=2)
 options = {"sampler": sampler, "optimizer": vmcshard.SR(0.02, 0.01, solver="parameter")}
-ground = vmcshard.VMC(hamiltonian, model, **options).run(2, measure=300)
+ground = vmcshard.VMC(hamiltonian, model, **options).run(2, measure={"samples": 300})
 vmc = vmcshard.VMC(hamiltonian, model, orthogonal_to=[ground], seed=1, **options)
-excited = vmc.run(2, measure=300)
+excited = vmc.run(2, measure={"samples": 300})
 found = excited.overlaps[0], excited.renyi2([0, 1]), excited.expect(lambda s: s[:, 0] * s[:, 1])
 numbers = [estimate.mean for estimate in (excited.energy, *found)]
 if vmcshard.rank_info().rank == 0:

@@ -10,8 +10,8 @@ import vmcshard
 from tests import oracles
 from tests.commands import call
 from vmcshard.engine import step as engine
+from vmcshard.engine.simulation import Simulation
 from vmcshard.parallel.mesh import Layout
-from vmcshard.planning.simulation import Simulation
 from vmcshard.sampling import metropolis
 from vmcshard.storage.ranklog import RankLog, latest_start
 

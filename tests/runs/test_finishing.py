@@ -80,13 +80,13 @@ def test_short_allocations_add_up_to_the_undisturbed_result(
 
 
 def test_an_estimate_goes_on_on_other_devices(signal_at, tmp_path, devices, capsys):
-    calm = make().run(2, measure=3200)
+    calm = make().run(2, measure={"samples": 3200})
     signal_at(40)
     with pytest.raises(SystemExit):
-        make().run(2, output=tmp_path, measure=3200)
+        make().run(2, output=tmp_path, measure={"samples": 3200})
     devices(3)
     signal_at(40)  # too few votes to start again
-    found = make().run(2, output=tmp_path, measure=3200)
+    found = make().run(2, output=tmp_path, measure={"samples": 3200})
     assert "goes on from its checkpoint" in capsys.readouterr().err
     assert found.energy.mean == pytest.approx(calm.energy.mean, abs=1e-10)
     assert found.energy.error == pytest.approx(calm.energy.error, abs=1e-10)

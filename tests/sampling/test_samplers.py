@@ -59,8 +59,8 @@ def test_a_run_resumes_on_another_layout_and_its_energy_is_the_full_sum(case, tm
     hamiltonian, model, kind, options = CASES[case]
     settings = {"sampler": kind(chains=20, samples=80, **options), "optimizer": vmcshard.SR(0.02)}
     vmc = vmcshard.VMC(hamiltonian, model, **settings)
-    whole = vmc.run(4, measure=2000)
-    vmc.run(2, output=tmp_path, measure=2000)
+    whole = vmc.run(4, measure={"samples": 2000})
+    vmc.run(2, output=tmp_path, measure={"samples": 2000})
     devices(3)
     resumed = vmcshard.VMC(hamiltonian, model, **settings).run(4, output=tmp_path)
     assert resumed.energy.mean == pytest.approx(whole.energy.mean, rel=1e-9)

@@ -10,12 +10,13 @@ import vmcshard
 from tests import building, commands, networks, oracles
 from tests.building import local_values, rows_of
 from tests.commands import with_core
+from vmcshard.engine import report
 from vmcshard.models import CNN, RBM
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.projected import LEARNED
-from vmcshard.planning import defaults, report, wavefunction
+from vmcshard.planning import wavefunction
 from vmcshard.planning.problem import Problem
-from vmcshard.runs.result import outcome_of
+from vmcshard.results.result import final_state_of
 from vmcshard.sampling.blur import BORN
 from vmcshard.sampling.moves import Proposal
 from vmcshard.symmetry import elements, search
@@ -182,13 +183,13 @@ class RealPart:
 @pytest.mark.parametrize(
     "model", [COMPLEX, networks.Net("real to complex")], ids=["rbm", "forward pass"]
 )
-def test_a_step_and_a_complex_observable_of_the_real_part(model, monkeypatch, devices):
+def test_a_step_and_a_complex_observable_of_the_real_part(model, devices):
     devices(3)
-    monkeypatch.setattr(defaults, "pretraining_steps", lambda *_: 0)
     hamiltonian, graph = j1j2(6, 0.3)
     simulation = building.simulation(
         hamiltonian,
         model,
+        stages=[],
         graph=graph,
         sign="none",
         symmetry={"momentum": 1, "real": True},
@@ -320,7 +321,7 @@ def test_both_samplers_move_within_a_parity(devices):
     hamiltonian = xyz(6, 0.2)
     sampler = vmcshard.Metropolis(samples=4096, chains=8)
     result = vmcshard.VMC(hamiltonian, WIDE, symmetry="auto", sampler=sampler).run(0)
-    psi = as_written(outcome_of(result).simulation, oracles.states(hamiltonian.hilbert))
+    psi = as_written(final_state_of(result).simulation, oracles.states(hamiltonian.hilbert))
     exact = (psi.conj() @ oracles.dense(hamiltonian) @ psi / (psi.conj() @ psi)).real
     theirs = result.to_netket().expect(hamiltonian)
     assert abs(result.energy.mean - exact) < 4 * result.energy.error < 1
@@ -333,7 +334,7 @@ def test_a_named_group_that_the_sign_rule_breaks_says_so():
     for j2, broken in ((0, False), (1.2, True)):
         hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1, j2], sign_rule=[False, False])
         problem = Problem.of(hamiltonian, graph, "auto")
-        projector = wavefunction.projector_for(problem, "point_group", True, False)
+        projector = wavefunction.projector_for(problem, "point_group", True, False, 100)
         assert (len(projector) < 8) == ("sign rule breaks" in projector.description) == broken
 
 
@@ -366,7 +367,7 @@ def test_a_warm_start_keeps_the_real_part_and_never_a_model_without_signs(tmp_pa
     first, second = (commands.settings(tmp_path / name) for name in ("signs", "warm"))
     assert first["symmetry"]["projector"]["real"] and second["symmetry"]["projector"]["real"]
     assert second["sampler"]["power"] == first["sampler"]["power"] < 2
-    assert first["symmetry"]["opening_steps"] > second["symmetry"]["opening_steps"] == 0
+    assert (len(first["stages"]), second["stages"]) == (2, [])
     before = oracles.host(start(0, output=tmp_path / "positive").parameters)
     after = oracles.host(start(0.3, init_from=tmp_path / "positive").parameters)
     for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
@@ -377,8 +378,10 @@ def test_a_warm_start_keeps_the_real_part_and_never_a_model_without_signs(tmp_pa
 def test_a_default_run_opens_without_a_projection_that_cancels(monkeypatch, tmp_path, devices):
     devices(2)
     monkeypatch.setattr(search, "is_small", lambda *_: False)
-    monkeypatch.setattr(defaults, "pretraining_steps", lambda *_: 2)
-    monkeypatch.setattr("vmcshard.contest.contest.is_due", lambda *_: False)  # as in `step`
+    monkeypatch.setattr("vmcshard.recipes.numbers.PRETRAINING_STEPS", 2)
+    monkeypatch.setattr(
+        "vmcshard.recipes.when_to_search.needs_trials", lambda *_: False
+    )  # as in `step`
     hamiltonian, graph = j1j2(6, 0.9)
     vmc = vmcshard.VMC(hamiltonian, graph=graph, sampler=vmcshard.Metropolis(samples=32))
     start = state = vmc.init()

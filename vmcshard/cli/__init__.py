@@ -4,10 +4,11 @@ import atexit
 import contextlib
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
-from vmcshard import terminal
+from vmcshard import terminal, version
 from vmcshard.cli import (
     check,
     doctor,
@@ -16,6 +17,7 @@ from vmcshard.cli import (
     launch,
     measure,
     plot,
+    recipe,
     run,
     shards,
     status,
@@ -34,6 +36,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command(context_settings=launch.PASS_THROUGH)(launch.launch)
 app.command()(check.check)
+app.command()(recipe.recipe)
 app.command()(exact.exact)
 app.command()(submit.submit)
 app.command()(doctor.doctor)
@@ -42,6 +45,24 @@ app.command()(shards.shards)
 app.command()(measure.measure)
 app.command()(plot.plot)
 app.command()(extrapolate.extrapolate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version.in_words())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version, and exit."
+        ),
+    ] = False,
+) -> None:
+    """Distributed variational Monte Carlo for spin Hamiltonians."""
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from vmcshard.cli import common
-from vmcshard.errors import InputError
 from vmcshard.parallel import memory
 from vmcshard.quantities import format_size
 
@@ -19,40 +18,6 @@ def _draw(run: Any, output: Path) -> None:
     from vmcshard.runfile import build, sketch
 
     common.save_figure(lattice.figure(sketch.of(run, build.lattice_of(run))), output)
-
-
-def _planned(run: Any, config: Any, problem: Any) -> tuple[Any, dict[str, Any] | None]:
-    """Return the simulation that the run would start with, and what its trials may still change.
-
-    The second value lists the choices that the trials will make and their candidate models. It is
-    None if there is nothing to choose.
-    """
-    from vmcshard.config.merge import Merge
-    from vmcshard.config.run import Limits
-    from vmcshard.contest import contest
-    from vmcshard.contest.recipe import Length
-    from vmcshard.engine.notes import NoNotes
-    from vmcshard.planning import records
-    from vmcshard.planning.build import simulation_of
-    from vmcshard.planning.earlier import Earlier, StoredStage
-
-    simulation = simulation_of(config, problem)
-    choices, models = ["total_sz"] * problem.sz_is_open, []
-    length = Length(Limits(run.steps, run.max_time).merged({}, Merge()))
-    if contest.is_due(simulation.plan, None, length) and not run.init_from:
-        held = contest.Contest(simulation.plan, problem, length, NoNotes(), lambda: 0.0)
-        if verdict := held.without_trials():
-            simulation = simulation_of(config, problem, verdict.earlier)
-        else:
-            models = [entrant.model for entrant in held.offered()]
-            choices += ["model"] * (config.model is None) + ["sector", "stages"]
-        if models and config.model is None:
-            first = Earlier(
-                models[0], compute={"precision": "mixed"}, stages=(StoredStage("none"),)
-            )
-            simulation = simulation_of(config, problem, first)
-    search = {"chooses": choices, "candidates": list(map(records.describe_model, models))}
-    return simulation, search if choices else None
 
 
 def check(
@@ -77,23 +42,22 @@ def check(
     common.join(devices, None)
 
     from vmcshard.config.run import Measuring
-    from vmcshard.planning import records, report
+    from vmcshard.engine import report
+    from vmcshard.engine.build import simulation_of
+    from vmcshard.planning import records
+    from vmcshard.results import observing
     from vmcshard.runfile import build, directions, execution
-    from vmcshard.runs import observing
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
-        asked = {point: build.config_of(run) for point, run in runs.items()}
         point = next(reversed(runs))
+        for other in runs.keys() - {point}:
+            build.config_of(runs[other])
+        plan, _, search = execution.preview(runs[point])
         if draw:
             _draw(runs[point], draw)
-        try:
-            if runs[point].orthogonal_to:
-                asked[point] = execution.prepared(runs[point])
-        except InputError as error:
-            print(f"warning: {error} The plan below is that of a ground state.")
-        simulation, search = _planned(runs[point], *asked[point])
+        simulation = simulation_of(plan)
         measuring = Measuring.of(build.measuring_of(runs[point], simulation.problem), {})
-        observing.check(simulation, measuring)
+        observing.check(plan, measuring)
         needed = simulation.compile()
     layout, settings = simulation.layout, report.settings(simulation)
     on_host = len(layout.mesh.local_devices) if simulation.shapes.on_cpu else 0

@@ -10,7 +10,7 @@ import typer
 
 from vmcshard.cluster import spawn, startup
 from vmcshard.errors import InputError
-from vmcshard.storage.files import strict, write_whole
+from vmcshard.files import strict, write_whole
 
 RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
@@ -45,19 +45,19 @@ def default_output(file: Path) -> Path:
     return Path("runs") / file.stem
 
 
-def join(devices: int | None, processes: int | None, offer_cores: bool = True) -> None:
+def join(devices: int | None, processes: int | None, use_device_per_core: bool = True) -> None:
     """Start JAX and join this process to the other ranks of the job.
 
     With more than one of `processes`, this process starts that many ranks, supervises them and
-    exits, so the call returns only in the ranks. With `offer_cores` and no `devices`, a lone
+    exits, so the call returns only in the ranks. With `use_device_per_core` and no `devices`, a lone
     process gets a CPU device for each core.
     """
     if spawn.is_child():
         spawn.follow_parent()
     elif processes and processes > 1:
         raise SystemExit(spawn.run_ranks(processes, sys.argv[1:]))
-    if offer_cores and devices is None:
-        startup.offer_cores()
+    if use_device_per_core and devices is None:
+        startup.use_device_per_core()
     startup.initialize(devices=devices)
 
 

@@ -13,7 +13,7 @@ def doctor(
 
     Run it under a launcher, such as srun or mpirun.
     """
-    common.join(devices, processes, offer_cores=False)
+    common.join(devices, processes, use_device_per_core=False)
     common.import_igraph_alone()
     from vmcshard.cluster import health
     from vmcshard.runs import self_test

@@ -27,7 +27,7 @@ def launch(
     if not script.is_file():
         raise InputError(f"The script {script} does not exist. Check the path.")
     signals.listen([signal.SIGUSR1])  # Slurm's warning must not kill a script before its run
-    common.join(devices, processes, offer_cores=False)
+    common.join(devices, processes, use_device_per_core=False)
     sys.argv = [str(script), *(arguments or [])]
     sys.path.insert(0, str(script.resolve().parent))
     try:

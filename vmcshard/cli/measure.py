@@ -19,7 +19,7 @@ from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
 
 if TYPE_CHECKING:
-    from vmcshard.runs.outcome import Outcome
+    from vmcshard.results.final_state import FinalState
     from vmcshard.storage.observed import Observed
 
 _HELP = f"energy, {', '.join(OBSERVABLES)}, {RENYI}, or FILE.py:FUNCTION for an operator."
@@ -39,20 +39,20 @@ def _measure_run(
     asked: Measuring,
     stored: bool,
     trust: bool,
-) -> tuple["Outcome", "Observed"]:
+) -> tuple["FinalState", "Observed"]:
     """Load one run and measure the named observables. Return the loaded run and the values.
 
     `regions` holds the request for a Rényi entropy, if there is one. With `stored`, the run's
     stored samples are used in place of fresh ones.
     """
+    from vmcshard.results.result import final_state_of
     from vmcshard.runfile import build, schema
     from vmcshard.runfile.loading import load
-    from vmcshard.runs.result import outcome_of
 
     result = load(directory.path, trust=trust)
-    outcome = outcome_of(result)
-    problem, units = outcome.problem, outcome.simulation.plan.config.units
-    source = outcome.simulation.plan.config.source
+    final = final_state_of(result)
+    problem, units = final.problem, final.simulation.plan.config.units
+    source = final.simulation.plan.config.source
     couplings = source["hamiltonian"].get("couplings") if source else None
     operators: dict[str, Any] = {"energy": problem.hamiltonian} if "energy" in names else {}
     for name in (name for name in names if ".py:" in name):
@@ -67,7 +67,7 @@ def _measure_run(
         }
         operators = {}
     named = [name for name in names if name in OBSERVABLES] + regions
-    return outcome, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
+    return final, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
 
 
 def measure(
@@ -128,7 +128,7 @@ def measure(
 
     from vmcshard.cluster import startup
     from vmcshard.parallel import exchange
-    from vmcshard.runs.outcome import Doubt
+    from vmcshard.results.final_state import ResultWarning
     from vmcshard.storage import observed
 
     first, report = startup.rank_info().rank == 0, {}
@@ -136,20 +136,20 @@ def measure(
         # A factory may print. The run's warnings are silenced here and shown with the results.
         with (
             contextlib.redirect_stdout(sys.stderr),
-            catch_warnings(action="ignore", category=Doubt),
+            catch_warnings(action="ignore", category=ResultWarning),
         ):
-            outcome, found = _measure_run(run, names, regions, asked, stored, trust)
+            final, found = _measure_run(run, names, regions, asked, stored, trust)
         path = output or run.observables
-        report[point] = {"step": outcome.steps, "observables": observed.summary(found)}
-        report[point] |= {"file": str(path), "warnings": outcome.warnings}
+        report[point] = {"step": final.steps, "observables": observed.summary(found)}
+        report[point] |= {"file": str(path), "warnings": final.warnings}
         if first and not as_json:
-            lines = [*observed.in_words(found), *(f"warning: {w}" for w in outcome.warnings)]
+            lines = [*observed.in_words(found), *(f"warning: {w}" for w in final.warnings)]
             print(*[point] * scan.exists, *lines, sep="\n", flush=True)
         if first:
-            units = outcome.simulation.plan.config.units
+            units = final.simulation.plan.config.units
             at_home = path.resolve() == run.observables.resolve()
             try:
-                observed.update(path, found, outcome.identity, units, at_home)
+                observed.update(path, found, final.identity, units, at_home)
             except RunError as error:
                 report[point]["file"] = None
                 cause = str(error).partition(". Earlier")[0]

@@ -15,9 +15,9 @@ from vmcshard.errors import InputError
 from vmcshard.storage.scan_directory import ScanDirectory
 
 if TYPE_CHECKING:
+    from vmcshard.results.result import Result
     from vmcshard.runfile.scan import Scan
     from vmcshard.runfile.schema import RunFile
-    from vmcshard.runs.result import Result
 
 
 def _part(text: str) -> tuple[int, int]:

@@ -162,7 +162,8 @@ def _rehearse(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
     if waits:  # the other job may not yet have written the runs that these keys name
         runs = {name: run.model_copy(update=later) for name, run in runs.items()}
     checks = (
-        functools.partial(execution.rehearse, run, output / (n or "")) for n, run in runs.items()
+        functools.partial(execution.check_without_running, run, output / (n or ""))
+        for n, run in runs.items()
     )
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a factory may print

@@ -119,7 +119,7 @@ def initialize(*, devices: int | None = None, timeout: float | str | None = None
     _started = True
 
 
-def offer_cores() -> None:
+def use_device_per_core() -> None:
     """Give a lone process a CPU device for each core, up to a limit.
 
     The simulation then uses only as many of them as make it faster. Nothing happens if JAX is
@@ -145,8 +145,8 @@ def stay_on_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
-def devices_are_offered() -> bool:
-    """Return whether JAX's devices are those of `offer_cores`, so that a run may leave some out."""
+def devices_are_optional() -> bool:
+    """Return whether JAX's devices are those of `use_device_per_core`, so that a run may leave some out."""
     import jax
 
     return _offered and jax.default_backend() == "cpu"

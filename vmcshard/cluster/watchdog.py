@@ -26,10 +26,10 @@ from vmcshard.parallel.activity import Activity
 _BEAT = 0.5
 """The seconds between two reports of a rank."""
 
-last_words: list[Callable[[str], None]] = []
+on_failure: list[Callable[[str], None]] = []
 """Callbacks that get the reason just before the watchdog ends this process after a failure."""
-before_stopping: list[Callable[[], None]] = []
-"""Callbacks that run instead of `last_words`, newest first, if TERM is what ends the process."""
+on_term: list[Callable[[], None]] = []
+"""Callbacks that run instead of `on_failure`, newest first, if TERM is what ends the process."""
 
 
 def _say_last_words(message: str, status: int, speak: bool) -> None:
@@ -37,7 +37,7 @@ def _say_last_words(message: str, status: int, speak: bool) -> None:
     is_stop = status == Interrupted.status
     if speak:
         terminal.tell_now(message if is_stop else f"error: {message}")
-    acts = reversed(before_stopping) if is_stop else (partial(act, message) for act in last_words)
+    acts = reversed(on_term) if is_stop else (partial(act, message) for act in on_failure)
     for act in acts:
         with contextlib.suppress(OSError, RunError):
             act()

@@ -1,42 +1,72 @@
-"""What the user asked of a wave function and its optimisation, from a script or a run file."""
+"""What the user asked of a run, from a script or a run file."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from vmcshard import quantities
-from vmcshard.config import stage
 from vmcshard.config.compute import Compute
+from vmcshard.config.optimizer import OPTIMIZERS, SR
+from vmcshard.config.recipe import Recipe
 from vmcshard.config.sampler import Metropolis
-from vmcshard.config.settings import Settings, setting
-from vmcshard.config.types import AnyOptimizer, Model, Symmetry
+from vmcshard.config.settings import setting
+from vmcshard.config.stage import Stage
 from vmcshard.errors import InputError
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(Settings):
-    """None leaves a choice open."""
+def _unsteered(table: Any, run: Any) -> Any:
+    """Return an optimiser's table in which a rate that is given holds as it is.
 
-    model: Model | None = None
-    symmetry: Symmetry | None = None
-    sampler: Metropolis | None = setting(stage.sampler)
-    optimizer: AnyOptimizer | None = None
-    stages: Sequence[stage.Stage] | None = setting(stage.stages)
+    `run` is the run's own table, if this is a stage's.
+    """
+    if not (isinstance(table, Mapping) and "learning_rate" in table):
+        return table
+    both = {**(run if isinstance(run, Mapping) else {}), **table}
+    is_steerable = issubclass(OPTIMIZERS[both.get("kind", SR.kind)], SR)
+    return {"steered": both.get("steered", False), **table} if is_steerable else table
+
+
+def _without_plain_kind(stage: Stage) -> Stage:
+    """Return the stage, in which a `Metropolis` only changes the settings of the run's sampler."""
+    table = stage.sampler or {}
+    if table.get("kind") != Metropolis.kind:
+        return stage
+    return dataclasses.replace(stage, sampler={k: v for k, v in table.items() if k != "kind"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Recipe):
+    """The user's part of the recipe, with the seed and what a run file adds."""
+
     seed: int = setting(quantities.count, 0, least=0, most=2**32 - 1)
-    compute: Compute = field(default_factory=Compute)
     source: Mapping[str, Any] | None = None
     """The run file's content, if there is one."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """A digest of each file that the run file names, and of those that its factories read."""
     notes: tuple[str, ...] = ()
-    """How the run file was read."""
+    """Remarks on how the run file was read."""
     warnings: tuple[str, ...] = ()
-    """Reasons to doubt that it means what the user does."""
+    """Reasons to doubt that the run file means what the user does."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.compute, Compute):
             raise InputError(f"compute must be vmcshard.Compute(...), not {self.compute!r}.")
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        """The given recipe. A rate or a shift without a kind means NetKet's step, which is `sr`."""
+        run = self.optimizer
+        if isinstance(run, Mapping) and run.keys() & {"learning_rate", "diag_shift"}:
+            run = {"kind": SR.kind, **run}
+        stages = self.stages and tuple(
+            dataclasses.replace(_without_plain_kind(s), optimizer=_unsteered(s.optimizer, run))
+            for s in self.stages
+        )
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(Recipe)}
+        return dataclasses.replace(Recipe(**values), optimizer=_unsteered(run, None), stages=stages)
 
     @property
     def units(self) -> str:

@@ -12,11 +12,6 @@ from vmcshard.quantities import choice, flag, fraction, number
 Rate = schedule.Rate | Mapping[str, Any]
 
 
-def _solver(name: str, value: object) -> str | None:
-    solver = choice(name, value, ["auto", *SOLVERS])
-    return None if solver == "auto" else solver
-
-
 @dataclass(frozen=True)
 class Optimizer(Settings):
     kind: ClassVar[str]
@@ -57,7 +52,7 @@ class SR(Optimizer):
 
     diag_shift: Rate | None = setting(schedule.rate)
     _: KW_ONLY
-    solver: str | None = setting(_solver)
+    solver: str | None = setting(choice, options=SOLVERS)
     tolerance: float | None = setting(fraction, zero=False)
     norm_limit: float | None = setting(number, zero=True)
     steered: bool | None = setting(flag)

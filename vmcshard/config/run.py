@@ -6,47 +6,59 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vmcshard import quantities
-from vmcshard.config.merge import Merge, Values
 from vmcshard.config.registry import OBSERVABLES
 from vmcshard.config.settings import Settings, checks_of, setting, values_of
 from vmcshard.errors import InputError
+from vmcshard.recipes import numbers
 
 MOST_SAMPLES = 10**13
 RENYI = "renyi2"
-# A run without limits makes so many steps, and doubles them while it has not converged.
-_FIRST_STEPS, _MOST_STEPS = 300, 2400
 # The names of several results hold these.
 _RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos")
 
 
+Values = Mapping[str, Any]
+Origins = dict[str, str]
+"""Whether each setting was "given", "stored" or "chosen", by its dotted key."""
+
+
+def _layered(name: str, given: Values, stored: Values, chosen: Values, origins: Origins) -> Values:
+    """Return for each key of `given` the first value that is not None, and record its origin."""
+    layers, found = {"given": given, "stored": stored, "chosen": chosen}, {}
+    for key in given:
+        origin = next((word for word in layers if layers[word].get(key) is not None), "chosen")
+        origins[f"{name}.{key}".lstrip(".")], found[key] = origin, layers[origin].get(key)
+    return found
+
+
 @dataclass(frozen=True)
 class Limits(Settings):
-    """Optimisation ends at whichever comes first."""
+    """The length of an optimisation, which ends at whichever limit comes first."""
 
     steps: int | None = setting(quantities.count, least=0)
     max_time: float | None = setting(quantities.seconds)
     open_ended: bool = False
     """Whether the user set no limit, so that the run may take more steps if it needs them."""
 
-    def merged(self, stored: Values, merge: Merge) -> "Limits":
+    def merged(self, stored: Values, origins: Origins) -> "Limits":
         """Return the given limits, else the stored ones, else the default.
 
         The two go together, since an earlier count of steps would cap a new time.
         """
         asked = {"steps": self.steps, "max_time": self.max_time}
         stored = stored if self == Limits() else {}
-        chosen = {"steps": _FIRST_STEPS} if self == Limits() and not stored else {}
+        chosen = {"steps": numbers.OPEN_ENDED[0]} if self == Limits() and not stored else {}
         open_ended = stored.get("open_ended", bool(chosen))
-        return Limits(**merge.table("", asked, stored, chosen), open_ended=open_ended)
+        return Limits(**_layered("", asked, stored, chosen, origins), open_ended=open_ended)
 
     def longer(self) -> "Limits | None":
         """Return twice the steps, if the run is free to take them."""
-        if not (self.open_ended and self.steps) or self.steps >= _MOST_STEPS:
+        if not (self.open_ended and self.steps) or self.steps >= numbers.OPEN_ENDED[1]:
             return None
         return Limits(2 * self.steps, None, open_ended=True)
 
     def fraction(self, step: int, seconds: float) -> float:
-        """How much of the run is done; 1 or more at its end. Time never runs out before step 1."""
+        """Return the share of the run that is done. Time never runs out before the first step."""
         by_steps = 0 if self.steps is None else step / self.steps if self.steps else 1
         return max(by_steps, self.time_fraction(seconds) * bool(step))
 
@@ -61,20 +73,25 @@ def _interval(name: str, value: object) -> int | str:
     return value
 
 
-def _merged(kind: Any, name: str, table: Values, stored: Values, merge: Merge | None) -> Any:
-    asked = dict.fromkeys(checks_of(kind)) | quantities.table(name, table, checks_of(kind))
-    return kind(**(merge or Merge()).table(name, asked, stored, values_of(kind())))
+def _merged(kind: Any, name: str, table: object, stored: Values, origins: Origins | None) -> Any:
+    """Return the settings of that class from a given table, or None, and the stored one."""
+    asked = quantities.table(name, {} if table is None else table, checks_of(kind))
+    asked = dict.fromkeys(checks_of(kind)) | asked
+    return kind(
+        **_layered(name, asked, stored, values_of(kind()), {} if origins is None else origins)
+    )
 
 
 @dataclass(frozen=True)
 class Checkpointing(Settings):
+    """When a run saves its state, and how many checkpoints it keeps."""
+
     every: int | str = setting(_interval, "60s")
     keep: int = setting(quantities.count, 3)
 
     @classmethod
-    def of(cls, value: object, stored: Values, merge: Merge | None = None) -> "Checkpointing":
-        table = value if isinstance(value, Mapping) else {"every": value}
-        return _merged(cls, "checkpoint", table, stored, merge)
+    def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Checkpointing":
+        return _merged(cls, "checkpoint", value, stored, origins)
 
     def is_due(self, step: int, seconds_since_last: float) -> bool:
         if isinstance(self.every, int):
@@ -89,13 +106,13 @@ def observable_name(given: object) -> str:
 
 
 class Region(NamedTuple):
-    """Stands for the Rényi-2 entropy of these sites."""
+    """The observable that is the Rényi-2 entropy of these sites."""
 
     sites: tuple[int, ...]
 
 
 def region(table: Mapping[str, Any]) -> Region | None:
-    """Of an observable's `name` and `sites`."""
+    """Return the region in an observable's table of `name` and `sites`, if it is `renyi2`."""
     table = quantities.table("an observable", table, ("name", "sites"))
     sites = table.get("sites")
     if (observable_name(table["name"]) == RENYI) == (sites is None):
@@ -113,7 +130,7 @@ def region(table: Mapping[str, Any]) -> Region | None:
 
 
 def _observables(_: str, given: object) -> dict[str, Any]:
-    """Names, regions, and mappings from names to operators, as one mapping; None for a built-in."""
+    """Return the observables by name: each an operator or a region, or None if it is built in."""
     found: dict[str, Any] = {}
     for item in given if isinstance(given, list | tuple) else [given]:
         table = item if isinstance(item, Mapping) else {"name": item}
@@ -139,6 +156,8 @@ def _observables(_: str, given: object) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Measuring(Settings):
+    """What a run measures, and how precisely."""
+
     samples: int | None = setting(quantities.count, most=MOST_SAMPLES)
     error: float | None = setting(quantities.number)
     observables: Mapping[str, Any] = setting(_observables, ())
@@ -146,16 +165,14 @@ class Measuring(Settings):
     store_samples: bool = setting(quantities.flag, False)
 
     @classmethod
-    def of(cls, value: object, stored: Values, merge: Merge | None = None) -> "Measuring":
-        if not isinstance(value, Mapping):
-            value = {} if value is None else {"samples": value}
+    def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Measuring":
         # These two go together: an earlier count would cap a new error, and the other way round.
-        if value.keys() & {"samples", "error"}:
+        if isinstance(value, Mapping) and value.keys() & {"samples", "error"}:
             stored = {**stored, "samples": None, "error": None}
-        return _merged(cls, "measure", value, stored, merge)
+        return _merged(cls, "measure", value, stored, origins)
 
     def record(self) -> dict[str, Any]:
-        """Operators are code, and are not stored."""
+        """Return the settings as JSON. Operators are code, and are left out."""
         named: list[Any] = [name for name, given in self.observables.items() if given is None]
         regions = (given for given in self.observables.values() if isinstance(given, Region))
         named += [{"name": RENYI, "sites": list(given.sites)} for given in regions]

@@ -11,10 +11,7 @@ from vmcshard.quantities import choice, count, fraction, number
 
 
 def _move(name: str, value: object) -> str | Callable:
-    if callable(value):
-        return value
-    move = choice(name, value, [*MOVES, "local"])
-    return "flip" if move == "local" else move  # NetKet's MetropolisLocal
+    return value if callable(value) else choice(name, value, MOVES)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""A run in stages."""
+"""A stage of a run, and the tables in which a sampler's and an optimiser's settings are merged."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,30 +6,40 @@ from typing import Any
 
 from vmcshard import quantities
 from vmcshard.config.optimizer import MARCH, OPTIMIZERS, Optimizer
-from vmcshard.config.sampler import SAMPLERS, Metropolis
+from vmcshard.config.sampler import SAMPLERS, Metropolis, Tempering
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.settings import Settings, checks_of, given, of_kind, setting
-from vmcshard.config.types import AnyOptimizer, Symmetry
 from vmcshard.errors import InputError
 
+Table = Mapping[str, Any]
+"""Some settings of a sampler or an optimiser, with or without its `kind`."""
 
-def sampler(name: str, value: object) -> Metropolis:
+
+def _checked(name: str, table: Table, kinds: Mapping[str, type], widest: type) -> Table:
+    """Return the table with checked values. Without a kind it may have any key of `widest`."""
+    if "kind" not in table:
+        return given(widest(**quantities.table(name, table, checks_of(widest))))
+    found: Any = of_kind(name, kinds, table, "")
+    return {"kind": found.kind} | given(found)
+
+
+def sampler_table(name: str, value: object) -> Table:
+    """Return the settings of a sampler that is given as an object or as a table."""
     if isinstance(value, Mapping):
-        return of_kind(name, SAMPLERS, value, Metropolis.kind)
+        return _checked(name, value, SAMPLERS, Tempering)
     if not isinstance(value, Metropolis):
         raise InputError(
             f"{name} must be vmcshard.Metropolis(...) or its like, not {type(value).__name__}. "
             "NetKet's samplers do not run here."
         )
-    return value
+    return {"kind": value.kind} | given(value)
 
 
-def _optimizer(name: str, value: object) -> object:
-    if not isinstance(value, Mapping):
-        return value
-    if "kind" in value:
-        return of_kind(name, OPTIMIZERS, value, "sr")
-    return given(MARCH(**quantities.table(name, value, checks_of(MARCH))))  # it has every key
+def optimizer_table(name: str, value: object) -> object:
+    """Return the settings of an optimiser as a table. An optax transformation stays as it is."""
+    if isinstance(value, Mapping):
+        return _checked(name, value, OPTIMIZERS, MARCH)
+    return {"kind": value.kind} | given(value) if isinstance(value, Optimizer) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,25 +58,28 @@ class Stage(Settings):
 
     share: float | None = setting(quantities.number, most=1)
     steps: int | None = setting(quantities.count)
-    symmetry: Symmetry | None = setting(lambda _, value: value)
-    sampler: Metropolis | Mapping[str, Any] | None = setting(sampler)
-    optimizer: AnyOptimizer | Mapping[str, Any] | None = setting(_optimizer)
+    symmetry: Any = setting(lambda _, value: value)
+    sampler: Any = setting(sampler_table)
+    optimizer: Any = setting(optimizer_table)
+    own_schedules: bool | None = None
+    """Whether its schedules span the stage, and not the run. They do if it names one itself."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.share and self.steps:
             raise InputError("A stage has both share and steps. Remove one of them.")
-        if any(schedule.steps for schedule in self.schedules):
-            raise InputError("A stage's schedule spans that stage. Remove the schedule's steps.")
+        if self.own_schedules is None:
+            rates = self.optimizer.values() if isinstance(self.optimizer, Mapping) else ()
+            schedules = [rate for rate in rates if isinstance(rate, Schedule)]
+            if any(schedule.steps for schedule in schedules):
+                raise InputError(
+                    "A stage's schedule spans that stage. Remove the schedule's steps."
+                )
+            object.__setattr__(self, "own_schedules", bool(schedules))
 
-    @property
-    def schedules(self) -> list[Schedule]:
-        own = given(self.optimizer) if isinstance(self.optimizer, Optimizer) else self.optimizer
-        rates = own.values() if isinstance(own, Mapping) else ()
-        return [rate for rate in rates if isinstance(rate, Schedule)]
 
-
-def stages(name: str, value: object) -> tuple[Stage, ...]:
+def stage_list(name: str, value: object) -> tuple[Stage, ...]:
+    """Return the stages, after checking that their lengths leave room for the last."""
     if not isinstance(value, list | tuple) or not all(isinstance(s, Stage) for s in value):
         raise InputError(f"{name} must be a list of vmcshard.Stage(...), not {value!r}.")
     for number, stage in enumerate(value[:-1], 1):
@@ -80,4 +93,4 @@ def stages(name: str, value: object) -> tuple[Stage, ...]:
             f"The shares before the last stage add up to {total:g}, which leaves it nothing. "
             "Lower them."
         )
-    return tuple(value)
+    return tuple(value) or (Stage(),)

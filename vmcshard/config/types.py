@@ -15,5 +15,5 @@ Model = Union["nn.Module", "nnx.Module"]
 AnyOptimizer = Union[Optimizer, "optax.GradientTransformation"]
 NetKetOperator = Union["nk.operator.DiscreteOperator", "nk.operator.AbstractOperator"]
 Graph = Union["nk.graph.AbstractGraph", None]
-Symmetry = Union[str, bool, Sequence[str], Mapping[str, Any], "nk.utils.group.PermutationGroup"]
+Symmetry = Union[str, Sequence[str], Mapping[str, Any], "nk.utils.group.PermutationGroup"]
 """A word, the names of groups, a sector, or a group."""

@@ -65,7 +65,7 @@ class Images:
         It goes on from any progress that the trial's notes hold for `task`. All ranks must call
         this.
         """
-        simulation, state, notes = trial.simulation, trial.unexposed, trial.notes
+        simulation, state, notes = trial.simulation, trial.state_for_measuring, trial.progress
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
         space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
         firsts, multiples = whole.cosets(*wavefunction.invariance(simulation.plan.model, problem))
@@ -162,9 +162,11 @@ class Sector(NamedTuple):
     """The bound on the trial's energy that chose the sector, or infinity if the trial failed."""
     seconds: float
     """The seconds that one local energy of the trial takes."""
+    is_guessed: bool
+    """Whether the trial chose it, since it was not known."""
 
 
-def of(trial: Trial, group: Projector | None) -> Sector:
+def lowest_for(trial: Trial, group: Projector | None) -> Sector:
     """Return the sector of `group` in which the trial's projection has the lowest energy.
 
     If the group's sector is known already, only the phase of its real part is left to be found. All
@@ -174,8 +176,8 @@ def of(trial: Trial, group: Projector | None) -> Sector:
     task = f"sector of {trial.name} at step {len(trial.energies)} in {group and group.fingerprint}"
     is_open, real = bool(group and group.learned), bool(group and group.real)
     if np.inf in trial.energies:
-        return Sector(group, np.inf, np.inf)
-    if not (kept := trial.notes.recall(task)):
+        return Sector(group, np.inf, np.inf, is_open)
+    if not (kept := trial.progress.recall(task)):
         members = (group if group and is_open else Projector.identity(problem.space.sites)).elements
         images = Images.of(trial, members, f"images for {task}")
 
@@ -184,11 +186,12 @@ def of(trial: Trial, group: Projector | None) -> Sector:
             text = np.frombuffer(json.dumps(found.record()).encode(), np.uint8)
             return {"projector": text, "numbers": np.array([energy, images.seconds])}
 
-        trial.notes.keep(task, kept := from_first_rank(lowest))
+        trial.progress.keep(task, kept := from_first_rank(lowest))
     found = Projector.from_record(json.loads(kept["projector"].tobytes()))
     if group and real and not is_open:
         group = dataclasses.replace(group, coefficients=group.coefficients * found.coefficients[0])
-    return Sector(found if is_open else group, *kept["numbers"].tolist())
+    energy, seconds = kept["numbers"].tolist()
+    return Sector(found if is_open else group, energy, seconds, is_open)
 
 
 def _in_words(members: np.ndarray, coefficients: np.ndarray, problem: Problem) -> str:

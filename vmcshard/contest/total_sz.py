@@ -16,11 +16,10 @@ import numpy as np
 
 from vmcshard import trees
 from vmcshard.config.config import Config
-from vmcshard.contest import entrants, trials
-from vmcshard.contest.entrants import Entrant
-from vmcshard.contest.recipe import Length
+from vmcshard.contest import trials
 from vmcshard.contest.trials import Trial
-from vmcshard.engine.notes import Notes
+from vmcshard.engine.progress_store import ProgressStore
+from vmcshard.engine.simulation import Simulation
 from vmcshard.errors import RunError
 from vmcshard.models import RBM
 from vmcshard.operators import properties
@@ -28,15 +27,13 @@ from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import total_sz
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
-from vmcshard.planning.simulation import Simulation
+from vmcshard.recipes import candidates, numbers, rbm
+from vmcshard.recipes.budget import Budget
+from vmcshard.recipes.candidates import Candidate
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
 
-SHARE = 0.2
-"""The trials are cut short after this share of `max_time`."""
 _FIRST_SECTORS = 5
-# The steps of every trial, and of the lowest one and its neighbours.
-_STEPS = 40, 120
 
 
 def possible(problem: Problem) -> list[float]:
@@ -52,27 +49,29 @@ def possible(problem: Problem) -> list[float]:
     return values.tolist()
 
 
-def _entrant(problem: Problem) -> Entrant:
+def _candidate(problem: Problem) -> Candidate:
     cells, is_positive = Cells.of(problem.graph), problem.is_stoquastic
-    problem = problem if is_positive else entrants.classical(problem)
+    problem = problem if is_positive else candidates.classical(problem)
     is_uniform = bool(cells and any(cells.periodic) and problem.has_translations(cells))
     model = RBM(
         alpha=2 if is_uniform else 1,
         dtype="complex128",
         invariant=is_uniform,
-        scale=0.2 / problem.space.sites**0.5 / (problem.space.local_size - 1),
+        scale=rbm.starting_scale(problem),
         positive=is_positive,
         jastrow=is_positive,
     )
-    return Entrant(model, problem)
+    return Candidate(model, problem)
 
 
 @dataclass
 class Search:
+    """The trials for the total Sz of one run. All ranks must make the same calls."""
+
     config: Config
     problem: Problem
-    length: Length
-    notes: Notes
+    budget: Budget
+    progress: ProgressStore
     clock: Callable[[], float]
     """The seconds that the run has taken."""
     _trials: dict[float, Trial] = field(default_factory=dict)
@@ -81,7 +80,7 @@ class Search:
 
     @functools.cached_property
     def _simulation(self) -> Simulation:
-        return trials.simulation_for(_entrant(self.problem), self.config)
+        return trials.simulation_for(_candidate(self.problem), self.config)
 
     def _energy(self, value: float, steps: int) -> float:
         """Return that sector's energy after so many steps. It starts from the nearest so far."""
@@ -97,10 +96,12 @@ class Search:
                 parameters = jax.tree.map(to_host, self._trials[nearest].state.parameters)
             plan = dataclasses.replace(plan, problem=total_sz.within(plan.problem, value))
             simulation = dataclasses.replace(self._simulation, plan=plan)
-            about = f"total_sz {value:g}", "", trees.named(parameters), self.notes
+            about = f"total_sz {value:g}", "", trees.named(parameters), self.progress
             self._trials[value] = Trial(simulation, *about)
-        steps = max(self.length.trial_steps(steps), 4)
-        self._trials[value].advance(steps, lambda: self.length.lateness(self.clock(), SHARE))
+        steps = max(self.budget.trial_steps(steps), 4)
+        self._trials[value].advance(
+            steps, lambda: self.budget.lateness(self.clock(), numbers.SZ_SHARE)
+        )
         return self._trials[value].lowest(steps)
 
     def _lowest(self, values: list[float]) -> int:
@@ -109,7 +110,9 @@ class Search:
         wanted = sorted(dict.fromkeys(first), key=lambda index: abs(values[index]))
         energies: dict[int, float] = {}
         while wanted:
-            energies |= {index: self._energy(values[index], _STEPS[0]) for index in wanted}
+            energies |= {
+                index: self._energy(values[index], numbers.TRIAL_STEPS[0]) for index in wanted
+            }
             best = min(energies, key=energies.__getitem__)
             below = max((index for index in energies if index < best), default=best)
             above = min((index for index in energies if index > best), default=best)
@@ -118,7 +121,9 @@ class Search:
         while wanted := sorted(
             {best - 1, best, best + 1} & set(range(len(values))) - energies.keys()
         ):
-            energies |= {index: self._energy(values[index], _STEPS[1]) for index in wanted}
+            energies |= {
+                index: self._energy(values[index], numbers.TRIAL_STEPS[1]) for index in wanted
+            }
             best = min(energies, key=energies.__getitem__)
         return best
 

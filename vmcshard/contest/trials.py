@@ -1,4 +1,4 @@
-"""Short optimisations of one unprojected model, from several starts."""
+"""A trial: a short optimisation of one unprojected model from one start."""
 
 import dataclasses
 import functools
@@ -12,66 +12,64 @@ import numpy as np
 
 from vmcshard import trees
 from vmcshard.config.config import Config
-from vmcshard.config.sampler import Metropolis
-from vmcshard.contest.entrants import Entrant
+from vmcshard.config.recipe import Recipe
 from vmcshard.engine import positions
-from vmcshard.engine.notes import Notes
+from vmcshard.engine.build import simulation_of
+from vmcshard.engine.progress_store import ProgressStore
+from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import State
-from vmcshard.models.built_in import traits
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import defaults
-from vmcshard.planning.build import simulation_of
-from vmcshard.planning.earlier import Earlier
-from vmcshard.planning.simulation import Simulation
 from vmcshard.quantities import format_measured
+from vmcshard.recipes import numbers, training
+from vmcshard.recipes.candidates import Candidate
+from vmcshard.recipes.choice import MIXED, plan_for
 from vmcshard.recovery.best_state import BLOCK, Recovery
 from vmcshard.trees import Arrays, part
 
-SAMPLES = 256
 _BY_STEP = ("energies", "errors", "excesses", "seconds")
-OVERDUE = 3
-"""Trials that have taken so many times their share of `max_time` make no further step."""
 
 
-def simulation_for(entrant: Entrant, config: Config) -> Simulation:
-    rate = defaults.learning_rate(entrant.problem, entrant.model)
-    # A start lies far from its end, and without a projection no long step can upset it.
-    reach = 1.0 if traits(entrant.model).has_signs else None
-    move = config.sampler.move if config.sampler else None
+def simulation_for(candidate: Candidate, config: Config) -> Simulation:
+    """Build the candidate without a projection, with few samples and a constant rate."""
+    table = training.table_of(candidate.model)
+    optimizer = {"kind": table["optimizer"], "momentum": numbers.LOW_MOMENTUM, "steered": True}
+    optimizer["learning_rate"] = training.rate(candidate.problem, table)
+    optimizer["norm_limit"] = table["trial_norm_limit"]
+    sampler = {"samples": numbers.TRIAL_SAMPLES, "chains": numbers.PAIR["chains"]}
     own = Config(
-        model=entrant.model,
+        model=candidate.model,
         symmetry="none",
-        sampler=Metropolis(samples=SAMPLES, chains=SAMPLES // 8, move=move),
-        optimizer=defaults.optimizer_kind(entrant.model)(
-            rate, momentum=0.8, norm_limit=reach, steered=True
-        ),
+        sampler=sampler | {"move": (config.sampler or {}).get("move")},
+        optimizer=optimizer,
         seed=config.seed,
         compute=dataclasses.replace(config.compute, profile=False),
     )
     # An excited state starts as a projection of the best unprojected one.
-    problem = dataclasses.replace(entrant.problem, others=())
-    return simulation_of(own, problem, Earlier(compute={"precision": "mixed"}))
+    problem = dataclasses.replace(candidate.problem, lower_states=())
+    return simulation_of(plan_for(own, problem, found=Recipe(compute=MIXED)))
 
 
 @dataclass
 class Trial:
+    """A trial that can be stopped and saved after any step."""
+
     simulation: Simulation
     name: str
-    """Unique in the contest."""
+    """Its name in the saved progress, which is unique in the contest."""
     kind: str
     """How its start was made."""
     start: Arrays
-    notes: Notes
+    progress: ProgressStore
     energies: list[float] = field(default_factory=list)
-    """Of each step. The last is infinite if the trial has failed."""
+    """The energy of each step. The last is infinite if the trial has failed."""
     errors: list[float] = field(default_factory=list)
     excesses: list[float] = field(default_factory=list)
     """Each step's variance over the measured ω estimates how much too high its energy is."""
     seconds: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._kept = self.notes.recall(self.name) or {}
+        self._kept = self.progress.recall(self.name) or {}
         for name in _BY_STEP:
             setattr(self, name, self._kept.get(name, np.zeros(0)).tolist())
         programs, problem = self.simulation.programs, self.simulation.problem
@@ -86,12 +84,12 @@ class Trial:
         return simulation.state(len(self.energies), parameters, carried, part(kept, "chains"))
 
     @property
-    def unexposed(self) -> State:
+    def state_for_measuring(self) -> State:
         """The state, with all chains where ψ alone has led them."""
         return self._recovery.for_measuring(self.state)
 
     def energy(self, steps: int | None = None) -> float:
-        """Over the last quarter of so many steps, so that going on does not change a verdict."""
+        """Return the median over the last quarter of so many steps, which going on leaves alone."""
         energies = self.energies[:steps]
         if not energies or energies[-1] == np.inf:
             return np.inf
@@ -116,7 +114,7 @@ class Trial:
             3 * np.std(last) / len(last) ** 0.5 + 0.2 * np.median(self.excesses[-len(last) :])
         )
 
-    def _progress(self) -> Arrays:
+    def _saved(self) -> Arrays:
         state = self.state
         chains = positions.collect(self.simulation.layout, state.spins, state.memory)
         carried = {"parameters": state.parameters, "carried": {"optimizer": state.optimizer}}
@@ -140,7 +138,9 @@ class Trial:
         """
         programs, before = self.simulation.programs, len(self.energies)
         while len(self.energies) < steps and np.inf not in self.energies[-1:]:
-            if self.energies and lateness() > (1 if len(self.energies) > steps // 8 else OVERDUE):
+            if self.energies and lateness() > (
+                1 if len(self.energies) > steps // 8 else numbers.OVERDUE
+            ):
                 break
             state, started = self.state, time.perf_counter()
             agree = exchange.anywhere if len(self.energies) > BLOCK else lambda _: False
@@ -156,9 +156,9 @@ class Trial:
             if info.applied:
                 self._keep_on_course(state)
             energy = format_measured(info.energy, None)
-            self.notes.show(
+            self.progress.show(
                 f"{self.name.partition(' (')[0]}, step {len(self.energies)}, energy {energy}"
             )
-            self.notes.note(self.name, self._progress)
+            self.progress.note(self.name, self._saved)
         if len(self.energies) > before:
-            self.notes.keep(self.name, self._progress())
+            self.progress.keep(self.name, self._saved())

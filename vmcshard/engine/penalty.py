@@ -7,7 +7,6 @@ are a part of the run's `memory`, so they are sharded and checkpointed with its 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,40 +14,19 @@ import numpy as np
 
 from vmcshard.axes import Levels, PerChainSample, PerSample
 from vmcshard.batching import in_batches
-from vmcshard.engine.positions import Positions
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.forward import ratios_for
 from vmcshard.operators.signs import SignRule
 from vmcshard.operators.space import Space
 from vmcshard.parallel.collectives import all_gather, all_sum
 from vmcshard.parallel.mesh import Layout
-from vmcshard.sampling.sampler import Memory, Sampler, Sampling
+from vmcshard.planning.lower_state import LowerState
+from vmcshard.sampling.sampler import Memory
 
 # The bounds of λ: the lower in units of `Penalty.scale`, the upper in units of `Penalty.largest`.
 _STRENGTHS = 2.0, 12.0
 
 LogPsi = Callable[[Levels], PerSample]
-
-
-@dataclass(frozen=True, eq=False)
-class LowerState:
-    """A finished state to which the run must stay orthogonal, with its arrays on the host."""
-
-    name: str
-    """The name by which messages refer to the state."""
-    digest: str
-    """The digest of its parameters, Hamiltonian and seed."""
-    energy: float | None
-    """The state's energy, or None if it was optimised for another Hamiltonian."""
-    ansatz: Ansatz
-    parameters: Parameters
-    sign: SignRule
-    sampler: Sampler
-    sampling: Sampling
-    positions: Positions
-    """The state's chains, as its own run left them."""
-    outcome: Any
-    """The `Outcome` of the state's run. It is untyped because that class is in a higher layer."""
 
 
 def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: Space) -> LogPsi:
@@ -74,7 +52,7 @@ def _as_written(ansatz: Ansatz, parameters: Parameters, sign: SignRule, source: 
 class Penalty:
     """The term λ Σ |φ⟩⟨φ| that is added to the Hamiltonian, and the sampling that it needs."""
 
-    others: tuple[LowerState, ...]
+    lower_states: tuple[LowerState, ...]
     """The lower states φ."""
     sign: SignRule
     """The sign rule of the state ψ that is being optimised."""
@@ -95,13 +73,13 @@ class Penalty:
         """
         return {
             f"lower {number} {name}": np.resize(rows, (chains, *rows.shape[1:]))
-            for number, other in enumerate(self.others)
+            for number, other in enumerate(self.lower_states)
             for name, rows in other.positions.items()
         }
 
     def _draw(self, number: int, memory: Memory, keys: jax.Array) -> tuple[Levels, Memory]:
         """Return this device's samples of |φ|² for lower state `number`, and its moved chains."""
-        other, prefix = self.others[number], f"lower {number} "
+        other, prefix = self.lower_states[number], f"lower {number} "
         space, own = other.ansatz.space, {name: memory[prefix + name] for name in other.positions}
         sampling = other.sampling._replace(samples=self.samples)
         parameters = jax.tree.map(jnp.asarray, other.parameters)
@@ -141,7 +119,7 @@ class Penalty:
         """
         real = jnp.repeat(self.layout.own_chains() < self.layout.chains, self.samples)
         values = jnp.zeros(len(levels), complex)
-        for number, other in enumerate(self.others):
+        for number, other in enumerate(self.lower_states):
             psi = _as_written(ansatz, parameters, self.sign, other.ansatz.space)
             fixed = jax.tree.map(jnp.asarray, other.parameters)
             phi = _as_written(other.ansatz, fixed, other.sign, ansatz.space)
@@ -162,6 +140,6 @@ class Penalty:
         Within its bounds, λ exceeds twice the mean excitation energy of the part of ψ that is
         orthogonal to the lower states, and so lies above the gap.
         """
-        lowest = min((o.energy for o in self.others if o.energy is not None), default=-np.inf)
+        lowest = min((o.energy for o in self.lower_states if o.energy is not None), default=-np.inf)
         strength = (self.scale + 2 * (energy - lowest)) / jnp.clip(1 - overlap, 0.01, 1)
         return jnp.clip(strength, _STRENGTHS[0] * self.scale, _STRENGTHS[1] * self.largest)

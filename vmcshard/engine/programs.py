@@ -200,7 +200,7 @@ class Programs:
             program.start_compiling(*arguments)
         sizes = [program.compiled(*arguments).memory_analysis() for program, *arguments in calls]
         # The memory that the compiler has freed is in pieces too small for a step to reuse.
-        memory.return_freed_memory()
+        memory.trim_heap()
         return max(
             s.temp_size_in_bytes + s.argument_size_in_bytes + s.output_size_in_bytes for s in sizes
         )

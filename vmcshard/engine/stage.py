@@ -19,7 +19,7 @@ def _split(parameters: Parameters) -> tuple[Parameters, Parameters]:
 
 
 @dataclass(frozen=True)
-class EarlierStage:
+class LeadingStage:
     """A stage before the last, whose programs are adapted to take and return the run's state."""
 
     programs: Programs

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from vmcshard.axes import PerChainSample, RowVector
 from vmcshard.models.ansatz import Parameters
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.steering import Gauges, Steering
+from vmcshard.optimizers.steering import Steering, SteeringState
 from vmcshard.parallel.collectives import all_sum
 
 # The local energy of a sample on a hidden peak counts as at most this many times ω above the mean.
@@ -39,7 +39,7 @@ class System(NamedTuple):
     x: Jacobian
     residual: RowVector
     """The right-hand side e, divided by `frequency`."""
-    gauges: Gauges
+    gauges: SteeringState
     """The steering's measurements, updated by this step."""
     frequency: jax.Array
     """The energy ω by which this step is scaled."""
@@ -47,7 +47,7 @@ class System(NamedTuple):
 
 def system(
     steering: Steering,
-    gauges: Gauges,
+    gauges: SteeringState,
     parameters: Parameters,
     jacobian: Callable[[PerChainSample], Jacobian],
     weights: PerChainSample,

@@ -39,9 +39,7 @@ def _energy(axes: Axes, trace: Columns, final: dict | None, reference: float | N
 
 def _choices(axes: Axes, settings: dict[str, Any], boundaries: list[int]) -> None:
     """Mark where each stage begins, with its number of symmetry terms, and the trials' energies."""
-    stages = [*settings.get("stages", [])[:-1], settings]
-    if settings["symmetry"]["opening_steps"]:
-        stages.insert(0, {"symmetry": {"projector": None}})
+    stages = [*settings["stages"][:-1], settings]
     for step, stage in zip([0, *boundaries], stages if len(stages) > 1 else (), strict=False):
         projector = stage["symmetry"]["projector"]
         terms = len(projector["terms"]) if projector else 0

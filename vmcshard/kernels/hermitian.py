@@ -16,7 +16,7 @@ _BAND = 48
 
 
 @struct.dataclass
-class Banded:
+class TiledHermitian:
     """A Hermitian matrix, stored in bands of 48 rows that each reach up to the diagonal.
 
     The matrix is dense. Two of them are added by adding their `tiles`.
@@ -31,7 +31,7 @@ class Banded:
     @classmethod
     def by(
         cls, kernels: Kernels, kernel: str, size: int, *arrays: Any, **integers: int
-    ) -> "Banded":
+    ) -> "TiledHermitian":
         """Return the matrix that the named kernel computes from the arrays.
 
         It has `size` rows, and the dtype of the first array.

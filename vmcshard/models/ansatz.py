@@ -16,13 +16,13 @@ from jax.typing import DTypeLike
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector, PerSample
 from vmcshard.errors import InputError
-from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.hermitian import TiledHermitian
 from vmcshard.kernels.library import Kernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.coordinates import Parameters as Parameters
 from vmcshard.models.layers import in_single_precision
 from vmcshard.operators.space import Space
-from vmcshard.operators.tables import Connections
+from vmcshard.operators.tables import Connections, Tables
 
 _NOT_AUTOREGRESSIVE = (
     "Direct sampling needs an autoregressive model with a method conditionals, such as "
@@ -82,6 +82,26 @@ class Ratios(Protocol):
         """Return ψ at `levels`, and its ratios for every change in `connections`."""
         ...
 
+    def sweeps(
+        self, move: Any, sampling: Any, power: Any, levels: Levels, keys: jax.Array
+    ) -> tuple[jax.Array, jax.Array] | None:
+        """Run whole Metropolis chains in one kernel, as `sampling.metropolis.sample` would.
+
+        Return None if there is no kernel for this move. The sampler then makes each proposal.
+        """
+        return None
+
+    def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample] | None:
+        """Return the operator's local values from one kernel, and where ψ is zero.
+
+        Return None if there is no such kernel. They are then summed from `connected`.
+        """
+        return None
+
+    def by_proposal(self) -> "Ratios":
+        """Return the ratios that serve single proposals best."""
+        return self
+
 
 class Derivatives(Protocol):
     """The Jacobian J = ∂ log ψ / ∂θ at fixed parameters, and products with it.
@@ -128,7 +148,7 @@ class Fused(Factored, Protocol):
     ) -> tuple[ParameterVector, jax.Array]:
         """Return J† u and Σ u for u = weights · (J v − offset), in one pass over the rows."""
 
-    def gram(self, rows: Any, root: jax.Array, offset: jax.Array) -> Banded:
+    def gram(self, rows: Any, root: jax.Array, offset: jax.Array) -> TiledHermitian:
         """Return the matrix root_i root_j (J J† − offset_i − offset_j*), in `offset`'s dtype."""
 
 

@@ -5,7 +5,7 @@ built in gets the default answers of `BuiltIn` itself, through `traits`.
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import flax.linen as nn
 import numpy as np
@@ -34,29 +34,6 @@ def dtype_setting(default: str | None) -> Any:
     return settings.setting(check, default)
 
 
-class Training(NamedTuple):
-    """The settings with which a kind of model trains best. None leaves one to the general rules."""
-
-    rate: float = 1
-    """The factor on the learning rate that the Hamiltonian's size gives."""
-    norm_limit: float | None = None
-    whitened: bool = False
-    """Whether the optimiser is `Whitened`, and not `SPRING`."""
-    decay: float = 0
-    """The product of the weight decay and the starting learning rate."""
-    samples: int = 512
-    chains: int = 256
-    sweep: float | None = None
-    """The proposals in a sweep, for each site."""
-    power: float | None = None
-    """The power p of the distribution |ψ|^p that the chains follow."""
-    first_stage: float | None = None
-    """The share of a run that passes before the point group joins the projection.
-
-    With None, a model that the user names stays unprojected unless a symmetry is asked for.
-    """
-
-
 class BuiltIn(nn.Module):
     """The base class of the built-in models.
 
@@ -68,8 +45,6 @@ class BuiltIn(nn.Module):
 
     scale_free: ClassVar[tuple[str, ...]] = ()
     """The parameters whose overall scale only rescales ψ. Weight decay leaves them alone."""
-
-    training: ClassVar[Training] = Training()
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -103,7 +78,7 @@ class BuiltIn(nn.Module):
         return {"random": [own]}
 
     @nn.nowrap
-    def richer(self) -> list[Self]:
+    def larger_models(self) -> list[Self]:
         """Return the models that a longer run may use instead of this one, smallest first.
 
         Each of them can take over this model's weights.
@@ -114,7 +89,7 @@ class BuiltIn(nn.Module):
     def cost(self, terms: int) -> float:
         """Return the cost of a sample under a projection with so many terms.
 
-        The unit is one term of the model that listed this one in `richer`.
+        The unit is one term of the model that listed this one in `larger_models`.
         """
         return terms
 
@@ -129,7 +104,7 @@ class BuiltIn(nn.Module):
         return False
 
     @nn.nowrap
-    def with_odd_part(self) -> Self:
+    def without_flip_symmetry(self) -> Self:
         """Return a variant that need not be even under a spin flip, and can take these weights.
 
         It is asked only of a model that `is_flip_even`.
@@ -138,14 +113,14 @@ class BuiltIn(nn.Module):
 
     @nn.nowrap
     def completed(self, weights: Arrays, template: Arrays) -> Arrays:
-        """Return this model's weights, extended to those of the model `with_odd_part`.
+        """Return this model's weights, extended to those of the model `without_flip_symmetry`.
 
         `template` holds weights of that model, which give the names and shapes.
         """
         return weights
 
     @nn.nowrap
-    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
         """Return the weights of a smaller model, converted to this one's as far as possible.
 
         Args:

@@ -15,7 +15,7 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import OnLattice, Training, dtype_setting, named
+from vmcshard.models.built_in import OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
@@ -77,8 +77,6 @@ class CNN(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    training = Training(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
-
     @nn.nowrap
     def _surroundings(self) -> tuple[int, Callable[[jax.Array], jax.Array]]:
         """Return the number of a filter's taps, and the function that sums over them.
@@ -104,7 +102,7 @@ class CNN(OnLattice):
         return self.kernel, lambda x: jnp.einsum("tij,njtc->nic", jnp.asarray(shells, x.dtype), x)
 
     @nn.nowrap
-    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
         """Return the weights of a smaller lattice, scaled so that a cell adds as much to log ψ.
 
         Only the extensive read-out changes, since it is divided by the root of the number of cells.

@@ -80,7 +80,7 @@ class FlaxAnsatz(Ansatz):
         return next((fast for fast in cls.__subclasses__() if fast.serves(module)), cls)
 
     @staticmethod
-    def is_featureless(module: Model) -> bool:
+    def has_no_zeros_or_signs(module: Model) -> bool:
         """Return whether the module's class rules out zeros, and signs or a sector of its own.
 
         Planning then need not evaluate the module to look for these.

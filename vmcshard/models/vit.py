@@ -15,7 +15,7 @@ from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.models import enlarging
-from vmcshard.models.built_in import OnLattice, Training, dtype_setting, named
+from vmcshard.models.built_in import OnLattice, dtype_setting, named
 from vmcshard.models.layers import cells_of, log_cosh, log_mean_exp, parse_dtype
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
@@ -58,8 +58,6 @@ class ViT(OnLattice):
     invariant: bool | None = setting(quantities.flag)
     graph: Graph = None
 
-    training = Training(rate=1.5, norm_limit=1.0, whitened=True, sweep=0.5, first_stage=0.6)
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.features % self.heads:
@@ -83,7 +81,7 @@ class ViT(OnLattice):
         return Cells(extent, cells.periodic, sites.shape[1]), cells.shifted(shifts)[:, sites]
 
     @nn.nowrap
-    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
         """Return the weights of a smaller lattice, with the attention extended by zeros.
 
         They stay as they are if that lattice is not periodic, or has patches of another size.

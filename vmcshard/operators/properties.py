@@ -28,7 +28,7 @@ def _commutator(local_size: int, letter: str, code: int) -> Factor:
     return factor(local_size, generator @ matrix - matrix @ generator)
 
 
-def breaking(operator: Operator, letter: str) -> list[String]:
+def commutator_strings(operator: Operator, letter: str) -> list[String]:
     """Return the strings of the operator's commutator with the total spin along X, Y or Z.
 
     The list is empty if the operator conserves that component.
@@ -74,7 +74,7 @@ def when_aligned(operator: Operator, level: int) -> float:
 
 def is_isotropic(operator: Operator) -> bool:
     """Return whether the operator commutes with every rotation of all spins."""
-    return not any(breaking(operator, axis) for axis in "ZX")
+    return not any(commutator_strings(operator, axis) for axis in "ZX")
 
 
 def hermitian_parts(operator: Operator) -> list[Operator]:
@@ -112,7 +112,7 @@ def check_hamiltonian(operator: Operator, space: Space) -> None:
             f"The Hamiltonian is not Hermitian: {_name(operator, unpaired[0])} lacks its "
             "conjugate. Add the conjugate term, or measure this operator as an observable."
         )
-    if space.total is not None and (leaks := breaking(operator, "Z")):
+    if space.total is not None and (leaks := commutator_strings(operator, "Z")):
         raise InputError(
             f"total_sz is fixed, but the Hamiltonian does not conserve it: "
             f"{_name(operator, leaks[0])} changes the total Sz. Remove total_sz."

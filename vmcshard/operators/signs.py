@@ -205,7 +205,7 @@ def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
     return parities.solve()
 
 
-def unrotating(operator: Operator) -> SignRule:
+def undoing_marshall(operator: Operator) -> SignRule:
     """Return the rule that gives the strongest bonds the positive elements of an antiferromagnet.
 
     It undoes a Marshall rotation that is already written into the operator.
@@ -236,7 +236,7 @@ def _classical(operator: Operator, sites: int, graph: Graph) -> SignRule:
     """
     rule = _automatic(operator)
     is_exact = is_stoquastic(rule.rotate(operator))
-    if properties.breaking(operator, "Z"):
+    if properties.commutator_strings(operator, "Z"):
         if is_exact:
             return rule
         raise InputError(
@@ -271,7 +271,7 @@ def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) ->
     return parities.solve()
 
 
-def hides_antiferromagnet(operator: Operator) -> bool:
+def looks_marshall_rotated(operator: Operator) -> bool:
     """Return whether some bond of spins 1/2 has a positive σᶻσᶻ and a negative σˣσˣ coupling.
 
     An antiferromagnet looks like that after a Marshall rotation.

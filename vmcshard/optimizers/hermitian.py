@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from vmcshard.batching import ceil_div
-from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.hermitian import TiledHermitian
 from vmcshard.kernels.library import Kernels
 from vmcshard.optimizers.krylov import Linear
 
@@ -53,6 +53,8 @@ class Panels:
 def gram(matrix: jax.Array, kernels: Kernels | None, of_columns: bool = False) -> Hermitian:
     """Return A A† for the matrix A, or A† A with `of_columns`, by the `kernels` if given."""
     if kernels:
-        return Banded.by(kernels, "gram", matrix.shape[of_columns], matrix, of_columns=of_columns)
+        return TiledHermitian.by(
+            kernels, "gram", matrix.shape[of_columns], matrix, of_columns=of_columns
+        )
     rows = matrix.conj().T if of_columns else matrix
     return Panels.of(lambda a, b: rows[a] @ rows[b].conj().T, len(rows))

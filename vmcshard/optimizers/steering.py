@@ -45,7 +45,7 @@ _RECOVERY = 100
 # The part of a step's change of ψ that its linear prediction may miss.
 _NONLINEAR = 0.3
 
-Gauges = dict[str, Any]
+SteeringState = dict[str, Any]
 """The state of the steering, which is part of the optimiser's.
 
 "frequency" is the measured ω, "caution" divides the rate after a jump, "steps" counts the steps,
@@ -53,7 +53,7 @@ and "probe" holds the parameters a little further along the last direction.
 """
 
 
-def is_due(gauges: Gauges) -> Any:
+def is_due(gauges: SteeringState) -> Any:
     """Return whether this step measures ω, which costs a second pass over the local energies."""
     steps = gauges["steps"]
     return (steps > 0) & (steps % 4 == 0) & ((steps <= 32) | (steps % 16 == 0))
@@ -92,7 +92,7 @@ def linear_share(x: Jacobian, step: ParameterVector, change: PerSample) -> jax.A
 
 @dataclass(frozen=True)
 class Steering:
-    """The settings of the steering, with the rules that read and update its `Gauges`."""
+    """The settings of the steering, with the rules that read and update its `SteeringState`."""
 
     frequency: float
     """The first guess of ω, at which the optimiser's rates hold as they are given."""
@@ -102,7 +102,7 @@ class Steering:
     checks_linearity: bool = False
     """Whether each step is held to its `linear_share`, at the cost of two amplitudes a sample."""
 
-    def init(self, parameters: Parameters) -> Gauges:
+    def init(self, parameters: Parameters) -> SteeringState:
         return {
             "frequency": np.float64(self.frequency),
             "caution": np.float64(1),
@@ -111,7 +111,11 @@ class Steering:
         }
 
     def capped(
-        self, gauges: Gauges, weights: PerChainSample, deviations: PerChainSample, samples: int
+        self,
+        gauges: SteeringState,
+        weights: PerChainSample,
+        deviations: PerChainSample,
+        samples: int,
     ) -> tuple[PerChainSample, PerChainSample, PerChainSample]:
         """Cap the largest weights, so that a few samples cannot dominate the step.
 
@@ -134,7 +138,7 @@ class Steering:
         return weights, deviations - _mean(deviations, weights), on_peak
 
     def damping(
-        self, gauges: Gauges, weights: PerChainSample, diagonal: PerChainSample
+        self, gauges: SteeringState, weights: PerChainSample, diagonal: PerChainSample
     ) -> PerChainSample:
         """Return the factor m by which each sample's step is shortened for its diagonal energy."""
         excess = diagonal - _mean(diagonal, weights) - self.spread
@@ -142,12 +146,12 @@ class Steering:
 
     def measured(
         self,
-        gauges: Gauges,
+        gauges: SteeringState,
         x: Jacobian,
         parameters: Parameters,
         response: RowVector,
         excess: RowVector,
-    ) -> Gauges:
+    ) -> SteeringState:
         """Return the gauges with a new ω, which is ⟨f|H − E|f⟩/⟨f|f⟩ for the probe's change f of ψ.
 
         Args:
@@ -166,8 +170,8 @@ class Steering:
         }
 
     def after(
-        self, gauges: Gauges, parameters: Parameters, direction: Any, size: jax.Array
-    ) -> Gauges:
+        self, gauges: SteeringState, parameters: Parameters, direction: Any, size: jax.Array
+    ) -> SteeringState:
         """Return the gauges for the next step. `size` is the `length` of the direction."""
         along = optax.tree.scale(jnp.where(size > 0, _PROBE / size, 0), direction)
         return gauges | {

@@ -12,7 +12,6 @@ import functools
 import hashlib
 import os
 import platform
-import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh
 
+from vmcshard.files import write_whole
 from vmcshard.parallel import threads
 
 MOST_BYTES = 2**30
@@ -99,14 +99,9 @@ class Entry:
         """Write the executable atomically, on rank 0 only. Any failure is ignored."""
         if self.path is None or jax.process_index():
             return
-        partial = self.path.with_name(f"{self.path.name}-{secrets.token_hex(4)}")
         with contextlib.suppress(Exception):  # a full disk, or a program that JAX cannot store
-            try:
-                data = serialize_executable.serialize(compiled)[0]
-                partial.write_bytes(hashlib.sha256(data).digest() + data)
-                partial.replace(self.path)
-            finally:
-                partial.unlink(missing_ok=True)
+            data = serialize_executable.serialize(compiled)[0]
+            write_whole(self.path, [hashlib.sha256(data).digest(), data])
 
 
 def entry(lowered: Any, mesh: Mesh, options: dict[str, Any]) -> Entry:

@@ -64,17 +64,17 @@ def keep_freed_memory() -> None:
         mallopt(max_fast, 0)
 
 
-def return_stranded_memory(earlier_peak: int) -> int:
+def trim_if_peak_rose(earlier_peak: int) -> int:
     """Release freed memory if the peak has risen well above `earlier_peak`, and return the peak.
 
     A rising peak means that glibc has passed over a freed block instead of reusing it.
     """
     if (peak := peak_resident()) > earlier_peak + 2**25:
-        return_freed_memory()
+        trim_heap()
     return peak
 
 
-def return_freed_memory() -> None:
+def trim_heap() -> None:
     """Ask glibc to give freed memory back to the operating system. Do nothing without glibc."""
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -115,12 +115,12 @@ def sector_note(problem: Problem, group: np.ndarray, characters: Any = 1) -> lis
     ]
 
 
-def is_featureless(model: Model) -> bool:
+def has_no_zeros_or_signs(model: Model) -> bool:
     """Return whether the model's class tells that it has no zeros, signs or sector of its own."""
-    return FlaxAnsatz.fastest_for(model).is_featureless(model)
+    return FlaxAnsatz.fastest_for(model).has_no_zeros_or_signs(model)
 
 
-def settled(
+def with_rule_for(
     problem: Problem,
     model: Model | None,
     variables: Mapping[str, Any] | None,
@@ -134,14 +134,14 @@ def settled(
     rule's signs already, or a sector that the rule would change.
     """
     if traits(model).has_signs and variables is None and problem.looks_rotated:
-        return problem.with_sign(signs.unrotating(problem.hamiltonian)), []
+        return problem.with_sign(signs.undoing_marshall(problem.hamiltonian)), []
     if not (problem.sign_is_open and problem.sign.sites):
         return problem, []
     if variables is not None:
         return problem.without_sign(SUPPLIED), []
     if traits(model).has_signs:
         return problem.without_sign("it is a determinant"), []
-    if model is None or is_featureless(model):
+    if model is None or has_no_zeros_or_signs(model):
         return problem, []
     ansatz = FlaxAnsatz(model, problem.space, None, fixed)
     parameters = ansatz.init(config.seed, int(config.compute.memory or memory.node_bytes()) // 4)

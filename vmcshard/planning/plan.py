@@ -1,21 +1,19 @@
-"""A run with nothing left open. It does not depend on the devices."""
+"""The plan of a run, which leaves nothing open and does not depend on the devices."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
-from vmcshard.config.merge import Origin
 from vmcshard.config.optimizer import SR, Optimizer
+from vmcshard.config.recipe import Recipe, describe_symmetry
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.settings import values_of
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import AnyOptimizer, Model, Symmetry
 from vmcshard.planning import records
-from vmcshard.planning.earlier import Earlier
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
 from vmcshard.sampling.blur import Distribution
@@ -26,9 +24,13 @@ from vmcshard.symmetry.projector import Projector
 
 @dataclass(frozen=True)
 class StagePlan:
+    """One stage of a plan."""
+
     asked: Stage
+    """The stage as the recipe has it, with its length."""
     symmetry: Symmetry
     projector: Projector | None
+    """What `symmetry` came to, without the terms that the model's own symmetry makes equal."""
     sampler: Metropolis
     optimizer: AnyOptimizer
 
@@ -59,7 +61,7 @@ class StagePlan:
     def record(self) -> Record:
         return {
             "symmetry": {
-                "asked": records.describe_symmetry(self.symmetry),
+                "asked": describe_symmetry(self.symmetry),
                 "fingerprint": self.projector and self.projector.fingerprint,
                 "projector": self.projector and self.projector.record(),
             },
@@ -70,18 +72,17 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """A complete recipe, with its tables turned into objects."""
+
     config: Config
-    earlier: Earlier
+    recipe: Recipe
     problem: Problem
-    """With the sign rule that the model gets."""
+    """The problem, with the sign rule that the model gets."""
     model: Model
-    variables: Mapping[str, Any] | None
     stages: tuple[StagePlan, ...]
     """The last one has the wave function of the result."""
-    pretraining_steps: int
-    """Of a first stage that the user did not ask for."""
-    compute: Compute
-    origins: Mapping[str, Origin]
+    origins: Mapping[str, str]
+    """Whether each setting was "given", "stored" or "chosen", by its dotted key."""
     notes: tuple[str, ...]
 
     @property
@@ -89,19 +90,19 @@ class Plan:
         return self.stages[-1]
 
     @property
-    def asked_stages(self) -> tuple[StagePlan, ...]:
-        return self.stages if self.origins["stage"] != "chosen" else ()
+    def compute(self) -> Compute:
+        return self.recipe.compute
 
     def record(self) -> Record:
-        """Its part of settings.json."""
-        problem, space, last = self.problem, self.problem.space, self.last.record()
-        last["symmetry"]["opening_steps"] = self.pretraining_steps
+        """Return the plan's part of settings.json."""
+        problem, space, start = self.problem, self.problem.space, self.recipe.start
+        lengths = "share", "steps", "own_schedules"
         return {
             "seed": self.config.seed,
             "extent": (cells := Cells.of(problem.graph)) and list(cells.extent),
             "periodic": cells and list(cells.periodic),
             "tilted": bool(cells and cells.tilt),
-            "orthogonal_to": [{"name": o.name, "state": o.digest} for o in problem.others],
+            "orthogonal_to": [{"name": o.name, "state": o.digest} for o in problem.lower_states],
             "hamiltonian": {
                 "fingerprint": problem.fingerprint,
                 "sites": space.sites,
@@ -113,12 +114,13 @@ class Plan:
                 **records.describe_model(self.model),
                 **problem.sign.record(),
                 "own_signs": problem.own_signs,
+                "start": start if isinstance(start, str) else records.describe_model(start),
             },
-            **last,
+            **self.last.record(),
             "stages": [
-                {"asked": records.describe_stage(stage.asked)}
+                {"asked": {key: getattr(stage.asked, key) for key in lengths}}
                 | (stage.record() if stage is not self.last else {})
-                for stage in self.asked_stages
+                for stage in (self.stages if len(self.stages) > 1 else ())
             ],
             "compute": {k: v for k, v in values_of(self.compute).items() if k != "profile"},
         }

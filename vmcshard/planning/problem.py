@@ -10,13 +10,13 @@ import numpy as np
 
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
-from vmcshard.engine.penalty import LowerState
 from vmcshard.errors import InputError
 from vmcshard.operators import properties, signs
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
+from vmcshard.planning.lower_state import LowerState
 from vmcshard.quantities import choice
 from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
@@ -35,7 +35,7 @@ class Problem:
     """Whether the rule is that of "auto", and the model may yet turn out to need none."""
     own_signs: str | None = None
     """The reason why the model gets no sign rule although the Hamiltonian has one, in words."""
-    others: tuple[LowerState, ...] = ()
+    lower_states: tuple[LowerState, ...] = ()
     """The states that ψ is to be orthogonal to."""
     sz_is_open: bool = False
     """Whether the space's total Sz is only a first guess, and trials are to find the lowest."""
@@ -103,12 +103,12 @@ class Problem:
     @property
     def is_positive(self) -> bool:
         """Whether the state that is sought is positive under the sign rule."""
-        return self.is_stoquastic and not self.others
+        return self.is_stoquastic and not self.lower_states
 
     @property
     def is_small(self) -> bool:
         """Whether the space, and that of every lower state, takes Lanczos only seconds."""
-        spaces = self.space, *(other.ansatz.space for other in self.others)
+        spaces = self.space, *(other.ansatz.space for other in self.lower_states)
         return all(search.is_small(self.rotated, space) for space in spaces)
 
     @functools.cached_property
@@ -121,14 +121,14 @@ class Problem:
         """Whether the Hamiltonian moves spins and conserves a total Sz that is not fixed."""
         if self.space.total is not None or not any(self.hamiltonian.by_change):
             return False
-        return not properties.breaking(self.hamiltonian, "Z")
+        return not properties.commutator_strings(self.hamiltonian, "Z")
 
     @functools.cached_property
     def looks_rotated(self) -> bool:
         """Whether this is an antiferromagnet on which a Marshall rotation was made already."""
-        if properties.breaking(self.hamiltonian, "Z"):
+        if properties.commutator_strings(self.hamiltonian, "Z"):
             return False
-        return self.hamiltonian.local_size == 2 and signs.hides_antiferromagnet(self.hamiltonian)
+        return self.hamiltonian.local_size == 2 and signs.looks_marshall_rotated(self.hamiltonian)
 
     @functools.cached_property
     def bond_graph(self) -> Any:

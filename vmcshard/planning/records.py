@@ -1,22 +1,24 @@
 """Converts models and settings to the JSON records of settings.json, and back."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
+from vmcshard.config.compute import Compute
 from vmcshard.config.optimizer import Optimizer
+from vmcshard.config.recipe import CUSTOM, Projection, Recipe, changes
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.schedule import Schedule
 from vmcshard.config.settings import checks_of, values_of
 from vmcshard.config.stage import Stage
-from vmcshard.config.types import AnyOptimizer, Model, Symmetry
+from vmcshard.config.types import AnyOptimizer, Model
 from vmcshard.models.built_in import MODELS, BuiltIn, kind_of
 from vmcshard.models.layers import parse_dtype
+from vmcshard.operators.signs import SignRule
+from vmcshard.planning.problem import Problem
+from vmcshard.symmetry.projector import Projector
 
 Record = dict[str, Any]
-CUSTOM = "custom"
-"""The word that a record has in place of a user's code, which is never stored."""
 
 
 def describe_model(model: Model) -> Record:
@@ -34,11 +36,6 @@ def build_model(record: Record) -> BuiltIn | None:
     return kind(**{name: record[name] for name in checks_of(kind) if name in record})
 
 
-def describe_symmetry(asked: Symmetry | None) -> Any:
-    """Return the `symmetry` setting as JSON, by which a resumed run tells if it has changed."""
-    return json.loads(json.dumps(asked, default=lambda _: CUSTOM, skipkeys=True))
-
-
 def describe(settings: Metropolis | AnyOptimizer | Mapping[str, Any]) -> Record:
     """Return the record of a sampler, an optimiser, or a table of their settings."""
     if isinstance(settings, Metropolis | Optimizer):
@@ -54,20 +51,44 @@ def _plain(value: object) -> object:
     return CUSTOM if callable(value) else value
 
 
-def describe_stage(stage: Stage) -> Record:
-    tables = {"sampler": stage.sampler, "optimizer": stage.optimizer}
-    described = {name: table and describe(table) for name, table in tables.items()}
-    return values_of(stage) | described | {"symmetry": describe_symmetry(stage.symmetry)}
-
-
-def without_code(record: Record | None) -> Record:
-    """Return the settings in a sampler's or optimiser's record that can be built again.
-
-    Those that were code, or were left open, are dropped.
-    """
-    if record is None or record.get("kind") == "optax":
+def _without_code(record: Record) -> Record:
+    """Return the settings in a sampler's or optimiser's record that can be built again."""
+    if record["kind"] == "optax":
         return {}
-    return {name: value for name, value in record.items() if value not in (CUSTOM, None)}
+    # The solver depends on the devices, and the engine keeps it where it still suits them.
+    return {k: v for k, v in record.items() if v not in (CUSTOM, None) and k != "solver"}
+
+
+def _projection(record: Record) -> Projection:
+    projector = record["projector"] and Projector.from_record(record["projector"])
+    return Projection(record["asked"], projector, bool(projector and projector.real))
+
+
+def recipe_of(settings: Record, problem: Problem) -> Recipe:
+    """Return the recipe in settings.json. Its sign rule is taken only where it suits `problem`."""
+    model, tables = settings["model"], ("sampler", "optimizer")
+    run = {name: _without_code(settings[name]) for name in tables}
+    stages = []
+    for stage in settings["stages"]:
+        # A stage has only what differs from the run, so a change to the run reaches it too.
+        own: Record = {n: changes(_without_code(stage[n]), run[n]) for n in tables if n in stage}
+        symmetry = _projection(stage["symmetry"]) if "symmetry" in stage else None
+        stages.append(Stage(**stage["asked"], symmetry=symmetry, **own))
+    sign = problem.sign, None
+    if settings["hamiltonian"]["fingerprint"] == problem.fingerprint or model["own_signs"]:
+        sign = SignRule.from_record(model), model["own_signs"]
+    return Recipe(
+        model=build_model(model),
+        start=model["start"] if isinstance(model["start"], str) else build_model(model["start"]),
+        sign=sign,
+        symmetry=_projection(settings["symmetry"]),
+        sampler=run["sampler"],
+        optimizer=run["optimizer"] or None,
+        stages=tuple(stages),
+        compute=Compute(
+            **{k: v for k, v in settings["compute"].items() if k in checks_of(Compute)}
+        ),
+    )
 
 
 def in_words(record: Record) -> str:

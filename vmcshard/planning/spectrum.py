@@ -1,15 +1,14 @@
 """Finds the state that a run seeks by Lanczos, where the system is small enough."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from vmcshard.batching import ceil_div
 from vmcshard.config.types import Symmetry
-from vmcshard.engine.penalty import LowerState
 from vmcshard.operators.exact import ROUGH
 from vmcshard.operators.space import Space
+from vmcshard.planning.lower_state import LowerState
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import search, sectors
 from vmcshard.symmetry.exact import lowest_state
@@ -34,7 +33,7 @@ def _amplitudes(other: LowerState, space: Space) -> np.ndarray:
 
     def logs(levels: np.ndarray) -> np.ndarray:
         batches = np.resize(levels, (ceil_div(len(levels), _BATCH), _BATCH, space.sites))
-        found = [other.outcome.simulation.log_psi(other.parameters, rows) for rows in batches]
+        found = [other.final.simulation.log_psi(other.parameters, rows) for rows in batches]
         return np.ravel(found)[: len(levels)] + 1j * np.pi * other.sign.parity(levels)
 
     own, levels = other.ansatz.space, space.all_levels()
@@ -58,11 +57,11 @@ def sought(problem: Problem, symmetry: Symmetry) -> Sought | None:
     if not problem.is_small:
         return None
     space, written, sector = problem.space, problem.hamiltonian, None
-    if isinstance(symmetry, Mapping):
+    if sectors.names_sector(symmetry):
         sector = sectors.explicit(symmetry, written, space, problem.graph)
         if not search.is_small(written, space, len(sector[0])):
             return None
-    lower = [_amplitudes(other, space) for other in problem.others]
+    lower = [_amplitudes(other, space) for other in problem.lower_states]
     energy, vector = lowest_state(written, space, sector, lower, ROUGH)
     signs = (-1.0) ** problem.sign.parity(space.all_levels())
     return Sought(energy, signs * np.array([vector, *lower], complex))

@@ -11,8 +11,7 @@ import netket as nk
 import numpy as np
 
 from vmcshard.config.config import Config
-from vmcshard.config.sampler import Direct, Metropolis
-from vmcshard.config.stage import Stage
+from vmcshard.config.sampler import Direct
 from vmcshard.config.types import Symmetry
 from vmcshard.operators import properties
 from vmcshard.operators.exact import ROUGH
@@ -47,9 +46,9 @@ def as_stored(problem: Problem, settings: Record) -> Problem:
 
 def with_lower_states(problem: Problem) -> Problem:
     """Return an excited state's problem in the sector that trials chose for the ground state."""
-    if not (problem.sz_is_open and problem.others):
+    if not (problem.sz_is_open and problem.lower_states):
         return problem
-    total_sz, space = problem.others[0].ansatz.space.total_sz, problem.space
+    total_sz, space = problem.lower_states[0].ansatz.space.total_sz, problem.space
     return within(problem, None if abs(total_sz or 0) == space.sites * space.spin else total_sz)
 
 
@@ -85,13 +84,13 @@ def in_ground_sector(
         lowest: whether a theorem puts the ground state at the smallest |Sz|.
         excited: whether the run seeks an excited state, which a sector of one state lacks.
     """
-    space, parts = problem.space, list[Config | Stage]([config, *(config.stages or ())])
-    samplers = [part.sampler for part in parts if isinstance(part.sampler, Metropolis)]
-    leaves_sectors = any(s.move == "flip" or isinstance(s, Direct) for s in samplers)
+    space, count = problem.space, len(config.stages or [None])
+    parts = [config.recipe.stage(index, count) for index in range(count)]
+    samplers = [part.sampler or {} for part in parts]
+    leaves_sectors = any(s.get("move") == "flip" or s.get("kind") == Direct.kind for s in samplers)
     if leaves_sectors or not _can_be_fixed(problem):
         return problem, []
-    last = config.symmetry if parts[-1].symmetry is None else parts[-1].symmetry
-    named = None
+    last, named = parts[-1].symmetry, None
     if sectors.names_sector(last):
         named = sectors.explicit(last, problem.hamiltonian, space, problem.graph)
     least, largest = space.spin * space.sites % 1, space.spin * space.sites

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from vmcshard.config.types import Model, Symmetry
 from vmcshard.errors import InputError
 from vmcshard.models.built_in import OnLattice, kind_of, traits
 from vmcshard.models.layers import cells_of
-from vmcshard.planning import defaults, spectrum
+from vmcshard.planning import spectrum
 from vmcshard.planning.problem import Problem
 from vmcshard.symmetry import elements, search, sectors
 from vmcshard.symmetry.cells import Cells
@@ -38,7 +37,7 @@ def _found(
     Its group has at most `most` elements. With `parity`, a small system also has its conserved
     products of Pauli matrices fixed.
     """
-    excited = spectrum.sought(problem, symmetry) if problem.others else None
+    excited = spectrum.sought(problem, symmetry) if problem.lower_states else None
     about = problem.rotated, problem.space, problem.is_stoquastic
     return search.ground_sector(*about, offered, most, parity, excited and excited.vectors)
 
@@ -57,17 +56,39 @@ def _completed(problem: Problem, symmetry: Symmetry, named: Projector, most: int
     return dataclasses.replace(found, description=f"{named.description}, in {found.description}")
 
 
+def _written_out(problem: Problem, table: Mapping[str, Any]) -> Projector:
+    """Return the projector whose terms a printed recipe lists, if it suits this Hamiltonian."""
+    table, space = quantities.table("symmetry", table, sectors.KEYS), problem.space
+    flags = {key: quantities.flag(key, table.get(key, False)) for key in ("real", "learned")}
+    fix = 'Print the recipe again for this problem, or set symmetry = "auto".'
+    try:
+        projector = Projector.from_record(
+            {"sector": "the terms listed", "terms": table["terms"]} | flags
+        )
+        is_whole = (np.sort(projector.elements, axis=1) == np.arange(space.sites + 2)).all()
+    except (ValueError, TypeError, IndexError, AttributeError):
+        is_whole = False
+    if not (is_whole and np.isfinite(projector.coefficients).all()):
+        raise InputError(f"symmetry.terms are no permutations of these {space.sites} sites. {fix}")
+    operators = problem.rotated, problem.hamiltonian
+    if not any(elements.are_symmetries(projector.elements, h, space) for h in operators):
+        raise InputError(f"The Hamiltonian lacks some of the symmetries in symmetry.terms. {fix}")
+    return projector
+
+
 def _projector(
     problem: Problem, symmetry: Symmetry, most: int, parity: bool, own_model: bool
 ) -> Projector | None:
     """Return the projector that the `symmetry` setting asks for, or None if it asks for none."""
-    if symmetry is False or is_word(symmetry, "none"):
+    if is_word(symmetry, "none"):
         return None
     space, written = problem.space, problem.hamiltonian
+    if isinstance(symmetry, Mapping) and "terms" in symmetry:
+        return _written_out(problem, symmetry)
     if isinstance(symmetry, Mapping):
         sector = sectors.explicit(symmetry, written, space, problem.graph)
         projector = Projector.as_written(*sector, problem.sign, space)
-        if problem.others and problem.is_small and not own_model:
+        if problem.lower_states and problem.is_small and not own_model:
             projector = _completed(problem, symmetry, projector, most)
         if symmetry.get("real") is None or not quantities.flag("real", symmetry["real"]):
             return projector
@@ -90,24 +111,17 @@ def _projector(
 
 
 def projector_for(
-    problem: Problem,
-    symmetry: Symmetry,
-    own_model: bool,
-    real: bool,
-    whole: bool = False,
-    affordable: float = math.inf,
+    problem: Problem, symmetry: Symmetry, own_model: bool, real: bool, most: int
 ) -> Projector | None:
     """Return the projector for the `symmetry` setting, or None if it asks for none.
 
     Args:
         own_model: whether the user chose the model.
         real: whether to take the real part of ψ, where that is possible.
-        whole: whether "auto" has room for a whole space group, as in `defaults.most_symmetries`.
-        affordable: the most symmetries that "auto" may take.
+        most: the most symmetries that "auto" may take.
     """
     # Parity's minus signs would hide that a user's model is positive where it must not be.
     parity = not own_model or real or problem.is_stoquastic
-    most = int(min(defaults.most_symmetries(problem, own_model, whole), affordable))
     found = _projector(problem, symmetry, most, parity, own_model)
     if real and found and not found.real and _can_be_real(problem, found):
         return found.real_part()

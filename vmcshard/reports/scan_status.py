@@ -6,9 +6,9 @@ import json
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.files import write_whole
 from vmcshard.reports import status
 from vmcshard.storage import columns
-from vmcshard.storage.files import write_whole
 from vmcshard.storage.scan_directory import ScanDirectory
 
 _COLUMNS = ("state", "steps", "sites", "energy", "error", "variance", "v_score")

@@ -3,10 +3,10 @@
 import statistics
 from typing import Any
 
+from vmcshard.files import json_lines
 from vmcshard.reports import staleness
 from vmcshard.storage import lock, ranklog
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.files import json_lines
 
 _RECENT_BYTES = 2**14
 """The number of bytes at the end of the history that are read for the latest steps."""

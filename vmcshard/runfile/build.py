@@ -6,7 +6,6 @@ from typing import Any
 
 from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
-from vmcshard.config.optimizer import OPTIMIZERS
 from vmcshard.config.sampler import Direct, Metropolis
 from vmcshard.config.settings import of_kind
 from vmcshard.config.stage import Stage
@@ -17,6 +16,7 @@ from vmcshard.planning import total_sz
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
 from vmcshard.runfile import directions, factories, hamiltonians, lattices, schema, stored_lattice
+from vmcshard.storage.migrations import BEGUN_IN
 
 
 def lattice_of(run: schema.RunFile, stored: Record | None = None) -> lattices.Lattice:
@@ -35,7 +35,7 @@ def _is_direct(run: schema.RunFile) -> bool:
 def problem_of(run: schema.RunFile, lattice: lattices.Lattice) -> tuple[Problem, list[str]]:
     """Return the run file's problem on this lattice, and notes about it for the user."""
     space, operator, notes = hamiltonians.build(run.hamiltonian, lattice, not _is_direct(run))
-    notes += [f"no term has the coupling {name}" for name in run.idle_couplings]
+    notes += [f"no term has the coupling {name}" for name in run.unused_couplings]
     notes += directions.notes(run, lattice)
     return Problem.checked(space, operator, lattice.graph, run.model.sign), lattice.notes + notes
 
@@ -46,19 +46,20 @@ def model_of(run: schema.RunFile, graph: Graph) -> Model | None:
         if (model := factories.call(table.factory, run.hamiltonian.couplings, graph=graph)) is None:
             raise InputError(f"{table.factory} returns nothing. It must return a Flax module.")
         return model
-    sizes = table.given("sign", "symmetry")
+    sizes = table.given("sign", "symmetry", "start")
     return of_kind("model", MODELS, sizes, "rbm") if sizes else None
 
 
 def _settings(run: schema.RunFile) -> Config:
     """Return the part of the configuration that needs neither the lattice nor the user's code."""
-    optimizer = run.optimizer.given()
+    start = run.model.start
     return Config(
         model=None if run.model.factory else model_of(run, None),
         symmetry=run.model.symmetry,
         sampler=run.sampler.given() or None,
-        optimizer=of_kind("optimizer", OPTIMIZERS, optimizer, "sr") if optimizer else None,
-        stages=run.stage and [Stage(**table.model_dump(exclude_none=True)) for table in run.stage],
+        optimizer=run.optimizer.given() or None,
+        start=of_kind("model.start", MODELS, start, "rbm") if isinstance(start, dict) else start,
+        stages=[Stage(**table.model_dump(exclude_none=True)) for table in run.stage or ()] or None,
         seed=run.seed,
         compute=Compute(**run.compute.given()),
     )
@@ -74,7 +75,7 @@ def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
 
 
 def _continuing(run: schema.RunFile, stored: Record | None) -> schema.RunFile:
-    """Return the run file with the stored run's kind of sampler, if the file names no kind."""
+    """Return the run file with the stored run's kind of sampler, on which its sector depends."""
     kind = stored and stored["sampler"].get("kind")
     if run.sampler.kind or kind in (None, Metropolis.kind):
         return run
@@ -119,7 +120,7 @@ def config_of(run: schema.RunFile, stored: Record | None = None) -> tuple[Config
     if run.lattice.file is not None:
         source["bonds"] = lattice.shells[0]
     if stored_lattice.has_old_bonds(stored):
-        source[stored_lattice.BEGUN_IN] = 2
+        source[BEGUN_IN] = 2
     doubts = (*directions.warnings(run, lattice), *stored_lattice.warnings(run, lattice, stored))
     return dataclasses.replace(config, source=source, notes=tuple(notes), warnings=doubts), problem
 

@@ -8,18 +8,24 @@ from typing import Any
 
 from vmcshard.config.config import Config
 from vmcshard.config.run import Limits
+from vmcshard.engine.build import simulation_of
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
-from vmcshard.planning import total_sz
-from vmcshard.planning.build import simulation_of
+from vmcshard.planning import records, total_sz
+from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
+from vmcshard.recipes import when_to_search
+from vmcshard.recipes.budget import Budget
+from vmcshard.recipes.choice import Choice, plan_for
 from vmcshard.reports import staleness
+from vmcshard.results import excited
+from vmcshard.results.result import Result
+from vmcshard.results.stored import Stored
 from vmcshard.runfile import build, factories, lower_states, schema
-from vmcshard.runs import excited, session, start
+from vmcshard.runs import session, start
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.result import Result
-from vmcshard.runs.resume import Stored
+from vmcshard.runs.request import Request, RunArguments
 from vmcshard.storage.directory import RunDirectory
 
 _ANY_MEMORY = 2**46
@@ -48,16 +54,14 @@ def prepared(run: schema.RunFile, stored: Record | None = None) -> tuple[Config,
     return config, total_sz.with_lower_states(problem)
 
 
-def _asked(
-    run: schema.RunFile, output: Path, quiet: bool
-) -> tuple[Config, Problem, start.RunArguments]:
+def _asked(run: schema.RunFile, output: Path, quiet: bool) -> tuple[Config, Problem, RunArguments]:
     """Translate a run file into the configuration, problem and arguments of `session.run`.
 
     The configuration includes digests of the bond file and of the factories' files, so that later
     changes to them can be detected.
     """
     config, problem = prepared(run, stored := _stored(output))
-    arguments = start.RunArguments(
+    arguments = RunArguments(
         Limits(run.steps, run.max_time),
         output.absolute(),
         None if run.init_from is None else Path(run.init_from),
@@ -76,7 +80,7 @@ def execute(run: schema.RunFile, output: Path, quiet: bool) -> Result:
     return session.run(*_asked(run, output, quiet))
 
 
-def rehearse(run: schema.RunFile, output: Path) -> None:
+def check_without_running(run: schema.RunFile, output: Path) -> None:
     """Raise the errors that `execute` would raise before it starts, without running anything.
 
     Memory is not checked, since the job will run on other nodes.
@@ -86,7 +90,36 @@ def rehearse(run: schema.RunFile, output: Path) -> None:
     on_disk = Stored.read(directory, journal.warn) if directory.holds_run() else None
     compute = dataclasses.replace(config.compute, memory=_ANY_MEMORY)
     config = dataclasses.replace(config, compute=compute)
-    start.checked(config, problem, arguments, simulation_of, journal, on_disk)
+    request = Request.of(arguments, on_disk, journal)
+    if not problem.sz_is_open:
+        request.check(config, problem)
+    if request.budget or problem.sz_is_open:
+        plan, _ = when_to_search.first_guess(config, problem, request.budget)
+        request = dataclasses.replace(request, source=None, earlier=())
+    else:
+        plan = plan_for(config, problem, request.known_recipe(config, problem))
+    start.prepare(plan, request, simulation_of, journal)
+
+
+def preview(run: schema.RunFile) -> tuple[Plan, Limits, Record | None]:
+    """Return the plan and the limits of a new run of this file, and what trials may still change.
+
+    The last has their `chooses` and their `candidates`, and is None if there will be no trials.
+    """
+    try:
+        config, problem = prepared(run)
+    except InputError as error:
+        config, problem = build.config_of(run)  # so the fault lies with `orthogonal_to`
+        print(f"warning: {error} The plan below is that of a ground state.")
+    limits = Limits(run.steps, run.max_time).merged({}, {})
+    budget = None if run.init_from or limits.steps == 0 else Budget(limits)
+    plan, has_trials = when_to_search.first_guess(config, problem, budget)
+    chooses, models = ["total_sz"] * problem.sz_is_open, []
+    if has_trials:
+        chooses += ["model"] * (config.model is None) + ["sector", "stages"]
+        offered = when_to_search.offered(Choice.of(config, problem, budget), problem)
+        models = [records.describe_model(candidate.model) for candidate in offered]
+    return plan, limits, {"chooses": chooses, "candidates": models} if chooses else None
 
 
 def first_that_passes(checks: Iterable[Callable[[], Any]]) -> None:

@@ -153,7 +153,7 @@ def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
     ] * (lattice.doubled is None)
 
 
-def _name_unpaired(terms: list[list[Term]], operator: Operator, units: str) -> None:
+def _require_hermitian(terms: list[list[Term]], operator: Operator, units: str) -> None:
     """Refuse a Hamiltonian that is not Hermitian, naming the term that lacks its conjugate."""
     unpaired = set(operator.differences(operator.adjoint()))
     for index, term in ((i, t) for i, copies in enumerate(terms) for t in copies if unpaired):
@@ -231,7 +231,7 @@ def build(
     listed = placed(table.terms or (), table, lattice, "hamiltonian")
     terms = [*_of_kind(table, lattice), *itertools.chain(*listed)]
     operator = operator_of(terms, round(2 * spin + 1), table.units)
-    _name_unpaired(listed, operator, table.units)
+    _require_hermitian(listed, operator, table.units)
     if choose_sz and total_sz is table.constraint is None and _is_isotropic(table, operator):
         total_sz = spin * sites % 1
         notes.append(

@@ -7,30 +7,33 @@ from pathlib import Path
 
 from vmcshard import trees
 from vmcshard.cluster import startup
+from vmcshard.config.compute import Compute
 from vmcshard.config.config import Config
 from vmcshard.config.optimizer import SGD
+from vmcshard.config.recipe import CUSTOM
 from vmcshard.config.sampler import Metropolis
 from vmcshard.config.types import Graph, Model, NetKetOperator
 from vmcshard.driver import PathLike, as_path
+from vmcshard.engine.build import simulation_of
+from vmcshard.engine.simulation import Simulation
 from vmcshard.errors import InputError
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel import exchange
-from vmcshard.planning import records, total_sz
-from vmcshard.planning.build import simulation_of
+from vmcshard.planning import total_sz
 from vmcshard.planning.problem import Problem
-from vmcshard.planning.simulation import Simulation
+from vmcshard.recipes.choice import plan_for
 from vmcshard.reports import staleness
+from vmcshard.results.final_state import FinalState
+from vmcshard.results.result import Result
+from vmcshard.results.stored import Stored
 from vmcshard.runfile import build, reader, stored_lattice
-from vmcshard.runs.outcome import Outcome
-from vmcshard.runs.result import Result
-from vmcshard.runs.resume import Stored
 from vmcshard.storage import observed
 from vmcshard.storage.directory import RunDirectory
 
 _AS_MADE = "Pass the model and Hamiltonian that it was made with."
 
 
-def _may_run(factory: str, what: str, trust: bool) -> None:
+def _require_trust(factory: str, what: str, trust: bool) -> None:
     """Refuse to run a stored run's factory unless the user trusts it."""
     if not trust:
         raise InputError(
@@ -63,17 +66,17 @@ def _simulation(
         raise InputError("This run came from a script. Pass its operator as hamiltonian=.")
     else:
         if factory := run.hamiltonian.factory or run.hamiltonian.constraint:
-            _may_run(factory, "hamiltonian", trust)
+            _require_trust(factory, "hamiltonian", trust)
         problem, _ = build.problem_of(run, lattice)
     if run:
         problem = total_sz.as_stored(problem, settings)
-    if model is None and settings["model"]["kind"] == records.CUSTOM:
+    if model is None and settings["model"]["kind"] == CUSTOM:
         if run is None or not run.model.factory:
             raise InputError(
                 f"This run's model, {settings['model']['class']}, came from a script. "
                 "Pass it as model=."
             )
-        _may_run(run.model.factory, "model", trust)
+        _require_trust(run.model.factory, "model", trust)
         model = build.model_of(run, graph)
     stored.check_hamiltonian(problem, _AS_MADE)
     # Leaving the sign rule open makes the plan take the stored one.
@@ -88,8 +91,8 @@ def _simulation(
         source=source or None,
         warnings=tuple(doubts),
     )
-    earlier = dataclasses.replace(stored.earlier(config, problem), compute={})
-    return simulation_of(config, problem, earlier)
+    recipe = dataclasses.replace(stored.recipe(config, problem), compute=Compute())
+    return simulation_of(plan_for(config, problem, recipe))
 
 
 def load(
@@ -117,23 +120,23 @@ def load(
     stored = Stored.read(place, lambda text: warnings.warn(text, stacklevel=1))
     saved = stored.required_checkpoint()
     simulation = _simulation(stored, model, hamiltonian, graph, sampler, trust)
-    stored.check_problem(simulation, _AS_MADE)
+    stored.check_seed_and_model(simulation, _AS_MADE)
     parameters = trees.restore(saved.parameters, simulation.parameters)
     state = simulation.state(saved.step, parameters, saved=saved.positions)
     summary = exchange.on_first_rank(place.read_result)
     stored.plan = simulation.plan
-    outcome = Outcome(simulation, state, stored.history, place, lambda: stored)
-    outcome.observables = observed.read(place.observables, saved.identity)
+    final = FinalState(simulation, state, stored.history, place, lambda: stored)
+    final.observables = observed.read(place.observables, saved.identity)
     if summary and saved.identity.is_that_of(summary | {"step": summary["steps"]}):
         unknown = {"error": math.nan} if summary["energy"]["error"] is None else {}
-        outcome.known_energy = Estimate(**summary["energy"] | unknown)
-        outcome.warnings = summary["warnings"]
+        final.known_energy = Estimate(**summary["energy"] | unknown)
+        final.warnings = summary["warnings"]
     else:
-        outcome.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
-    outcome.warnings += [w for w in simulation.plan.config.warnings if w not in outcome.warnings]
-    outcome.warnings += exchange.on_first_rank(lambda: staleness.warnings(place, stored.settings))
-    if sampler is None and stored.settings["sampler"]["move"] == records.CUSTOM:
-        outcome.warnings.append(
+        final.warnings = [f"The run has not finished; this is its state at step {saved.step}."]
+    final.warnings += [w for w in simulation.plan.config.warnings if w not in final.warnings]
+    final.warnings += exchange.on_first_rank(lambda: staleness.warnings(place, stored.settings))
+    if sampler is None and stored.settings["sampler"]["move"] == CUSTOM:
+        final.warnings.append(
             "The run had a move of its own, and new samples will use the default. Pass sampler=."
         )
-    return Result(outcome)
+    return Result(final)

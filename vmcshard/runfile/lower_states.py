@@ -10,10 +10,10 @@ from typing import Any
 
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
+from vmcshard.results.result import Result
 from vmcshard.runfile import reader
 from vmcshard.runfile.loading import load
 from vmcshard.runfile.schema import RunFile
-from vmcshard.runs.result import Result
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
 

@@ -99,7 +99,7 @@ def _require_effect(keys: list[str], runs: list[RunFile]) -> None:
     """Refuse an overridden or scanned key if it is a coupling that none of the runs uses."""
     for key in keys:
         table, _, name = key.rpartition(".")
-        if table == "hamiltonian.couplings" and all(name in run.idle_couplings for run in runs):
+        if table == "hamiltonian.couplings" and all(name in run.unused_couplings for run in runs):
             raise InputError(
                 f"{key} would have no effect, since no term or factory names {name}. Correct "
                 "the name, or use it in a term."

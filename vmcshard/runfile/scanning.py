@@ -11,15 +11,15 @@ import jax
 from vmcshard import terminal
 from vmcshard.cluster import signals, startup, watchdog
 from vmcshard.cluster.dealing import shard
+from vmcshard.cluster.voting import vote
 from vmcshard.errors import InputError, Interrupted, RunError
+from vmcshard.files import write_whole, writing
 from vmcshard.parallel import activity, exchange
 from vmcshard.reports import scan_status, staleness
 from vmcshard.runfile import build, directions, execution
 from vmcshard.runfile.scan import Point, Scan
 from vmcshard.runfile.schema import RunFile
-from vmcshard.runs.voting import vote
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.files import write_whole, writing
 from vmcshard.storage.scan_directory import ScanDirectory
 
 
@@ -132,7 +132,7 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
     done = exchange.on_first_rank(lambda: [_is_done(p, directory.point(p.name)) for p in own])
     failed, begun, summary_due = [], False, 0.0
     summarise = functools.partial(scan_status.write_summary, directory)
-    watchdog.before_stopping.extend([summarise] * first)
+    watchdog.on_term.extend([summarise] * first)
     try:
         for number, (point, finished) in enumerate(zip(own, done, strict=True), 1):
             failure = None
@@ -153,7 +153,7 @@ def run_scan(scan: Scan, output: Path, part: tuple[int, int], quiet: bool) -> No
                 summary_due = now + 50 * (time.perf_counter() - now)
     finally:
         if first:
-            watchdog.before_stopping.remove(summarise)
+            watchdog.on_term.remove(summarise)
             with activity.doing("compiling"):
                 summarise()
     exchange.share(None)  # wait until rank 0 has written the summary

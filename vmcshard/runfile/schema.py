@@ -97,6 +97,7 @@ class Model(Table):
     factory: StrictStr | None = None
     sign: Annotated[str, by(quantities.choice, SIGN_RULES)] = "auto"
     symmetry: Any = None
+    start: StrictStr | dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -198,7 +199,7 @@ class RunFile(Table):
             yield from ((f"{name}.terms[{n}]", term) for n, term in enumerate(terms or ()))
 
     @property
-    def idle_couplings(self) -> list[str]:
+    def unused_couplings(self) -> list[str]:
         """The names of the couplings that appear in no term's weight and in no factory's file.
 
         The list is empty if a factory's file has `**kwargs`, which could use any coupling.

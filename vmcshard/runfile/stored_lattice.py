@@ -15,16 +15,14 @@ from vmcshard.runfile import directions, lattices
 from vmcshard.runfile.bonds import Bond
 from vmcshard.runfile.lattices import Lattice
 from vmcshard.runfile.schema import RunFile
+from vmcshard.storage.migrations import BEGUN_IN
 
 Settings = dict[str, Any]
-BEGUN_IN = "format"
-"""The key in a stored run's `source` that keeps the format in which the run was begun."""
 
 
 def has_old_bonds(settings: Settings | None) -> bool:
     """Return whether the stored run came from a run file and was begun in format 2 or earlier."""
-    source = settings and settings.get("source")
-    return bool(settings and source and source.get(BEGUN_IN, settings["format"]) < 3)
+    return BEGUN_IN in ((settings or {}).get("source") or ())
 
 
 def _built(run: RunFile, doubled: str | None, bonds: list[Bond] | None = None) -> Lattice:

@@ -15,13 +15,13 @@ import jax
 
 from vmcshard.cluster import watchdog
 from vmcshard.errors import InputError, Interrupted, RunError
+from vmcshard.files import write_json, write_whole, writing
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.mesh import Layout
-from vmcshard.runs.progress import Display
-from vmcshard.storage import checkpoint, history, observed, samples
+from vmcshard.runs.display import Display
+from vmcshard.storage import checkpoint, history, migrations, observed
 from vmcshard.storage.checkpoint import Checkpoint, Identity
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.files import write_json, write_whole, writing
 from vmcshard.storage.lock import Lock
 from vmcshard.storage.ranklog import RankLog
 
@@ -34,7 +34,7 @@ class Journal:
 
     Every rank keeps its own log. Rank 0 alone holds the lock and writes the other files, so most
     methods do nothing on the other ranks. Until the first `show`, only the lock is written, so a
-    refused run leaves everything as it was. Notes and warnings are held back until `begin`.
+    refused run leaves everything as it was. ProgressStore and warnings are held back until `begin`.
     """
 
     def __init__(self, output: Path | None, quiet: bool = False) -> None:
@@ -56,7 +56,7 @@ class Journal:
 
     def claim(self) -> bool:
         """Create and lock the directory, and return whether it already holds a run."""
-        watchdog.before_stopping.append(self._abandon)
+        watchdog.on_term.append(self._abandon)
         return self.directory is not None and bool(exchange.on_first_rank(self._claim))
 
     def _claim(self) -> bool:
@@ -103,7 +103,7 @@ class Journal:
         if self.directory:
             start = exchange.on_first_rank(lambda: self._prepare(settings, step, rows))
             self.log = RankLog(self.directory.log(jax.process_index()))
-            watchdog.last_words.append(self.error)
+            watchdog.on_failure.append(self.error)
             self.log.write(
                 "start",
                 id=start,
@@ -130,7 +130,8 @@ class Journal:
         with writing(self.directory.checkpoints):
             self.directory.checkpoints.mkdir(exist_ok=True)
             checkpoint.tidy(self.directory, step)
-            self._set_aside(step)
+            manifest = self.directory.samples / "manifest.json"
+            migrations.set_aside_later_results(self.directory.observables, manifest, step)
         self._history = history.Writer(self.directory.history, rows)
         return "s" + secrets.token_hex(6)
 
@@ -139,20 +140,6 @@ class Journal:
         if self.directory and self._lock:
             self._lock.verify()
             self.directory.write_settings(settings)
-
-    def _set_aside(self, step: int) -> None:
-        """Rename observables and samples of format 1 that come from later steps than `step`.
-
-        That format names a state only by its step, so they would pass for those of the new states.
-        """
-        assert self.directory
-        manifest = self.directory.samples / "manifest.json"
-        steps = {
-            self.directory.observables: observed.unnamed_step(self.directory.observables),
-            manifest: samples.unnamed_step(manifest),
-        }
-        for path in (path for path in steps if steps[path] > step):
-            path.replace(path.with_name(f"{path.name}.stale"))
 
     def say(self, text: str) -> None:
         """Show a note unless the run is quiet, and log it."""
@@ -198,7 +185,7 @@ class Journal:
         self.log.write("checkpoint", step=saved.step)
 
     def save_notes(self, path: Path, data: bytes) -> None:
-        """Write the file in which a `Ledger` keeps its progress."""
+        """Write the file in which a `ProgressFile` keeps its progress."""
         if self.directory and self._lock:
             with activity.doing("compiling"), self._writing:
                 self._lock.verify()
@@ -259,9 +246,9 @@ class Journal:
         if self._lock:
             self._lock.release()
         with contextlib.suppress(ValueError):
-            watchdog.last_words.remove(self.error)
+            watchdog.on_failure.remove(self.error)
         with contextlib.suppress(ValueError):
-            watchdog.before_stopping.remove(self._abandon)
+            watchdog.on_term.remove(self._abandon)
         with contextlib.suppress(OSError):
             for folder in self._created:
                 folder.rmdir()

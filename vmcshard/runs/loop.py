@@ -8,25 +8,25 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from vmcshard.cluster.voting import Vote, vote
 from vmcshard.config.run import Checkpointing
-from vmcshard.engine.stage import EarlierStage
+from vmcshard.engine.simulation import Simulation
+from vmcshard.engine.stage import LeadingStage
 from vmcshard.engine.step import Info, Local, Samples, State
 from vmcshard.errors import RunError
+from vmcshard.files import strict
 from vmcshard.parallel import activity, exchange, memory
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.plan import StagePlan
-from vmcshard.planning.simulation import Simulation
 from vmcshard.recovery.best_state import BLOCK, Recovery
+from vmcshard.results.stability import Stability
 from vmcshard.runs import phases, placement, resume
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.ledger import SLOW
 from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.pace import Pace
-from vmcshard.runs.stability import Stability
+from vmcshard.runs.progress_file import SLOW
 from vmcshard.runs.timetable import Timetable
-from vmcshard.runs.voting import Vote, vote
 from vmcshard.storage.checkpoint import Checkpoint
-from vmcshard.storage.files import strict
 from vmcshard.storage.history import History, Row
 from vmcshard.trees import Arrays
 
@@ -80,24 +80,24 @@ class Loop:
         compared: `recent` then holds only the current stage's part of the history.
         """
         self.recent = self.history
-        if self.simulation.plan.asked_stages and self.timetable.began:
+        if self.timetable.began:
             self.recent = self.history.since(self.timetable.began)
         problem, stage = self.simulation.problem, self.simulation.stages[self.timetable.index]
         self._stability = Stability(self.recent, problem.energy_scale)
-        programs = stage.programs if isinstance(stage, EarlierStage) else stage
+        programs = stage.programs if isinstance(stage, LeadingStage) else stage
         # On its way to an excited state, the energy may well have to rise.
-        is_watched = programs.engine.rule.steering and not problem.others
+        is_watched = programs.engine.rule.steering and not problem.lower_states
         self.recovery = Recovery(programs, problem, self.best) if is_watched else None
 
     def _own(self, state: State) -> State:
         """Return the run's state in the form that the current stage's programs take."""
         stage = self.simulation.stages[self.timetable.index]
-        return stage.own(state) if isinstance(stage, EarlierStage) else state
+        return stage.own(state) if isinstance(stage, LeadingStage) else state
 
     def _change(self, change: Callable[[State], State]) -> None:
         """Apply `change` to the current stage's form of the state, and keep the result."""
         stage, after = self.simulation.stages[self.timetable.index], change(self._own(self.state))
-        self.state = stage.whole(self.state, after) if isinstance(stage, EarlierStage) else after
+        self.state = stage.whole(self.state, after) if isinstance(stage, LeadingStage) else after
 
     def _go_back(self, why: str) -> None:
         """Go back to the best state at half the rate, and tell the user why."""
@@ -145,7 +145,7 @@ class Loop:
         stage = self.simulation.stages[self.timetable.index]
         passed, count = self.timetable.advance(self.step, percent), len(self.timetable.stages)
         if passed:
-            if self.recovery and self.history and isinstance(stage, EarlierStage):
+            if self.recovery and self.history and isinstance(stage, LeadingStage):
                 last = self.recovery.handed_on(
                     stage.own(self.state), self.history.row(-1)["energy"]
                 )
@@ -157,8 +157,7 @@ class Loop:
         if count > 1 and (passed or starting):
             number, first = self.timetable.index + 1, self.timetable.began
             self.journal.log.write("stage", number=number, step=first, samples=self.stage.samples)
-            if self.simulation.plan.asked_stages:
-                self.journal.display.say(f"stage {number} of {count}, from step {first}")
+            self.journal.display.say(f"stage {number} of {count}, from step {first}")
 
     @property
     def fraction(self) -> float:
@@ -237,7 +236,7 @@ class Loop:
             earlier, before = self.state, clock
             self.state, self.step, clock = state, self.step + 1, time.perf_counter()
             activity.own.last_step = self.step - 1
-            peak = memory.return_stranded_memory(peak)
+            peak = memory.trim_if_peak_rose(peak)
             self.log_shards(half[0], self.stage)
             stop = self._record(info, clock - before, measured)
             self._keep_on_course(earlier)

@@ -3,13 +3,13 @@
 import dataclasses
 
 from vmcshard.config.run import Measuring
-from vmcshard.engine.stage import EarlierStage
+from vmcshard.engine.simulation import Simulation
+from vmcshard.engine.stage import LeadingStage
 from vmcshard.engine.step import Samples, State
 from vmcshard.estimators.averaging import Averaging
-from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import observing
-from vmcshard.runs.chains import Batch, Cursor
-from vmcshard.runs.measurement import Measurement
+from vmcshard.results import observing
+from vmcshard.results.chains import Batch, Cursor
+from vmcshard.results.measurement import Measurement
 from vmcshard.storage import columns, history, observed
 
 
@@ -36,7 +36,7 @@ class Monitor:
         Each stage keeps one, since it holds compiled programs.
         """
         stage = self.simulation.stages[index]
-        if isinstance(stage, EarlierStage):
+        if isinstance(stage, LeadingStage):
             state, stage = stage.own(state), stage.programs
         if index not in self._by_stage:
             self._by_stage[index] = Measurement(self.simulation, state, stage.exact or stage)
@@ -64,7 +64,7 @@ class Monitor:
         found: observed.Observed = {}
         for name, observable in self._observables.items():
             if observable is None:
-                about = plan.samples, False, bool(self.simulation.problem.others)
+                about = plan.samples, False, bool(self.simulation.problem.lower_states)
                 found |= observing.named(measurement, name, 0.0, source, *about)[0]
             else:
                 found[name] = observing.estimate(

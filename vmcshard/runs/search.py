@@ -1,89 +1,124 @@
-"""Holds the trials that come before a new run, for its total Sz and for its model and sector."""
+"""Makes the plan of a run, after any trials for its total Sz and for its model and sector.
+
+what is given, stored and chosen -> [trials] -> plan -> build, once
+"""
 
 import dataclasses
 import functools
 import json
+from dataclasses import dataclass
 
 import numpy as np
 
 from vmcshard.config.config import Config
-from vmcshard.contest import contest
-from vmcshard.contest.recipe import Length
+from vmcshard.config.recipe import OPEN, describe_symmetry
+from vmcshard.contest.contest import Contest
 from vmcshard.contest.total_sz import Search
+from vmcshard.models.built_in import kind_of
+from vmcshard.models.projected import LEARNED
 from vmcshard.operators import properties
 from vmcshard.planning import records, total_sz
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.records import Record
+from vmcshard.recipes import when_to_search
+from vmcshard.recipes.budget import Budget
+from vmcshard.recipes.choice import Choice, plan_for
+from vmcshard.results import observing
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.ledger import Ledger
-from vmcshard.runs.resume import Stored
-from vmcshard.runs.start import Build, RunArguments, Start, checked
+from vmcshard.runs.progress_file import ProgressFile
+from vmcshard.runs.request import Request
+from vmcshard.runs.start import Build, Start, prepare
 
 
-def _needs_contest(start: Start) -> bool:
-    """Return whether this is a new run whose model or sector is to be chosen by trials."""
-    is_new = not start.stored or (start.weights is not None and not start.stored.checkpoint)
-    asked = start.simulation.plan, start.weights, Length(start.limits)
-    return is_new and start.limits.steps != 0 and contest.is_due(*asked)
+@dataclass
+class Searching:
+    """The way from a request to the start of its run. All ranks must take it together."""
 
+    config: Config
+    problem: Problem
+    request: Request
+    build: Build
+    journal: Journal
+    started: float
+    """The clock's reading at the run's start. Trials move it back by their earlier attempts."""
 
-def _key(config: Config, problem: Problem, arguments: RunArguments, start: Start) -> bytes:
-    """Return everything that the trials depend on, as the key of their saved progress.
+    def _key(self) -> bytes:
+        """Return everything that the trials depend on, as the key of their saved progress.
 
-    The sector and the model of a single trial are left out, since its own name tells them.
-    """
-    free = dataclasses.replace(problem.space, total=None) if config.source else problem.space
-    asked = (
-        config.model and records.describe_model(config.model),
-        records.describe_symmetry(config.symmetry),
-    )
-    lengths = (
-        start.limits.steps,
-        str(arguments.init_from) if config.source else start.settings["run"]["init_from"],
-    )
-    operator = properties.fingerprint(
-        problem.hamiltonian, free if not free.constraint else problem.space
-    )
-    return json.dumps([config.seed, operator, asked, lengths]).encode()
+        The sector and the model of a single trial are left out, since its own name tells them.
+        """
+        config, space, source = self.config, self.problem.space, self.request.source
+        if config.source and not space.constraint:
+            space = dataclasses.replace(space, total=None)
+        model = config.model and records.describe_model(config.model)
+        asked = model, describe_symmetry(config.symmetry), source and source.name
+        operator = properties.fingerprint(self.problem.hamiltonian, space)
+        return json.dumps([config.seed, operator, asked, self.request.limits.steps]).encode()
 
+    @functools.cached_property
+    def _progress(self) -> ProgressFile:
+        about = self._key(), 0, self.request.checkpointing, self.started
+        found = ProgressFile(self.journal, "contest", *about)
+        self.started = found.origin
+        return found
 
-def searched(
-    config: Config,
-    problem: Problem,
-    arguments: RunArguments,
-    build: Build,
-    journal: Journal,
-    on_disk: Stored | None,
-    started: float,
-) -> tuple[Start, float]:
-    """Return the start of the run, after any trials.
+    def _find_total_sz(self) -> Record:
+        progress, budget = self._progress, Budget(self.request.limits)
+        self.journal.display.say("short trials now find the ground state's total Sz")
+        found = Search(self.config, self.problem, budget, progress, lambda: progress.seconds).held()
+        seconds = progress.recall("total_sz") or {"seconds": np.array(progress.seconds)}
+        progress.keep("total_sz", seconds)
+        progress.write()
+        self.problem = total_sz.within(self.problem, found["total_sz"])
+        return found
 
-    Also return the time at which it started, moved back by that of earlier attempts at the trials.
-    """
-    check = functools.partial(checked, config, build=build, journal=journal, on_disk=on_disk)
-    # Weights can be fitted to a model only once its sector is known.
-    at_first = dataclasses.replace(arguments, init_from=None) if problem.sz_is_open else arguments
-    start, sz_search = check(problem, at_first), None
-    if not (problem.sz_is_open or _needs_contest(start)):
-        return start, started
-    key, length = _key(config, problem, arguments, start), Length(start.limits)
-    notes = Ledger(journal, "contest", key, 0, start.checkpointing, started)
-    if problem.sz_is_open:
-        journal.display.say("short trials now find the ground state's total Sz")
-        sz_search = Search(config, problem, length, notes, lambda: notes.seconds).held()
-        notes.keep("total_sz", notes.recall("total_sz") or {"seconds": np.array(notes.seconds)})
-        problem = total_sz.within(problem, sz_search["total_sz"])
-        start = check(problem, arguments, sz_search=sz_search)
-    if _needs_contest(start):
-        if not start.simulation.problem.is_stoquastic:
-            journal.display.say("short trials now choose the start and the sector")
-        began = float((notes.recall("total_sz") or {}).get("seconds", 0))
-        held = contest.Contest(
-            start.simulation.plan, problem, length, notes, lambda: notes.seconds, began
+    def _contest(self, choice: Choice) -> Contest:
+        progress, budget = self._progress, Budget(self.request.limits)
+        self.journal.display.say("short trials now choose the start and the sector")
+        began = float((progress.recall("total_sz") or {}).get("seconds", 0))
+        about = self.config, self.problem, choice, budget, progress
+        return Contest(*about, lambda: progress.seconds, began)
+
+    def start(self) -> Start:
+        """Hold any trials, and return the start of the run."""
+        config, request, sz_search, winner = self.config, self.request, None, None
+        if self.problem.sz_is_open:
+            self._refuse_bad_settings()
+            sz_search = self._find_total_sz()
+        problem = self.problem
+        request.check(config, problem)
+        known = request.known_recipe(config, problem)
+        if request.budget:
+            plan, needs_trials = when_to_search.first_guess(config, problem, request.budget)
+        else:
+            plan, needs_trials = plan_for(config, problem, known), False
+        if needs_trials:
+            observing.check(plan, request.measuring)
+            winner = self._contest(Choice.of(config, problem, request.budget)).winner()
+            self._progress.write()
+            plan = plan_for(config, problem, OPEN, winner.recipe)
+        if needs_trials or sz_search:
+            self.journal.show("compiling")
+        start = prepare(plan, request, self.build, self.journal, winner, sz_search)
+        if not self._lacks_sector(start):
+            return start
+        # Weights can be fitted only to a model that is built, so this rare path builds twice.
+        found = self._contest(Choice.of(config, problem, None, known)).sector_of(
+            plan, start.weights or {}
         )
-        verdict = held.held() if start.weights is None else held.for_weights(start.weights)
-        notes.write()
-        start = check(problem, arguments, verdict=verdict, sz_search=sz_search)
-    else:
-        notes.write()
-    journal.show("compiling")
-    return start, notes.origin
+        self._progress.write()
+        plan = plan_for(config, problem, known, found)
+        return prepare(plan, request, self.build, Journal(None), None, sz_search)
+
+    def _refuse_bad_settings(self) -> None:
+        plan, _ = when_to_search.first_guess(self.config, self.problem, self.request.budget)
+        observing.check(plan, self.request.measuring)
+
+    def _lacks_sector(self, start: Start) -> bool:
+        """Return whether the run starts from weights whose sector trials must still find."""
+        plan = start.simulation.plan
+        is_open = (
+            plan.last.projector and plan.last.projector.learned and self.request.limits.steps != 0
+        )
+        is_built_in = kind_of(plan.model) and plan.recipe.variables is None
+        return bool(is_open and is_built_in and start.weights and LEARNED not in start.weights)

@@ -10,13 +10,14 @@ import numpy as np
 from vmcshard.config.config import Config
 from vmcshard.config.optimizer import SR
 from vmcshard.config.sampler import Metropolis
+from vmcshard.engine import report
+from vmcshard.engine.build import simulation_of
 from vmcshard.errors import RunError
 from vmcshard.models import RBM
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
-from vmcshard.planning import report
-from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
+from vmcshard.recipes.choice import plan_for
 from vmcshard.runs import placement
 from vmcshard.storage.ranklog import RankLog
 
@@ -33,7 +34,7 @@ def step() -> dict[str, Any]:
     problem = Problem.of(nk.operator.Ising(hilbert, nk.graph.Chain(_SITES), h=1.0), None, "none")
     sampler = Metropolis(chains=max(1024, jax.device_count()))
     simulation = simulation_of(
-        Config(model=RBM(scale=0.2), sampler=sampler, optimizer=SR(0.01, 0.01)), problem
+        plan_for(Config(model=RBM(scale=0.2), sampler=sampler, optimizer=SR(0.01, 0.01)), problem)
     )
     started = time.perf_counter()
     state, compiled = simulation.init(), time.perf_counter()

@@ -9,22 +9,24 @@ from pathlib import Path
 import numpy as np
 
 from vmcshard.cluster import launchers, signals, startup, watchdog
+from vmcshard.cluster.voting import vote
 from vmcshard.config.config import Config
+from vmcshard.engine import report
+from vmcshard.engine.build import simulation_of
 from vmcshard.engine.step import State
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
-from vmcshard.planning import report
-from vmcshard.planning.build import simulation_of
 from vmcshard.planning.problem import Problem
-from vmcshard.runs import conclusion, resume, search
+from vmcshard.results.result import Result
+from vmcshard.results.stored import Stored
+from vmcshard.runs import conclusion, resume
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.loop import Loop
 from vmcshard.runs.monitor import Monitor
-from vmcshard.runs.result import Result
-from vmcshard.runs.resume import Stored
-from vmcshard.runs.start import Build, RunArguments, Start
+from vmcshard.runs.request import Request, RunArguments
+from vmcshard.runs.search import Searching
+from vmcshard.runs.start import Build, Start
 from vmcshard.runs.timetable import Timetable
-from vmcshard.runs.voting import vote
 from vmcshard.storage.history import History
 
 # A warm-up of fewer seconds than this is finished in spite of a signal, so that a step follows.
@@ -59,10 +61,10 @@ def run(
             on_disk = None
             if journal.claim() and journal.directory:
                 on_disk = Stored.read(journal.directory, journal.warn)
-            start, started = search.searched(
-                config, problem, arguments, build, journal, on_disk, started
-            )
-            loop = _begin(start, arguments, journal, started, on_disk)
+            request = Request.of(arguments, on_disk, journal)
+            searching = Searching(config, problem, request, build, journal, started)
+            start = searching.start()
+            loop = _begin(start, arguments, journal, searching.started, on_disk)
             result = conclusion.of(start, loop)
             # No rank returns before result.json is there.
             if (number := vote().signal) and number not in lasting:
@@ -96,10 +98,10 @@ def _begin(
     saved = stored.checkpoint if stored else None
     step, rows = saved.step if saved else 0, History(bytes(stored.history) if stored else b"")
     boundaries = saved.facts.get("boundaries", []) if saved else []
-    plan = simulation.plan
-    anew = bool(plan.pretraining_steps and plan.last.is_steered)
-    timetable = Timetable([stage.asked for stage in plan.stages], start.limits, boundaries, anew)
-    timetable.advance(step, 0)  # format 1 stores no boundaries
+    timetable = Timetable(
+        [stage.asked for stage in simulation.plan.stages], start.limits, boundaries
+    )
+    timetable.advance(step, 0)  # the run may have ended on a boundary
     if start.limits.fraction(step, 0) < 1:
         # Compiling refuses a step that does not fit in memory, before anything is written.
         simulation.compile(timetable.index)

@@ -1,50 +1,27 @@
-"""Works out the start of a run from what was asked and what is stored. It writes nothing."""
+"""Builds a run's simulation, and makes the refusals that need it. Nothing is written here."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vmcshard import trees
-from vmcshard.config.config import Config
-from vmcshard.config.merge import Merge
+from vmcshard.config.recipe import CUSTOM
 from vmcshard.config.run import Checkpointing, Limits, Measuring
-from vmcshard.contest.contest import Verdict
-from vmcshard.errors import InputError
+from vmcshard.contest.contest import Winner
+from vmcshard.engine import report
+from vmcshard.engine.simulation import Simulation
 from vmcshard.parallel import exchange
-from vmcshard.planning import records, report
-from vmcshard.planning.earlier import NOTHING, Earlier
-from vmcshard.planning.problem import Problem
+from vmcshard.planning.plan import Plan
 from vmcshard.planning.records import Record
-from vmcshard.planning.simulation import Simulation
-from vmcshard.runs import observing, resume, warm_start
+from vmcshard.results import observing
+from vmcshard.results.stored import Stored
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.loop import Callback
-from vmcshard.runs.result import Result, outcome_of
-from vmcshard.runs.resume import Stored
+from vmcshard.runs.request import Request
 
-Build = Callable[[Config, Problem, Earlier], Simulation]
-_ELSEWHERE = "Use another output directory; init_from can start it from this run's parameters."
-_WARM = "Pass it as init_from to start from its parameters."
-
-
-@dataclass(frozen=True)
-class RunArguments:
-    """The arguments of `VMC.run`."""
-
-    limits: Limits
-    output: Path | None
-    init_from: Any
-    """The source of the starting weights: a path, one of `warm_start.KINDS`, or None."""
-    checkpoint: Any
-    measure: Any
-    callback: Callback | None
-    resume: Result | None = None
-    quiet: bool = False
-    notes: tuple[str, ...] = ()
+Build = Callable[[Plan, Record | None], Simulation]
+"""Builds a plan, given the settings of any earlier start."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +72,7 @@ def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[st
     This is for a run with no step left, whose result must not be credited to another optimiser.
     """
     old, new = before["optimizer"], settings["optimizer"]
-    if all(({"steered": False} | old).get(key) == new[key] for key in new.keys() - {"solver"}):
+    if all(old.get(key) == new[key] for key in new.keys() - {"solver"}):
         return []
     settings["optimizer"] = old
     return [
@@ -104,115 +81,72 @@ def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[st
     ]
 
 
-def checked(
-    config: Config,
-    problem: Problem,
-    arguments: RunArguments,
-    build: Build,
-    journal: Journal,
-    on_disk: Stored | None,
-    verdict: Verdict | None = None,
-    sz_search: Record | None = None,
-) -> Start:
-    """Merge the request with any stored run, build the simulation, and return the `Start`.
-
-    Every refusal of a run is made here, except that of a step too large for the memory.
-
-    Args:
-        on_disk: the run that the output directory already holds.
-        verdict: the choices of the contest, once it has been held.
-        sz_search: the record of the trials that found the total Sz.
-    """
-    sz_search = sz_search or (on_disk.settings.get("sz_search") if on_disk else None)
-    if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
-        on_disk.check_hamiltonian(problem, _ELSEWHERE)
-        on_disk = None  # the winner's weights are not there, so the contest goes on
-    stored = in_memory = outcome_of(arguments.resume).as_stored() if arguments.resume else None
-    if on_disk:
-        stored = resume.further(on_disk, in_memory) if in_memory else on_disk
-    saved = stored.checkpoint if stored else None
-    before, merge = stored.settings["run"] if stored else {}, Merge()
-    limits = arguments.limits.merged(before, merge)
-    checkpointing = Checkpointing.of(arguments.checkpoint, before.get("checkpoint", {}), merge)
-    measuring = Measuring.of(arguments.measure, before.get("measure", {}), merge)
-    if measuring.every and not measuring.observables and merge.origins["measure.every"] == "given":
-        raise InputError("measure.every needs observables. Name some, or leave every out.")
-    if measuring.store_samples and not arguments.output:
-        raise InputError("store_samples needs a directory to write to. Pass output=.")
-
-    earlier = [(run, fix) for run, fix in ((on_disk, _ELSEWHERE), (in_memory, _WARM)) if run]
-    for run, fix in earlier:
-        run.check_hamiltonian(problem, fix)
-        lower = sorted(entry["state"] for entry in run.settings.get("orthogonal_to", ()))
-        if lower != sorted(other.digest for other in problem.others):
-            raise InputError(
-                f"{run.name} holds a run with other states in orthogonal_to, or they have moved on "
-                f"since. {fix}"
-            )
-        run.check_sector_is_named(config, fix)
-    source, known = None, stored.earlier(config, problem) if stored else NOTHING
-    if arguments.init_from is not None and not saved:
-        # Settings without a checkpoint come from a start that made no step, so `init_from`
-        # overrides them.
-        source = warm_start.start_of(arguments.init_from, journal)
-        known = dataclasses.replace(source.earlier(config, problem), pretraining_steps=0)
-    simulation = build(config, problem, verdict.earlier if verdict else known)
-    observing.check(simulation, measuring)
-    run_settings = {
-        **dataclasses.asdict(limits),
-        "checkpoint": dataclasses.asdict(checkpointing),
-        "measure": measuring.record(),
-    }
-    require_same_simulation(simulation)
-    exchange.require_same(run_settings)
-    for run, fix in earlier:
-        run.check_problem(simulation, fix)
-    weights = None
-    if source:
-        weights = source.weights(simulation, Journal(None) if verdict else journal)
-    elif verdict and verdict.weights:
-        weights = verdict.weights(simulation.plan.model, trees.named(simulation.parameters))
-    parameters = trees.restore(weights, simulation.parameters) if weights else None
-
-    run_settings["init_from"] = before.get("init_from") if saved else source and source.name
-    settings = {**report.settings(simulation), "run": run_settings, "source": config.source}
-    settings |= {"inputs": dict(config.inputs)} if config.inputs else {}
-    origins = dict(simulation.plan.origins)
-    if verdict and not source:
-        origins |= {key: "chosen" for key in origins if origins[key] == "stored"}
-    settings["origins"] = origins | merge.origins
-    if contest := verdict.record if verdict else stored and stored.settings.get("contest"):
-        settings["contest"] = contest
-    warnings = report.warnings(simulation)
-    if sz_search:
-        settings["sz_search"] = sz_search
-        warnings += report.rival_sectors(sz_search)
-    had_own_move = stored and stored.settings["sampler"]["move"] == records.CUSTOM
-    if had_own_move and not (config.sampler and config.sampler.move):
-        warnings.append(
-            "The run had a move of its own, and goes on with the default. Pass it again."
-        )
-    if contest and contest["too_short"]:
-        warnings.append(
+def _warnings(simulation: Simulation, request: Request, settings: Record) -> list[str]:
+    """Return the warnings about the run's choices, and about how they were made."""
+    found, stored = report.warnings(simulation), request.stored
+    if "sz_search" in settings:
+        found += report.rival_sectors(settings["sz_search"])
+    had_own_move = stored and stored.settings["sampler"]["move"] == CUSTOM
+    if had_own_move and settings["origins"]["sampler.move"] != "given":
+        found.append("The run had a move of its own, and goes on with the default. Pass it again.")
+    if "contest" in settings and settings["contest"]["too_short"]:
+        found.append(
             "The run was too short for its trials, so the sector that they chose may not be the "
             "ground state's. Start a longer run in a new directory, or name the sector."
         )
-    if stored and saved and limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
-        warnings += _keep_optimizer(settings, stored.settings)
-        if in_memory:
+    return found
+
+
+def prepare(
+    plan: Plan,
+    request: Request,
+    build: Build,
+    journal: Journal,
+    winner: Winner | None = None,
+    sz_search: Record | None = None,
+) -> Start:
+    """Build the plan, and make every refusal but that of a step too large for the memory.
+
+    Args:
+        winner: the trial that the run goes on from, if there was a contest.
+        sz_search: the record of any trials for the total Sz.
+    """
+    stored, source, config = request.stored, request.source, plan.config
+    saved, before = stored and stored.checkpoint, stored.settings if stored and not source else {}
+    observing.check(plan, request.measuring)
+    simulation = build(plan, before or None)
+    require_same_simulation(simulation)
+    exchange.require_same(request.record())
+    for run, fix in request.earlier:
+        if run.checkpoint or not winner:
+            run.check_seed_and_model(simulation, fix)
+    weights = source.weights(simulation, journal) if source else None
+    if winner:
+        weights = winner.weights_for(plan.model, trees.named(simulation.parameters), config.seed)
+
+    init_from = before["run"]["init_from"] if saved else source and source.name
+    settings = report.settings(simulation) | {"run": request.record() | {"init_from": init_from}}
+    settings |= {"source": config.source, "origins": {**plan.origins, **request.origins}}
+    settings |= {"inputs": dict(config.inputs)} if config.inputs else {}
+    for key, new in (("contest", winner and winner.record), ("sz_search", sz_search)):
+        settings |= {key: new or before[key]} if new or key in before else {}
+    warnings = _warnings(simulation, request, settings)
+    if saved and request.limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
+        warnings += _keep_optimizer(settings, before)
+        if any(run.plan for run, _ in request.earlier):
             journal.warn(
                 "No step is left: steps and max_time count from the run's start, and the result "
                 f"is at step {saved.step}. Raise them to go on."
             )
     return Start(
         simulation,
-        limits,
-        checkpointing,
-        measuring,
+        request.limits,
+        request.checkpointing,
+        request.measuring,
         settings,
         warnings,
         stored,
-        parameters,
+        trees.restore(weights, simulation.parameters) if weights else None,
         weights,
-        verdict and verdict.spins,
+        winner.spins if winner else None,
     )

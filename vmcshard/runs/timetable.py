@@ -18,8 +18,6 @@ class Timetable:
     limits: Limits
     boundaries: list[list]
     """The step and the seconds at which each stage so far has ended."""
-    starts_anew: bool = False
-    """Whether every stage's schedules span that stage, as they do after a steered pre-training."""
 
     def __post_init__(self) -> None:
         self.boundaries = self.boundaries[: len(self.stages) - 1]
@@ -54,10 +52,9 @@ class Timetable:
     def progress(self, step: int, percent: int) -> float:
         """Return how far the schedules have come, as a fraction of their span.
 
-        They span the current stage if it names a schedule or `starts_anew` is set, and else the
-        run.
+        They span the current stage if it has `own_schedules`, and else the run.
         """
-        own = self.stages[self.index].schedules or self.starts_anew
+        own = self.stages[self.index].own_schedules
         return max((self._of_stage if own else self._of_run)(step, percent), 0)
 
     def advance(self, step: int, percent: int) -> bool:

@@ -13,34 +13,37 @@ from flax import nnx
 
 from vmcshard import trees
 from vmcshard.config.config import Config
-from vmcshard.contest import entrants
+from vmcshard.config.recipe import CUSTOM, Projection, Recipe
+from vmcshard.config.stage import Stage
+from vmcshard.engine.simulation import Simulation
 from vmcshard.errors import InputError
 from vmcshard.models.built_in import traits
 from vmcshard.models.projected import LEARNED, Projected
 from vmcshard.operators.signs import SignRule
 from vmcshard.parallel import exchange, mesh
 from vmcshard.planning import own_signs, records
-from vmcshard.planning.earlier import Earlier, StoredStage
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
-from vmcshard.planning.simulation import Simulation
-from vmcshard.runs.export import WaveFunction
+from vmcshard.recipes import candidates
+from vmcshard.results.export import WaveFunction
+from vmcshard.results.result import Result, final_state_of
+from vmcshard.results.stored import Stored, same_amplitudes
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.result import Result, outcome_of
-from vmcshard.runs.resume import Stored, same_amplitudes
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.symmetry.cells import Cells
 
 KINDS = Result | nk.vqs.VariationalState | Mapping
 """The types that `init_from` may have, besides a path."""
+# Weights that are trained already need no pre-training.
+_ONE = (Stage(),)
 
 
-class Start(Protocol):
+class WeightSource(Protocol):
     """A source of starting weights."""
 
     name: str
 
-    def earlier(self, config: Config, problem: Problem) -> Earlier:
+    def recipe(self, config: Config, problem: Problem) -> Recipe:
         """Return the choices that a plan must keep for its model to take these weights."""
 
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
@@ -66,13 +69,13 @@ def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -
     return arrays
 
 
-def _carried_sign(model: Record, kept: Earlier, problem: Problem) -> tuple | None:
-    """Return the `Earlier.sign` to take over from a run whose model has the record `model`.
+def _carried_sign(model: Record, kept: Recipe, problem: Problem) -> tuple | None:
+    """Return the `Recipe.sign` to take over from a run whose model has the record `model`.
 
     If that run had a classical order and the Hamiltonian is now another, the order is found anew.
     """
     if model.get("classical_order") and kept.sign and not kept.sign[0].order:
-        return entrants.classical(problem).sign, None
+        return candidates.classical(problem).sign, None
     return kept.sign
 
 
@@ -85,51 +88,51 @@ class _Run:
     def _smaller_lattice(self, problem: Problem) -> Cells | None:
         """Return the stored run's lattice if it is smaller than the problem's and fits into it.
 
-        Format 1 does not record the extent, so its lattice is taken to have the same shape.
+        A lattice whose extent is not stored is taken to have the same shape.
         """
         large, stored = Cells.of(problem.graph), self.stored.settings["hamiltonian"]
         if large is None or stored["sites"] >= large.sites:
             return None
-        if large.tilt or self.stored.settings.get("tilted"):
+        if large.tilt or self.stored.settings["tilted"]:
             return None
         scale = (stored["sites"] / large.sites) ** (1 / len(large.extent))
-        extent = self.stored.settings.get("extent") or [round(n * scale) for n in large.extent]
+        extent = self.stored.settings["extent"] or [round(n * scale) for n in large.extent]
         small = dataclasses.replace(large, extent=tuple(extent))
         fits = len(extent) == len(large.extent) and all(np.less_equal(extent, large.extent))
         return small if fits and small.sites == stored["sites"] else None
 
-    def earlier(self, config: Config, problem: Problem) -> Earlier:
+    def recipe(self, config: Config, problem: Problem) -> Recipe:
         """Return the run's sign rule and variables, and its model and symmetry where they serve.
 
         The last two are left out if the user names a model, or if the run's model is positive and
         the new Hamiltonian needs signs.
         """
-        before, kept = self.stored.settings, self.stored.earlier(config, problem)
+        before, kept = self.stored.settings, self.stored.recipe(config, problem)
         kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
-        weights = Earlier(variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
-        problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.stages[-1]
+        weights = Recipe(stages=_ONE, variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
+        problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.symmetry
         positive = "float" in before["model"].get("dtype", "") or before["model"].get("positive")
         same = before["hamiltonian"]["fingerprint"] == problem.fingerprint
         if config.model is not None or (positive and not same and not problem.is_stoquastic):
             return weights
         # Other couplings may have their ground state in another sector, so that is searched anew.
-        projector = last.projector if same or records.CUSTOM in str(last.symmetry) else None
+        projector = last.projector if same or CUSTOM in str(last.asked) else None
         # An even model is held in one sector of the spin flip, which must then be known.
         sector_known = problem.is_stoquastic or problem.is_small
         model, unsafe = kept.model, not same and (problem.breaks_spin_flip or not sector_known)
         if unsafe and traits(model).is_flip_even(problem.space):
-            model = traits(model).with_odd_part()
-        stage = StoredStage(last.symmetry, projector, last.real)
-        return dataclasses.replace(weights, model=model, stages=(stage,))
+            model = traits(model).without_flip_symmetry()
+        symmetry = Projection(last.asked, projector, last.real)
+        return dataclasses.replace(weights, model=model, symmetry=symmetry)
 
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         """Return the run's weights, carried over to this model and to any larger lattice."""
         arrays, before = self.saved.parameters, self.stored.settings["model"]
         own, model = trees.named(simulation.parameters), simulation.plan.model
         other, small = records.build_model(before), self._smaller_lattice(simulation.problem)
-        if other and type(other) is type(model) and (small or traits(model).has_signs):
+        if other and type(other) is type(model) and (small or traits(model).larger_models()):
             other = other.clone(graph=small or model.graph)
-            arrays = model.taken_over(other, arrays, own)
+            arrays = model.transfer_weights(other, arrays, own)
         arrays = traits(other).completed(arrays, own)
         fix = (
             "Use the same model and number of sites as that run. A larger lattice needs an "
@@ -172,14 +175,20 @@ class _Weights:
         if not all(np.isfinite(array).all() for array in self.arrays.values()):
             raise InputError(f"{name} holds NaN or infinite parameters. Start from earlier ones.")
 
-    def earlier(self, config: Config, problem: Problem) -> Earlier:
+    def recipe(self, config: Config, problem: Problem) -> Recipe:
         # Weights that come without a model can only be those of an earlier default model.
-        return Earlier() if config.model is None else self._supplied(problem)
+        return (
+            Recipe(
+                stages=_ONE,
+            )
+            if config.model is None
+            else self._supplied(problem)
+        )
 
-    def _supplied(self, problem: Problem) -> Earlier:
+    def _supplied(self, problem: Problem) -> Recipe:
         """Return the choices for supplied weights: their fixed variables, and no sign rule."""
         sign = (SignRule(), own_signs.SUPPLIED) if problem.sign.sites else None
-        return Earlier(fixed=self.fixed, sign=sign)
+        return Recipe(stages=_ONE, fixed=self.fixed, sign=sign)
 
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         parameters = _fitted(self.arrays, simulation, self.name, self._FIX)
@@ -214,7 +223,7 @@ class _File(_Weights):
             ) from None
         super().__init__(tree, str(path))
 
-    def earlier(self, config: Config, problem: Problem) -> Earlier:
+    def recipe(self, config: Config, problem: Problem) -> Recipe:
         if config.model is None:
             raise InputError(f"init_from: {self.name} holds weights but no model. {self._FIX}")
         return self._supplied(problem)
@@ -231,7 +240,7 @@ class _NetKetState(_Weights):
         super().__init__(state.variables, "the NetKet state")
         self.state = state
 
-    def earlier(self, config: Config, problem: Problem) -> Earlier:
+    def recipe(self, config: Config, problem: Problem) -> Recipe:
         own, other = problem.space.hilbert, self.state.hilbert
         if (own.size, set(own.local_states)) != (other.size, set(other.local_states)):
             raise InputError(
@@ -266,11 +275,11 @@ class _NetKetState(_Weights):
         return parameters
 
 
-def start_of(given: Any, journal: Journal) -> Start:
+def weight_source(given: Any, journal: Journal) -> WeightSource:
     """Return the source of weights for `given`, which is a path or one of `KINDS`."""
     try:
         if isinstance(given, Result):
-            return _Run(outcome_of(given).as_stored())
+            return _Run(final_state_of(given).as_stored())
         if isinstance(given, Mapping):
             return _Weights(given, "the weights given")
         if not isinstance(given, Path):
@@ -282,7 +291,7 @@ def start_of(given: Any, journal: Journal) -> Start:
         raise InputError(f"init_from: {error}") from None
 
 
-def _exported(state: Any) -> Start | None:
+def _exported(state: Any) -> WeightSource | None:
     """Return the run behind a state that `to_netket` wrapped, or None for any other state.
 
     The run keeps its sign rule and all other choices, but has the state's present weights.

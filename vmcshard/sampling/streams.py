@@ -17,20 +17,25 @@ class Purpose(enum.IntEnum):
     MEASURE = 3
 
 
-def measuring_at(step: int) -> int:
+# Stored runs depend on this, so it stays when purposes are added. Numbers that leave 0 or 3 over it
+# are taken by the two functions below, and those that leave 1 or 2 are free from 5 on.
+_STRIDE = 4
+
+
+def born_purpose(step: int) -> int:
     """Return the purpose number for samples of |ψ|² that are drawn after `step` steps.
 
     Each step has its own number, so that each measurement has streams of its own.
     """
-    return (Purpose.MEASURE + len(Purpose) * step) % 2**32
+    return (Purpose.MEASURE + _STRIDE * step) % 2**32
 
 
-def estimating_at(step: int) -> int:
+def wide_purpose(step: int) -> int:
     """Return the purpose number for the wide samples of an estimate after `step` steps.
 
-    It differs from step to step, and from every number of `measuring_at`.
+    It differs from step to step, and from every number of `born_purpose`.
     """
-    return len(Purpose) * (step + 1) % 2**32
+    return _STRIDE * (step + 1) % 2**32
 
 
 def chain_keys(

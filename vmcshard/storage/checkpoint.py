@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 
 from vmcshard.errors import InputError
+from vmcshard.files import PARTIAL, write_whole
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.files import PARTIAL, write_whole
 
 FORMAT = 3
 # HDF5 leaves this many bytes at the start of the file to its user. They hold the checksum, so

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from vmcshard.storage.files import strict
+from vmcshard.files import strict
 
 
 def of(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vmcshard import version as own
 from vmcshard.errors import InputError
-from vmcshard.storage.files import write_json
+from vmcshard.files import write_json
+from vmcshard.storage import migrations
 
 FORMAT = 3
 _PACKAGES = ("vmcshard", "jax", "jaxlib", "netket", "flax", "optax", "numpy", "h5py")
@@ -117,12 +119,12 @@ class RunDirectory:
                 f"{self.settings} was not written by vmcshard, or is damaged. "
                 "Restore it, or use another directory."
             )
-        return settings
+        return migrations.upgrade_settings(settings)
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         """Write settings.json, adding the format and the versions of Python and the packages."""
         versions = {name: _version(name) for name in _PACKAGES}
-        versions["python"] = platform.python_version()
+        versions |= {"python": platform.python_version(), "commit": own.commit()}
         write_json(self.settings, {"format": FORMAT, **settings, "versions": versions})
 
     def read_result(self) -> dict[str, Any] | None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from vmcshard.storage.files import json_lines, write_whole, writing
+from vmcshard.files import json_lines, write_whole, writing
 
 Row = dict[str, Any]
 KEYS = (

@@ -36,7 +36,7 @@ def _pid_space() -> str:
         return socket.gethostname()
 
 
-def _age_at_boot(process: psutil.Process) -> float:
+def _start_time(process: psutil.Process) -> float:
     """Return the seconds from boot to a process's start, which tell it from a reuse of its id."""
     return round(process.create_time() - psutil.boot_time(), 1)
 
@@ -49,7 +49,7 @@ def _identity() -> dict[str, Any]:
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "pid_space": _pid_space(),
-        "born": _age_at_boot(psutil.Process()),
+        "born": _start_time(psutil.Process()),
         "job": job and f"{os.environ.get('SLURM_CLUSTER_NAME', '')}:{job}",
         "restarts": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
     }
@@ -79,7 +79,7 @@ def _known_alive(owner: dict[str, Any], me: dict[str, Any]) -> bool | None:
         return None
     try:
         process = psutil.Process(owner["pid"])
-        same = abs(_age_at_boot(process) - owner["born"]) < 2
+        same = abs(_start_time(process) - owner["born"]) < 2
         return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False

@@ -13,8 +13,8 @@ import numpy as np
 from vmcshard.errors import InputError
 from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.statistics import Entropy, Estimate
+from vmcshard.files import write_whole
 from vmcshard.storage.checkpoint import Identity
-from vmcshard.storage.files import write_whole
 
 FORMAT = 3
 OVERLAP = "overlap_"
@@ -58,13 +58,6 @@ def read(path: Path, identity: Identity, at_home: bool = True) -> Observed:
             return {name: _value(file[name]) for name in file} if same else {}
     except (OSError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Remove it, and measure again.") from None
-
-
-def unnamed_step(path: Path) -> int:
-    """Return the step of an old file that has no digest of its state, or −1 for any other file."""
-    with contextlib.suppress(OSError, KeyError), h5py.File(io.BytesIO(path.read_bytes())) as file:
-        return -1 if file.attrs.get("state") else int(file.attrs["step"])
-    return -1
 
 
 def _value(group: h5py.Group) -> Estimate | Average:

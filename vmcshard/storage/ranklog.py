@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vmcshard.storage.files import strict, writing
+from vmcshard.files import strict, writing
 
 Event = dict[str, Any]
 _WORD = re.compile(r"[A-Za-z][\w.:-]*")

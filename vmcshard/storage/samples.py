@@ -17,10 +17,10 @@ from jax.sharding import NamedSharding
 from vmcshard.batching import ceil_div
 from vmcshard.cluster.dealing import shard
 from vmcshard.errors import InputError
+from vmcshard.files import PARTIAL, write_json, writing
 from vmcshard.parallel import activity, exchange
 from vmcshard.parallel.mesh import SHARDED, Layout
 from vmcshard.storage.checkpoint import Identity
-from vmcshard.storage.files import PARTIAL, write_json, writing
 
 FORMAT = 2
 _AGAIN = "Restore it, or rerun with store_samples to write the samples again."
@@ -107,14 +107,6 @@ class Writer:
             self._file.close()
             self._stream.close()
         self.partial.unlink(missing_ok=True)
-
-
-def unnamed_step(manifest: Path) -> int:
-    """Return the step of an old manifest that has no digest of its state, or −1 for any other."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        content = json.loads(manifest.read_bytes())
-        return -1 if "state" in content else int(content["step"])
-    return -1
 
 
 def _manifest(folder: Path, identity: Identity) -> dict[str, Any]:

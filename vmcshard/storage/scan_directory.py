@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.files import write_json
 from vmcshard.storage.directory import RunDirectory, read_json
-from vmcshard.storage.files import write_json
 
 FORMAT = 1
 

@@ -17,9 +17,8 @@ from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
 
 NAMES = ("translations", "point_group", "space_group", "spin_flip")
-KEYS = ("momentum", "irrep", "spin_flip", "real", "group", "characters")
+KEYS = ("momentum", "irrep", "spin_flip", "real", "group", "characters", "terms", "learned")
 MOST_ELEMENTS = 20_000
-_ALIASES = {"translation": "translations", "spin flip": "spin_flip", "flip": "spin_flip"}
 
 
 def _cells(graph: nk.graph.AbstractGraph, what: str) -> Cells:
@@ -62,7 +61,7 @@ def is_word(symmetry: Symmetry, word: str) -> bool:
 
 def names_sector(symmetry: Symmetry | None) -> TypeGuard[Mapping]:
     """Return whether that symmetry gives quantum numbers, which need not be the ground state's."""
-    return isinstance(symmetry, Mapping) and bool(symmetry.keys() - {"real"})
+    return isinstance(symmetry, Mapping) and bool(symmetry.keys() - {"real", "terms", "learned"})
 
 
 def named(
@@ -76,8 +75,7 @@ def named(
         return list(_require(_given_group(names, space), "of the group given", operator, space))
     found: list[np.ndarray] = []
     for given in names if isinstance(names, list | tuple) else [names]:
-        spelt = _ALIASES.get(given.lower(), given) if isinstance(given, str) else given
-        name, members = quantities.choice("symmetry", spelt, NAMES), []
+        name, members = quantities.choice("symmetry", given, NAMES), []
         if name == "spin_flip":
             members.append(elements.spin_flip(space.sites))
         if name in ("translations", "space_group"):

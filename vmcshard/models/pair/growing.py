@@ -1,4 +1,4 @@
-"""The growth of a pair product into a richer one, or into one on a larger lattice."""
+"""The growth of a pair product into a larger_models one, or into one on a larger lattice."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def _larger_cells(model: Any) -> list[tuple[int, ...]]:
     return larger
 
 
-def richer(model: Any) -> list:
+def larger_models(model: Any) -> list:
     """Return the pair products that a longer run may use instead of `model`, smallest first.
 
     Hidden units come first, since they are cheap while a small cell shares them. The larger cells
@@ -44,7 +44,7 @@ def richer(model: Any) -> list:
     return [
         model.clone(alpha=1),
         *(model.clone(cell=cell) for cell in larger[:-1]),
-        *richer(model.clone(cell=None, antiperiodic=None)),
+        *larger_models(model.clone(cell=None, antiperiodic=None)),
     ]
 
 
@@ -70,7 +70,7 @@ def _on_larger_lattice(model: Any, other: Any, weights: Arrays) -> Matrices:
     )
 
 
-def taken_over(model: Any, other: Any, weights: Arrays, own: Arrays) -> Arrays | None:
+def transfer_weights(model: Any, other: Any, weights: Arrays, own: Arrays) -> Arrays | None:
     """Return the `weights` of the pair product `other`, converted to those of `model`.
 
     The result is None if `model` cannot represent the other's wave function. Hidden units that are

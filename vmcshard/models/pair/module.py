@@ -14,7 +14,7 @@ from vmcshard import quantities
 from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import BuiltIn, Training, dtype_setting, named
+from vmcshard.models.built_in import BuiltIn, dtype_setting, named
 from vmcshard.models.layers import log_cosh, parse_dtype, real_dot
 from vmcshard.models.pair import growing, starts
 from vmcshard.models.pair.determinant import log_det
@@ -75,23 +75,12 @@ class PairProduct(BuiltIn):
 
     has_signs = True
     scale_free = ("pairs",)
-    training = Training(
-        rate=2,
-        norm_limit=0.1,
-        whitened=True,
-        decay=7e-4,
-        samples=256,
-        chains=32,
-        sweep=1 / 3,
-        power=2,
-        first_stage=0.15,
-    )
 
     @nn.nowrap
     def adapted(
         self, space: Space, graph: Graph, hamiltonian: Operator, projector: Projector | None
     ) -> Self:
-        if why := unsuited(space):
+        if why := why_unsuited(space):
             raise InputError(f"A pair product {why}.")
         assert space.total is not None
         total = space.first * space.sites + space.spacing * space.total
@@ -173,8 +162,8 @@ class PairProduct(BuiltIn):
         return starts.for_trials(self, own, hamiltonian, count, rng)
 
     @nn.nowrap
-    def richer(self) -> list[Self]:
-        return growing.richer(self)
+    def larger_models(self) -> list[Self]:
+        return growing.larger_models(self)
 
     @nn.nowrap
     def cost(self, terms: int) -> float:
@@ -189,8 +178,8 @@ class PairProduct(BuiltIn):
         return step * float(np.clip(parameters / 800, 1, 2.8)) ** 0.5
 
     @nn.nowrap
-    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        return growing.taken_over(self, other, weights, own) or weights
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        return growing.transfer_weights(self, other, weights, own) or weights
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:
@@ -212,7 +201,7 @@ class PairProduct(BuiltIn):
         return log + 1j * np.pi * (ups.sum(axis=-1) % 2).astype(np.int8) + factor
 
 
-def unsuited(space: Space) -> str | None:
+def why_unsuited(space: Space) -> str | None:
     """Return why a pair product cannot serve this Hilbert space, or None if it can.
 
     The reason completes a sentence that begins "A pair product".

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.models.ansatz import Amplitudes, Change, Parameters
+from vmcshard.models.ansatz import Amplitudes, Change, Parameters, Ratios
 from vmcshard.models.layers import abs2, exp, log_cosh, real_dot, tanh
 from vmcshard.models.pair.determinant import inverted, log_det
 from vmcshard.models.pair.module import lists
@@ -61,7 +61,7 @@ def _over_terms(function: Any) -> Any:
     return jax.vmap(jax.vmap(function))
 
 
-class PairRatios:
+class PairRatios(Ratios):
     """The amplitude ratios and gradients of a projected pair product in JAX.
 
     They are always in double precision. `up` is the value of the spins in U.

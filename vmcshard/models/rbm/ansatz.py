@@ -57,7 +57,7 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return type(module) is RBM or (netket and usual)
 
     @staticmethod
-    def is_featureless(module: Model) -> bool:
+    def has_no_zeros_or_signs(module: Model) -> bool:
         return type(module) is not nk.models.RBMSymm
 
     def projected(self, projector: Projector) -> Projected:

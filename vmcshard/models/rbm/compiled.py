@@ -9,7 +9,7 @@ from jax import ShapeDtypeStruct
 
 from vmcshard.axes import ByParts, Levels, ParameterVector, PerSample
 from vmcshard.batching import ceil_div
-from vmcshard.kernels.hermitian import Banded
+from vmcshard.kernels.hermitian import TiledHermitian
 from vmcshard.kernels.library import Kernels
 from vmcshard.models.compiled import CompiledModel, attributes_of, projection
 from vmcshard.models.layers import in_single_precision
@@ -122,8 +122,8 @@ class CompiledRBMDerivatives(RBMDerivatives):
         total = self._summed("normal", self.to_weights(vector), rows, weights, offset)
         return self.from_weights(Weights.of_matrix(total)), total[-1, -1]
 
-    def gram(self, rows: Factors, root: jax.Array, offset: jax.Array) -> Banded:
+    def gram(self, rows: Factors, root: jax.Array, offset: jax.Array) -> TiledHermitian:
         arrays = rows.tanh.astype(offset.dtype), rows.levels, root, offset
-        return Banded.by(
+        return TiledHermitian.by(
             self.kernels, "rbm_gram", len(root), *arrays, **self.biases, **attributes_of(self.space)
         )

@@ -46,9 +46,9 @@ class RBM(OnLattice):
     invariant: bool = setting(quantities.flag, False)
     bias: bool = setting(quantities.flag, True)
     scale: float = setting(quantities.number, 0.01)
-    graph: Graph = None
     positive: bool = setting(quantities.flag, False)
     jastrow: bool = setting(quantities.flag, False)
+    graph: Graph = None
 
     @nn.nowrap
     def is_modulus(self) -> bool:
@@ -82,7 +82,7 @@ class RBM(OnLattice):
         return not self.bias and space.is_centred
 
     @nn.nowrap
-    def with_odd_part(self) -> Self:
+    def without_flip_symmetry(self) -> Self:
         return self.clone(bias=True)
 
     @nn.nowrap
@@ -113,6 +113,15 @@ class RBM(OnLattice):
         return own | {"Dense/kernel": kernel}
 
     @nn.nowrap
+    def centred(self, own: Arrays, size: float) -> Arrays:
+        """Return the weights `own`, with one large complex weight of that size in each filter."""
+        kernel = own["Dense/kernel"].copy()
+        each = np.arange(kernel.shape[1])
+        # Signs and conjugates change nothing, so a quarter of the circle has all phases.
+        kernel[each % len(kernel), each] += size * np.exp(0.5j * np.pi * (each + 0.5) / len(each))
+        return own | {"Dense/kernel": kernel}
+
+    @nn.nowrap
     def starts(
         self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
@@ -130,12 +139,12 @@ class RBM(OnLattice):
         return found
 
     @nn.nowrap
-    def taken_over(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
         if not (self.invariant and other.invariant) or other.graph is self.graph:
             return weights
         kernel = enlarging.filters(weights["Dense/kernel"], cells_of(other), cells_of(self))
         if self.jastrow and other.jastrow:
-            grown = Shells.of(self.graph).taken_over(
+            grown = Shells.of(self.graph).transfer_weights(
                 weights["jastrow"], cells_of(other), self.graph
             )
             weights = weights | {"jastrow": grown}

@@ -111,7 +111,7 @@ class _Cache(NamedTuple):
     """The product v σ of a Jastrow factor, if there is one, shape (n, sites + 1)."""
 
 
-class _Ratios:
+class _Ratios(Ratios):
     """The amplitude ratios of a projected RBM in JAX, built on those of the unprojected `base`.
 
     A change is given by its rows in the tables of `base`, one for each site that it changes.

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.models.ansatz import Amplitudes, Change
+from vmcshard.models.ansatz import Amplitudes, Change, Ratios
 from vmcshard.models.layers import abs2, exp, in_single_precision, log_cosh, real_dot, reciprocal
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
@@ -77,7 +77,7 @@ def _widened(array: jax.Array) -> jax.Array:
     return array.astype(jnp.promote_types(array.dtype, "float64"))
 
 
-class RBMRatios:
+class RBMRatios(Ratios):
     """The amplitude ratios of an unprojected RBM in JAX. The cache of a configuration is its u.
 
     With `single`, the hidden units are in single precision, and long products in double. With

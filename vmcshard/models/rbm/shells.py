@@ -64,7 +64,9 @@ class Shells:
         moves = projector.elements[:, :-2]
         return all(np.array_equal(self.index[np.ix_(p, p)], self.index) for p in moves)
 
-    def taken_over(self, weights: np.ndarray, small: Cells, graph: nk.graph.Lattice) -> np.ndarray:
+    def transfer_weights(
+        self, weights: np.ndarray, small: Cells, graph: nk.graph.Lattice
+    ) -> np.ndarray:
         """Return weights for these shells, interpolated from those of a smaller lattice.
 
         `small` is a piece of the lattice `graph`. Shells beyond its last one take that one's

@@ -1,0 +1,80 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from vmcshard.config.merge import Merge
+
+from tests import commands
+from vmcshard.config.settings import checks_of
+from vmcshard.models.built_in import MODELS
+from vmcshard.runfile import schema
+
+MANUAL = (commands.ROOT / "docs/run-files.md").read_text()
+LAYER = st.fixed_dictionaries({key: st.none() | st.integers(0, 3) for key in "abc"})
+
+
+@given(LAYER, LAYER, LAYER)
+def test_given_comes_before_stored_and_stored_before_chosen(given, stored, chosen):
+    merge, layers = Merge(), {"given": given, "stored": stored, "chosen": chosen}
+    for key, value in merge.table("table", given, stored, chosen).items():
+        origin = next((name for name in layers if layers[name][key] is not None), "chosen")
+        assert (value, merge.origins[f"table.{key}"]) == (layers[origin][key], origin)
+
+
+def test_settings_json_tells_where_each_value_came_from(tmp_path, capsys):
+    file, output = commands.small_file(tmp_path), tmp_path / "run"
+    keys = ["sampler.samples", "sampler.sweep", "sampler.warmup", "checkpoint.keep"]
+
+    def origins(*options):
+        assert commands.call(capsys, "run", file, "--output", output, *options)[0] == 0
+        return [commands.settings(output)["origins"][key] for key in keys]
+
+    assert origins("--set=sampler.warmup=3") == ["given", "chosen", "given", "chosen"]
+    assert origins() == ["given", "stored", "stored", "stored"]
+    assert commands.settings(output)["sampler"]["warmup"] == 3
+
+
+def documented(table):
+    """The keys in the first column of the manual's section on that table."""
+    (section,) = (part for part in MANUAL.split("\n## ") if table in part.partition("\n")[0])
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
+    keys = set(re.findall(r"`([\w.]+)", cells))
+    return {
+        key.rpartition(".")[2] for key in keys if key.rpartition(".")[0] in ("", table.strip("[]"))
+    }
+
+
+@pytest.mark.parametrize("table", ["sampler", "optimizer", "measure", "checkpoint", "compute"])
+def test_the_manual_lists_the_declared_keys(table):
+    declared = schema.RunFile.model_fields[table].annotation.model_fields
+    assert documented(f"[{table}]") == set(declared)
+
+
+def test_the_manual_lists_the_keys_of_stages_and_models():
+    assert documented("[stage]") == set(schema.Stage.model_fields)
+    for kind, model in MODELS.items():
+        (row,) = re.findall(rf"^\| `{kind}` \| (.*)", MANUAL, re.MULTILINE)
+        assert set(re.findall(r"`(\w+)", row)) == set(checks_of(model))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.alhpa=2", "Did you mean alpha"),
+        ("model.alpha=-1", "alpha must be a finite number"),
+        ("model.samples=2", "belongs in [sampler]"),
+        ("sampler.alpha=2", "belongs in [model]"),
+        ("sampler.power=3", "sampler.power must be at most 2"),
+        ("optimizer.momentum=1", "optimizer.momentum must be below 1"),
+        ("optimizer.learning_rate={start=1}", "optimizer.learning_rate is a schedule"),
+        ("optimizer.diag_shift={start=1, end=-1}", "optimizer.diag_shift.end must be"),
+        ("stage=[{share=2}]", "stage[0].share must be at most 1"),
+        ("stage=[{sampler={sampels=2}}]", "Did you mean samples"),
+    ],
+)
+def test_a_run_file_has_the_rules_of_a_script(override, message, tmp_path, capsys):
+    status, _, err = commands.call(
+        capsys, "check", commands.small_file(tmp_path), "--set", override
+    )
+    assert (status, message in err) == (2, True), err

@@ -1,0 +1,71 @@
+"""The `vmcshard recipe` command, which prints a run file with every choice written out."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vmcshard import version
+from vmcshard.cli import common
+from vmcshard.errors import InputError
+
+
+def _of_directory(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """Return the settings of a stored run, and comments on them."""
+    from vmcshard.storage.directory import RunDirectory
+    from vmcshard.storage.migrations import BEGUN_IN
+
+    if (path / "scan.json").exists():
+        raise InputError(
+            f"{path} is a scan, whose points have their own recipes. Name one of them."
+        )
+    settings, comments = RunDirectory(path).read_settings(), []
+    if not settings.get("source"):
+        comments.append("The run came from a script. Add its [lattice] and [hamiltonian].")
+    elif BEGUN_IN in settings["source"]:
+        comments.append("Bonds had other directions when this run began; see the changelog.")
+    if "contest" in settings:
+        comments.append("Trials of the model under `start` give the first weights.")
+    return settings, comments
+
+
+def _of_file(path: Path, overrides: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the settings that a run file would start with, and comments on what is still open."""
+    from vmcshard.runfile import scan
+
+    point, run = next(reversed(scan.runs_of(scan.read(path, overrides)).items()))
+    common.join(None, None)
+
+    from vmcshard.runfile import execution
+
+    with contextlib.redirect_stdout(sys.stderr):  # a factory may print
+        plan, limits, search = execution.preview(run)
+    settings = plan.record() | {"source": plan.config.source, "run": vars(limits)}
+    comments = [f"This is the scan's last point, {point}."] * bool(point)
+    if search:
+        comments.append(f"Trials will still choose: {', '.join(search['chooses'])}.")
+        comments.append(
+            "Below is a first guess. The recipe of the run's directory has their choices."
+        )
+    return settings, comments
+
+
+def recipe(
+    source: Annotated[Path, typer.Argument(metavar="FILE|DIR", help="A run file or a run.")],
+    overrides: common.Overrides = None,
+) -> None:
+    """Print a whole run file, with every choice written out.
+
+    For a run's directory it has what the trials chose, so running it repeats those choices on any
+    machine. For a run file it says what trials may still change.
+    """
+    from vmcshard.runfile import printing
+
+    if source.is_dir() and overrides:
+        raise InputError("--set changes a run file. Print the run's recipe, and change that.")
+    settings, comments = (
+        _of_directory(source) if source.is_dir() else _of_file(source, overrides or [])
+    )
+    print(printing.text_of(settings, [f"Written by {version.in_words()}.", *comments]), end="")

@@ -1,0 +1,1 @@
+"""Chooses whatever the user leaves open. Every tuned number stands in `numbers.py`."""

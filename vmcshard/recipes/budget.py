@@ -1,0 +1,65 @@
+"""The work that a run can do, from which the size of its model follows."""
+
+import math
+from dataclasses import dataclass
+
+from vmcshard.config.run import Limits
+from vmcshard.parallel import exchange
+from vmcshard.recipes import numbers
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The length of a new run. If it is set by `steps`, nothing depends on a clock."""
+
+    limits: Limits
+
+    @property
+    def _by_time(self) -> float:
+        return (self.limits.max_time or math.inf) / numbers.UNIT_SECONDS
+
+    @property
+    def _by_steps(self) -> float:
+        return math.inf if self.limits.steps is None else self.limits.steps / numbers.UNIT_STEPS
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether `max_time` will end the run: there are no `steps`, or more than it can hold."""
+        return self._by_time < self._by_steps
+
+    @property
+    def growth(self) -> float:
+        """How many times the cost of a short run's RBM this run can afford."""
+        return max(min(self._by_time, self._by_steps) ** numbers.GROWTH, 1)
+
+    @property
+    def length(self) -> float:
+        """The run's length for the trials and the pair product, where five minutes count as 1."""
+        return self._by_time / 4 if self.is_timed else self._by_steps
+
+    @property
+    def starts(self) -> int:
+        """How many starts of each kind get a trial."""
+        return 1 if self.length < 0.15 else 2 if self.length < 3 else 4
+
+    def trial_steps(self, full: int) -> int:
+        """Return the steps of a trial, which are fewer than `full` in a run of few steps."""
+        if self.is_timed:
+            return full
+        return math.ceil(full * min((self.limits.steps or 0) / numbers.OPEN_ENDED[0], 1))
+
+    def lateness(self, seconds: float, share: float) -> float:
+        """Return these seconds over that share of `max_time`. All ranks must call this."""
+        if not self.limits.max_time:
+            return 0
+        return max(exchange.share(self.limits.time_fraction(seconds) / share))
+
+    def affordable_terms(self, sites: int, measured: float) -> float:
+        """Return how many symmetry terms of a pair product fit into one step's time.
+
+        `measured` is the time of one term's local energy. With `steps` it is estimated instead.
+        """
+        if self.is_timed:
+            return self.length**0.65 / (numbers.TRIAL_SAMPLES * measured)
+        nominal = 1.6e-9 * sites**2 + 2.7e-11 * sites**3
+        return self.length**0.5 / (2 * numbers.TRIAL_SAMPLES * nominal)

@@ -1,0 +1,216 @@
+"""Completes a recipe with the built-in one that suits the problem and the budget."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import jax
+
+from vmcshard.config.compute import Compute
+from vmcshard.config.config import Config
+from vmcshard.config.recipe import OPEN, Projection, Recipe, as_asked, stage_over
+from vmcshard.config.sampler import Metropolis
+from vmcshard.config.stage import Stage, Table
+from vmcshard.config.types import Model
+from vmcshard.errors import InputError
+from vmcshard.models import RBM
+from vmcshard.models.built_in import kind_of, traits
+from vmcshard.models.flax_adapter import unbound
+from vmcshard.parallel import activity, mesh
+from vmcshard.planning import own_signs, wavefunction
+from vmcshard.planning.plan import Plan
+from vmcshard.planning.problem import Problem
+from vmcshard.planning.resolve import resolve
+from vmcshard.recipes import candidates, numbers, rbm, stages, training
+from vmcshard.recipes.budget import Budget
+from vmcshard.symmetry.sectors import is_word
+
+MIXED = Compute(precision="mixed")
+_COMPUTE = Compute(precision="full", shortcuts=True, kernels=True)
+
+
+@contextlib.contextmanager
+def _on_this_rank() -> Iterator[None]:
+    """Let a model be evaluated without the other ranks, who may have to wait long for that."""
+    jax.config.update("jax_enable_x64", True)
+    with activity.doing("compiling"), mesh.on_this_process():
+        yield
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """What is fixed of a run before the built-in recipes fill in the rest."""
+
+    problem: Problem
+    """The problem, with the sign rule that the model gets."""
+    asked: Recipe
+    budget: Budget | None
+    """None unless the run is new and has no weights to start from."""
+    named: bool
+    """Whether the user has named the model. One from trials or from another run is not named."""
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, config: Config, problem: Problem, budget: Budget | None, *known: Recipe
+    ) -> "Choice":
+        """Merge the user's recipe with `known` ones, which are stored or were found by trials."""
+        asked = functools.reduce(Recipe.over, known, config.recipe)
+        if config.model is not None:
+            model, variables = unbound(config.model)
+            asked = dataclasses.replace(asked, model=model, variables=variables)
+        is_custom = asked.model is not None and not kind_of(asked.model)
+        named = config.model is not None or asked.variables is not None or is_custom
+        problem = problem.with_sign(*asked.sign) if asked.sign else problem
+        choice = cls(problem, asked, budget, named, ())
+        if choice.has_own_recipe and not traits(asked.model).has_signs:
+            return dataclasses.replace(choice, problem=candidates.classical(choice.problem))
+        with _on_this_rank():
+            about = asked.model, asked.variables, asked.fixed
+            problem, notes = own_signs.with_rule_for(choice.problem, *about, config)
+        return dataclasses.replace(choice, problem=problem, notes=tuple(notes))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether this is a long run of the default model on a large system's positive state."""
+        if not self.budget or self.asked.model is not None:
+            return False
+        return self.budget.growth > 1 and self.problem.is_positive and not self.problem.is_small
+
+    @property
+    def has_own_recipe(self) -> bool:
+        """Whether the model is a pair product or a network, which is not to take NetKet's step."""
+        model, has_weights = self.asked.model, self.asked.variables is not None
+        if not self.budget or has_weights or self.problem.lower_states:
+            return False
+        kind = training.kind_in(self.asked.last.optimizer, training.table_of(model))
+        return kind_of(model) in training.OWN_TABLES and not training.is_plain(kind)
+
+    def symmetry_of(self, stage: Stage) -> Any:
+        """Return the stage's setting. Only Lanczos can tell the sector of an excited state."""
+        if stage.symmetry is not None:
+            return stage.symmetry
+        is_default = self.asked.model is None and (
+            self.problem.is_small or not self.problem.lower_states
+        )
+        return "auto" if is_default or self.has_own_recipe else "none"
+
+    @property
+    def symmetry(self) -> Any:
+        """The setting of the last stage."""
+        return self.symmetry_of(self.asked.last)
+
+    def takes_real_part(self, problem: Problem, symmetry: Any) -> bool:
+        """Return whether ψ is the real part of the projection, where that is possible."""
+        if isinstance(symmetry, Projection) and symmetry.real:
+            return True
+        is_free = self.asked.model is None or self.has_own_recipe
+        return is_free and rbm.takes_real_part(problem, as_asked(symmetry))
+
+    def projection(self, symmetry: Any) -> Projection:
+        """Return the setting with its projector, which is found unless it is known."""
+        if isinstance(symmetry, Projection) and (
+            symmetry.projector or is_word(symmetry.asked, "none")
+        ):
+            return symmetry
+        asked, real = as_asked(symmetry), self.takes_real_part(self.problem, symmetry)
+        return Projection(asked, rbm.projector_for(self.problem, asked, self.named, real))
+
+
+def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:
+    """Return the built-in recipe for the last stage's projection, and the numbers to train by."""
+    problem, asked, budget = choice.problem, choice.asked, choice.budget
+    model, table = asked.model, training.table_of(asked.model)
+    if budget and choice.is_long:
+        model = rbm.for_long_run(problem, last.projector, budget.growth)
+        table = {**table, **numbers.LONG}
+        if problem.space.total is not None:
+            table |= numbers.LONG_COMPLEX | (numbers.SHARED if model.invariant else {})
+            table |= numbers.MODULI if model.positive else {}
+    elif model is None:
+        model = rbm.sized(problem, last.projector)
+    if kind_of(model) not in training.OWN_TABLES:
+        if choice.named:
+            table = {**table, "sweep": 1}  # as NetKet's
+        elif (
+            problem.is_small and not problem.lower_states
+        ):  # an excited state's penalty is too noisy
+            table = {**table, **numbers.SMALL}
+    model = wavefunction.fitted(model, problem, last.projector)
+
+    if choice.is_long or choice.has_own_recipe:
+        start = "centred" if choice.is_long and cast(RBM, model).positive else "random"
+        order = stages.translations_first(model, problem, last)
+        return Recipe(model=model, start=start, stages=order, compute=MIXED), table
+    # With small weights all spins point along x. Where signs matter, that may be an eigenstate.
+    signs_matter = asked.model is None and not (problem.is_stoquastic or problem.lower_states)
+    start = "mean_field" if signs_matter and problem.is_small else "random"
+    order = (Stage(),)
+    # The real part of a random state has nodes everywhere, whoever chose the model.
+    is_real = last.projector and last.projector.real and asked.variables is None
+    if is_real or (signs_matter and is_word(last.asked, "auto")):
+        order = stages.pretrained(model, problem, last, _is_steered(choice, model, table))
+    return Recipe(model=model, start=start, stages=order), table
+
+
+def _optimizer(choice: Choice, model: Model, table: Table, asked: Any) -> Table | None:
+    """Return the defaults for a stage's optimiser, or None for an optax transformation."""
+    if (kind := training.kind_in(asked, table)) is None:
+        return None
+    table = table if kind == table["optimizer"] else training.table_of(model)
+    return training.optimizer(choice.problem, model, table, kind, choice.named)
+
+
+def _is_steered(choice: Choice, model: Model, table: Table) -> bool:
+    asked = choice.asked.last.optimizer
+    usual = _optimizer(choice, model, table, asked)
+    return bool(usual and {**usual, **(asked or {})}.get("steered"))
+
+
+def _chains(listed: Sequence[Stage], table: Table) -> int:
+    """Return the number of chains, which pass from stage to stage."""
+    samplers: list[Any] = [stage.sampler or {} for stage in listed]
+    if len(named := {sampler["chains"] for sampler in samplers if "chains" in sampler}) > 1:
+        raise InputError(
+            f"The stages ask for {' and '.join(map(str, sorted(named)))} chains, but the same "
+            "chains pass through all. Set chains once, and let samples differ."
+        )
+    fewest = min(sampler.get("samples", table["samples"]) for sampler in samplers)
+    return max(named, default=0) or training.chains(fewest, table)
+
+
+def choose(choice: Choice) -> Recipe:
+    """Return the recipe with nothing left open, and with every stage written out."""
+    last = choice.projection(choice.symmetry)
+    usual, table = built_in(choice, last)
+    recipe = dataclasses.replace(choice.asked, model=usual.model).over(usual)
+    recipe, model = recipe.over(Recipe(compute=_COMPUTE)), cast(Model, usual.model)
+    listed = recipe.stages or ()
+    chains = _chains(listed, table)
+
+    def completed(stage: Stage) -> Stage:
+        plain = choice.named and training.is_plain(training.kind_in(stage.optimizer, table))
+        kind = (stage.sampler or {}).get("kind", Metropolis.kind)
+        defaults = Stage(
+            symmetry=last,  # it counts only for a stage that asks for the same
+            own_schedules=False,
+            sampler=training.sampler(choice.problem, table, kind, chains, plain),
+            optimizer=_optimizer(choice, model, table, stage.optimizer),
+        )
+        stage = stage_over(dataclasses.replace(stage, symmetry=choice.symmetry_of(stage)), defaults)
+        return dataclasses.replace(stage, symmetry=choice.projection(stage.symmetry))
+
+    return dataclasses.replace(recipe, stages=tuple(map(completed, listed)))
+
+
+def plan_of(config: Config, choice: Choice, stored: Recipe = OPEN) -> Plan:
+    """Return the plan that completes the choice. `stored` is what an earlier run gave to it."""
+    with _on_this_rank():
+        return resolve(config, choice.problem, choose(choice), stored, choice.notes)
+
+
+def plan_for(config: Config, problem: Problem, stored: Recipe = OPEN, found: Recipe = OPEN) -> Plan:
+    """Return the plan of a run whose length chooses nothing, since trials or a run came before."""
+    return plan_of(config, Choice.of(config, problem, None, stored, found), stored)

@@ -1,0 +1,89 @@
+"""Chooses the stages of a run, and the size of a pair product that trials have chosen."""
+
+import dataclasses
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from vmcshard.config.recipe import Projection
+from vmcshard.config.stage import Stage
+from vmcshard.config.types import Model
+from vmcshard.models.built_in import traits
+from vmcshard.planning import wavefunction
+from vmcshard.planning.problem import Problem
+from vmcshard.recipes import numbers, training
+from vmcshard.symmetry import elements
+from vmcshard.symmetry.projector import Projector
+
+
+def terms(model: Model, projector: Projector, problem: Problem) -> int:
+    """Return how many terms of the projection are left by the model's own symmetry."""
+    return len(projector.reduced(*wavefunction.invariance(model, problem)))
+
+
+def pretrained(
+    model: Model, problem: Problem, last: Projection, steered: bool
+) -> tuple[Stage, ...]:
+    """Return the stages of a run that begins without a projection, if its terms can cancel.
+
+    Projecting a random model leaves a polynomial with nodes in arbitrary places, and these trap the
+    optimisation. The model alone soon finds a state of broken symmetry, whose projection has nearly
+    the right signs. Conserved products are kept, since it would end with other values of them.
+    """
+    projector = wavefunction.reduced(last.projector, model, problem)
+    if not (projector and (projector.learned or not projector.is_positive)):
+        return (Stage(),)
+    first = Stage(
+        steps=numbers.PRETRAINING_STEPS,
+        symmetry=Projection("none", projector.unpermuted),
+        optimizer=training.pretraining_optimizer(problem, steered),
+    )
+    return first, Stage(own_schedules=steered)
+
+
+def translations_first(
+    model: Model, problem: Problem, last: Projection, overrun: float = 1, spent: float = 0
+) -> tuple[Stage, ...]:
+    """Return the stages of a run that begins with translations alone, if that is much cheaper.
+
+    Args:
+        overrun: the model's cost over what was affordable. It lengthens the first stage.
+        spent: the share of `max_time` that the trials have taken.
+    """
+    if not (whole := last.projector):
+        return (Stage(),)
+    part = whole.within(elements.of(problem.translations), "")
+    if not part or terms(model, whole, problem) < 4 * terms(model, part, problem):
+        return (Stage(),)
+    words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
+    part = dataclasses.replace(part, description=words + ", real part" * whole.real)
+    share = training.table_of(model)["first_stage"]
+    share = max(share, min(overrun * share, numbers.LONGEST_FIRST_STAGE))
+    share = math.ceil(round(100 * min(spent + share * (1 - spent), 0.9), 9)) / 100
+    return Stage(share=share, symmetry=last._replace(projector=part)), Stage()
+
+
+class Enlarged(NamedTuple):
+    """The pair product that a run goes on with after its trials."""
+
+    model: Model
+    samples: int
+    overrun: float
+    """Its cost over what was affordable."""
+
+
+def enlarged(model: Any, projector: Projector, problem: Problem, affordable: float) -> Enlarged:
+    """Return the largest model that a step of so many terms pays for, and samples for the rest."""
+    models: list[Any] = traits(model).larger_models()
+    counts = (terms(other, projector, problem) for other in models)
+    costs = [n and traits(m).cost(n) / affordable for m, n in zip(models, counts, strict=True)]
+    limits = [1.0] + [
+        1 if other.cell == before.cell else numbers.OVERRUNS[before is not models[0]]
+        for before, other in itertools.pairwise(models)
+    ]
+    # A singlet has no part in some sectors, and so no terms and no cost.
+    first = next(index for index, cost in enumerate(costs) if cost)
+    index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=first)
+    doublings = max(int(-math.log2(1.5 * costs[index])), 0)
+    samples = min(numbers.TRIAL_SAMPLES << doublings, numbers.MOST_SAMPLES)
+    return Enlarged(models[index], samples, costs[index])

@@ -1,0 +1,152 @@
+"""Turns a table of `numbers` into the settings of a sampler and an optimiser for one problem."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vmcshard.batching import ceil_div
+from vmcshard.config.optimizer import OPTIMIZERS, SPRING, SR, Adam, Whitened
+from vmcshard.config.sampler import Direct, Metropolis, Tempering
+from vmcshard.config.schedule import Schedule
+from vmcshard.config.settings import checks_of
+from vmcshard.config.stage import Table
+from vmcshard.config.types import Model
+from vmcshard.models.built_in import kind_of, traits
+from vmcshard.optimizers.steering import Steering
+from vmcshard.planning.problem import Problem
+from vmcshard.recipes import numbers
+from vmcshard.sampling.blur import Distribution
+from vmcshard.sampling.choice import default_move
+
+OWN_TABLES = {"pair": numbers.PAIR, "cnn": numbers.NETWORK, "vit": numbers.NETWORK}
+"""The kinds of model that have a built-in recipe of their own."""
+
+
+def table_of(model: Model | None) -> Table:
+    """Return the numbers by which that kind of model is trained."""
+    return numbers.USUAL | OWN_TABLES.get(kind_of(model) or "", {})
+
+
+def kind_in(optimizer: Any, table: Table) -> str | None:
+    """Return the kind of an optimiser that may be left open; None for an optax transformation."""
+    if optimizer is None or isinstance(optimizer, Mapping):
+        return (optimizer or {}).get("kind", table["optimizer"])
+    return None
+
+
+def is_plain(kind: str | None) -> bool:
+    """Return whether NetKet has that optimiser too. With a named model, users expect its step."""
+    return kind is None or not issubclass(OPTIMIZERS[kind], SPRING)
+
+
+def sizes(problem: Problem) -> tuple[float, float]:
+    """Return the size a site of the Hamiltonian's off-diagonal terms, and that of all its terms.
+
+    The two are equal for an isotropic exchange, of which two thirds are off the diagonal.
+    """
+    moving = 1.5 * problem.energy_scale / problem.space.sites
+    return moving, max(problem.varying.norm / problem.space.sites, moving)
+
+
+def steering(problem: Problem) -> Steering:
+    """Return the first guess of the mean excitation energy, which a steered run then measures."""
+    frequency = 3 * sizes(problem)[0]
+    return Steering(frequency, frequency * problem.space.sites**0.5 / 5, problem.is_small)
+
+
+def rate(problem: Problem, table: Table, steered: bool = True) -> float:
+    """Return the table's learning rate. Unless steered, it must be stable under every term."""
+    return 1.5 * table["rate"] / sizes(problem)[0 if steered else 1]
+
+
+def _momentum(problem: Problem, kind: str) -> float:
+    if kind == Whitened.kind or problem.space.local_size > 2:
+        return numbers.LOW_MOMENTUM
+    return numbers.MOMENTA[not problem.is_positive]
+
+
+def optimizer(problem: Problem, model: Model, table: Table, kind: str, named: bool) -> Table:
+    """Return all settings of an optimiser of that kind. `named`: the user has named the model."""
+    steered = issubclass(OPTIMIZERS[kind], SPRING if named else SR)
+    start = numbers.ADAM_RATE if kind == Adam.kind else rate(problem, table, steered)
+    # X†X grows with the translations that share a weight, and the shift must keep up.
+    sharing, is_whitened = traits(model).copies(), kind == Whitened.kind
+    suited = (
+        table if kind == table["optimizer"] else numbers.SHARED if is_whitened else numbers.USUAL
+    )
+    values = {
+        "learning_rate": start,
+        "diag_shift": suited["shift"] * sharing ** (0.5 if is_whitened else 1),
+        "norm_limit": 0,
+        "tolerance": 1e-5,
+        "steered": steered,
+    }
+    if not is_plain(kind):
+        decays = sharing > 1 or suited.get("decays_unshared", False)
+        values |= {
+            "learning_rate": Schedule("cosine", start, start * numbers.FINAL_RATE),
+            "norm_limit": table["norm_limit"] or numbers.NORM_LIMITS[not problem.is_stoquastic],
+            "momentum": _momentum(problem, kind),
+            "weight_decay": decays * suited["decay"] / start,
+            "beta": numbers.MEMORIES.get(kind),
+        }
+    return {"kind": kind} | {k: v for k, v in values.items() if k in checks_of(OPTIMIZERS[kind])}
+
+
+def pretraining_optimizer(problem: Problem, steered: bool) -> SR:
+    """Return the optimiser of the stage that comes before a projection whose terms can cancel."""
+    shift, norm_limit = numbers.PRETRAINING_SHIFT, numbers.PRETRAINING_NORM_LIMIT
+    return SR(rate(problem, numbers.SMALL, steered), shift, norm_limit=norm_limit, steered=steered)
+
+
+def power(problem: Problem) -> float:
+    """Return the power of |ψ| that the chains follow while optimising.
+
+    The logarithms of the weights spread as (2 − power) √N. Only signs are worth much of that.
+    """
+    width = numbers.WIDE_SITES / problem.space.sites
+    return round(2 - min(1, width if problem.is_positive else width**0.5), 2)
+
+
+def estimating(problem: Problem, sampler: Metropolis) -> list[Distribution]:
+    """Return the distributions that estimates may be drawn from, the widest first.
+
+    On a large lattice, uneven weights would soon cost more than half of the error bar.
+    """
+    if isinstance(sampler, Direct):
+        return [Distribution(2, numbers.BLUR)]
+    sites = problem.space.sites
+    width = min(1.6, 20 / sites) * float(np.clip(numbers.WIDE_SITES / sites, 0.4, 1))
+    return [Distribution(round(2 - k * width / 3, 2), numbers.BLUR) for k in (3, 2, 1)]
+
+
+def chains(samples: int, table: Table) -> int:
+    """Return the most chains, up to the table's, that waste little when samples are rounded up."""
+    most = min(max(table["chains"], samples // 8), numbers.USUAL["chains"])
+    return ceil_div(samples, ceil_div(samples, most))
+
+
+def sampler(problem: Problem, table: Table, kind: str, chains: int, plain: bool) -> Table:
+    """Return all settings of a sampler of that kind. `plain` asks for NetKet's."""
+    space = problem.space
+    exchanges = space.total is not None
+    sweep = table["sweep"] * (space.local_size - 1) if exchanges and not plain else 1
+    values: dict[str, Any] = {
+        "kind": kind,
+        "samples": max(table["samples"], chains),
+        "chains": chains,
+        "sweep": math.ceil(min(sweep, 1) * space.sites),
+        "discard": 0,
+        "warmup": numbers.WARM_UP,
+        "power": 2 if plain else table["power"] or power(problem),
+        "blur": 0 if plain else numbers.BLUR,
+        "move": default_move(space),
+    }
+    if kind == Tempering.kind:
+        # Neighbouring replicas swap often while their powers differ by about 1/√N.
+        values["replicas"] = int(np.clip(2 * space.sites**0.5, 8, 32))
+    if kind == Direct.kind:
+        values |= {"sweep": 1, "warmup": 0, "power": 2, "move": None}
+    return values

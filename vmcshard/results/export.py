@@ -1,0 +1,110 @@
+"""Exports a wave function as a NetKet variational state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import netket as nk
+
+from vmcshard.engine.programs import Programs
+from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.operators.signs import SignRule
+from vmcshard.operators.space import Space
+from vmcshard.planning.plan import Plan
+from vmcshard.results.stored import Stored
+from vmcshard.sampling import choice
+from vmcshard.sampling.moves import Exchange, Flip, changed
+
+
+def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
+    """Return a NetKet sampler with the run's move, as one of NetKet's own rules if possible."""
+    space, sweep = plan.problem.space, plan.last.sampling.sweep
+    move = choice.move_for(plan.last.sampler.move, plan.problem.hamiltonian, space)
+    sweep = sweep if plan.last.sampler.move else space.sites
+    if isinstance(move, Exchange):
+        rule = nk.sampler.rules.ExchangeRule(clusters=move.bonds.tolist())
+    elif isinstance(move, Flip) and move.sites.shape[1] == 1:
+        rule = nk.sampler.rules.LocalRule()
+    else:
+        rule = _Rule(jax.tree.map(jnp.asarray, move), space)
+    return nk.sampler.MetropolisSampler(space.hilbert, rule, n_chains=chains, sweep_size=sweep)
+
+
+class _Rule(nk.sampler.rules.MetropolisRule):
+    """A NetKet Metropolis rule that makes any of vmcshard's moves.
+
+    NetKet's own rules do not always serve: its exchanges miss states above spin 1/2, and its single
+    flips are all rejected in a state of fixed parity.
+    """
+
+    move: Any
+    space: Space = nk.utils.struct.field(pytree_node=False)
+
+    def __init__(self, move: Any, space: Space) -> None:
+        self.move, self.space = move, space
+
+    def random_state(
+        self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any
+    ) -> jax.Array:
+        """Return starting configurations that lie within the space.
+
+        NetKet's own method would try random configurations until one satisfies the constraint.
+        """
+        return jnp.asarray(
+            self.space.to_values(self.space.probes(sampler.n_batches)), sampler.dtype
+        )
+
+    def transition(
+        self, sampler: Any, machine: Any, parameters: Any, state: Any, key: Any, spins: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return the proposed spins of each chain, and the logarithm of its Hastings factor."""
+        bits = jax.random.bits(key, (len(spins),), jnp.uint32)
+        levels = self.space.to_levels(spins)
+        proposal = self.move.propose(self.move.start(levels), levels, bits)
+        logs = jnp.log(jnp.broadcast_to(proposal.hastings, bits.shape))
+        moved = jnp.where(logs[:, None] > -jnp.inf, changed(levels, proposal), levels)
+        return self.space.to_values(moved).astype(spins.dtype), logs
+
+
+@dataclass(frozen=True, eq=False)
+class WaveFunction:
+    """A NetKet `apply_fun` that gives log ψ, with the projection and the sign rule included."""
+
+    ansatz: Ansatz
+    sign: SignRule
+    run: Callable[[], Stored]
+    """A function that returns the exported run, so that `init_from` can start from it."""
+
+    def __call__(self, variables: Any, spins: jax.Array) -> jax.Array:
+        ansatz, sign = self.ansatz, self.sign
+        levels = ansatz.space.to_levels(jnp.reshape(spins, (-1, ansatz.space.sites)))
+        values = ansatz.log_psi(variables["params"], levels)
+        if sign.sites:
+            values += 1j * jnp.pi * sign.parity(levels)
+        return values.reshape(spins.shape[:-1])
+
+
+def to_netket(
+    plan: Plan, programs: Programs, parameters: Parameters, run: Callable[[], Stored]
+) -> nk.vqs.MCState:
+    """Return the wave function with these parameters as a NetKet `MCState`.
+
+    An unprojected Linen module without a sign rule becomes the state's model as it is. Any other is
+    wrapped in a `WaveFunction`.
+    """
+    engine, sign = programs.engine, plan.problem.sign
+    ansatz = engine.ansatz
+    chains = engine.layout.padded  # NetKet needs a multiple of the devices
+    sampler = _sampler(plan, chains)
+    options = {"n_samples": chains * engine.sampling.samples, "seed": plan.config.seed}
+    options["n_discard_per_chain"] = max(engine.sampling.warmup, 5)
+    options["sampler_seed"] = plan.config.seed
+    if isinstance(ansatz, FlaxAnsatz) and isinstance(ansatz.module, nn.Module) and not sign.sites:
+        variables = {"params": parameters, **ansatz.fixed}
+        return nk.vqs.MCState(sampler, ansatz.module, variables=variables, **options)
+    log_psi = WaveFunction(ansatz, sign, run)
+    return nk.vqs.MCState(sampler, apply_fun=log_psi, variables={"params": parameters}, **options)

@@ -1,0 +1,194 @@
+"""The state that a run has reached, what is measured on it, and the reasons to doubt that."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from vmcshard import version
+from vmcshard.config.run import Measuring, Region
+from vmcshard.engine.simulation import Simulation
+from vmcshard.engine.step import State
+from vmcshard.errors import InputError
+from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.operators.algebra import Operator
+from vmcshard.parallel.mesh import to_host
+from vmcshard.results import amplitudes, diagnostics, observing, stored_samples
+from vmcshard.results.chains import Source
+from vmcshard.results.measurement import Measurement
+from vmcshard.results.sought_symmetries import conserves_total_spin
+from vmcshard.results.stored import Stored
+from vmcshard.storage import observed
+from vmcshard.storage.checkpoint import Identity
+from vmcshard.storage.directory import RunDirectory
+from vmcshard.storage.history import History
+from vmcshard.storage.samples import Reader
+
+ROTATED = (
+    "The Hamiltonian looks Marshall-rotated, as nk.operator.Heisenberg is unless "
+    "sign_rule=False. Transverse observables are measured in that rotated basis, so σˣσˣ and "
+    "σʸσʸ between the sublattices have the opposite sign from the antiferromagnet's."
+)
+_LEAST_TO_COMPARE = 4096
+
+Found = TypeVar("Found")
+
+
+class ResultWarning(UserWarning):
+    """A warning that is also added to `Result.warnings`."""
+
+
+@dataclass(eq=False)
+class FinalState:
+    """The final state of a run, with what has been measured on it and the warnings so far.
+
+    `Result` is the user's view of it.
+    """
+
+    simulation: Simulation
+    state: State
+    history: History
+    directory: RunDirectory | None
+    as_stored: Callable[[], Stored]
+    """A function that returns the run as a `Stored`, with a checkpoint of this state."""
+    known_energy: Estimate | None = None
+    """The estimate of the energy, or None until one is made or read."""
+    observables: observed.Observed = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.steps = int(to_host(self.state.step))
+        self.problem = self.simulation.problem
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        return self.as_stored().required_checkpoint().identity
+
+    @functools.cached_property
+    def measurement(self) -> Measurement:
+        staged = 0
+        if len(self.simulation.plan.stages) > 1:
+            passed = self.as_stored().required_checkpoint().facts.get("boundaries", [])
+            is_last = len(passed) >= len(self.simulation.leading)
+            staged = passed[-1][0] if is_last else self.steps
+        return Measurement(self.simulation, self.state, staged=staged)
+
+    @property
+    def energy(self) -> Estimate:
+        """The estimate of the energy, which is made on first use if none is known."""
+        return self.known_energy or self.measure_energy()
+
+    def measure_energy(self, samples: int | None = None, error: float | None = None) -> Estimate:
+        """Estimate the energy on fresh samples, and keep it as `known_energy`."""
+        if not (samples or error):
+            samples = self.measurement.default_samples
+        self.known_energy = self.expect("the energy", self.problem.hamiltonian, samples, error)
+        return self.known_energy
+
+    def expect(
+        self,
+        name: str,
+        observable: Any,
+        samples: int | None,
+        error: float | None,
+        source: Source | None = None,
+    ) -> Estimate:
+        """Estimate a prepared observable, and warn under `name` if its error bar is unreliable.
+
+        The samples are fresh, wide ones unless a `source` is given.
+        """
+        source = source or self.measurement.wide.draws
+        found, support = observing.estimate(
+            self.measurement, name, observable, source, samples, error
+        )
+        if isinstance(observable, Region):
+            self._doubt(diagnostics.too_entangled(name, found))
+        return self._checked(name, found, support)
+
+    def fidelity(self, other: "FinalState", samples: int) -> Estimate:
+        amplitudes.require_same_spins(self.problem.space, other.problem.space, "fidelity")
+        task = f"fidelity {other.identity.state}"
+        found, support = amplitudes.fidelity(self.measurement, other.measurement, task, samples)
+        return self._checked("the fidelity", found, support)
+
+    def _checked(self, name: str, found: Found, support: Support) -> Found:
+        """Return `found`, after a warning if it rests on too few samples."""
+        self._doubt(diagnostics.unsupported(name, support))
+        return found
+
+    def _doubt(self, text: str | None) -> None:
+        """Issue `text` as a `ResultWarning`, and add it to `warnings` once. None does nothing."""
+        if text and text not in self.warnings:
+            self.warnings.append(text)
+        if text:
+            warnings.warn(text, ResultWarning, stacklevel=2)
+
+    def measure_fresh(self, asked: Measuring, samples: int) -> observed.Observed:
+        """Measure the observables on fresh samples.
+
+        Costly ones take fewer than `samples`, unless the user has named the number.
+        """
+        return self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
+
+    def measure_stored(self, asked: Measuring) -> observed.Observed:
+        """Measure the observables on the stored samples, and warn if those miss what matters."""
+        if self.directory is None:
+            raise InputError("This run has no directory. Run with output= and store_samples.")
+        reader = Reader(self.directory.samples, self.simulation.layout, self.identity)
+        samples = min(asked.samples or reader.samples, reader.samples)
+        source = stored_samples.source(reader, self.simulation.plan.last.sampling.samples)
+        # Samples of |ψ|² cannot show what they miss, so fresh ones must.
+        compared = min(samples, max(self.measurement.default_samples, _LEAST_TO_COMPARE))
+        stored, fresh = (
+            self.measurement.expect(self.problem.hamiltonian, draws, compared)[0]
+            for draws in (source, self.measurement.wide.draws)
+        )
+        self._doubt(diagnostics.misleading(stored, fresh, self.problem))
+        return self._measure(asked, source, samples, False)
+
+    def _measure(
+        self, asked: Measuring, source: Source, samples: int, limit_cost: bool
+    ) -> observed.Observed:
+        found: observed.Observed = {}
+        for name, operator in asked.observables.items():
+            if operator is not None:
+                found[name] = self.expect(name, self.observable(operator), samples, None, source)
+            elif not observing.is_implied(name, asked):
+                if name not in ("lanczos", "binder") and self.problem.looks_rotated:
+                    self._doubt(ROTATED)
+                origin = self.energy.mean.real if name == "lanczos" else 0.0
+                about = samples, limit_cost, bool(self.as_stored().settings.get("orthogonal_to"))
+                averages, support = observing.named(self.measurement, name, origin, source, *about)
+                found |= self._checked(name, averages, support)
+                if name == "total_spin" and conserves_total_spin(self.problem):
+                    self._doubt(diagnostics.no_multiplet(averages[name], self.problem))
+        return found
+
+    def observable(self, given: Any) -> Any:
+        """Return a user's observable as `observing.prepared` makes it.
+
+        Warn if it is transverse and the Hamiltonian looks Marshall-rotated.
+        """
+        if not isinstance(observable := observing.prepared(self.problem, given), Operator):
+            return observable
+        transverse = any(observable.by_change) and observable.differences(self.problem.hamiltonian)
+        if transverse and self.problem.looks_rotated:
+            self._doubt(ROTATED)
+        return observable
+
+    def summary(self) -> dict[str, Any]:
+        """Return the content of result.json."""
+        return {
+            "energy": dataclasses.asdict(self.energy),
+            "sites": self.problem.space.sites,
+            "steps": self.steps,
+            "state": self.identity.state,
+            "units": self.simulation.plan.config.units,
+            "v_score": diagnostics.v_score(self.energy, self.problem),
+            "version": version.version(),
+            "commit": version.commit(),
+            "warnings": self.warnings,
+            "observables": observed.summary(self.observables),
+        }

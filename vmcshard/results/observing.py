@@ -1,0 +1,96 @@
+"""Checks and measures each kind of observable that a user may ask for."""
+
+import functools
+from typing import Any
+
+import netket as nk
+
+from vmcshard.config.run import Measuring, Region
+from vmcshard.estimators.averaging import Averaging
+from vmcshard.estimators.jackknife import Average
+from vmcshard.estimators.observables import recipe
+from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.operators.algebra import Operator
+from vmcshard.operators.convert import Unsupported
+from vmcshard.planning.plan import Plan
+from vmcshard.planning.problem import Problem
+from vmcshard.results import amplitudes, sought_symmetries
+from vmcshard.results.chains import Source
+from vmcshard.results.measurement import Measurement, context_for
+
+
+def prepared(problem: Problem, given: Any) -> Any:
+    """Check a user's observable, and convert it to an `Operator` where that is possible.
+
+    A region, a function of the spins, and a NetKet operator that cannot be converted but lists its
+    matrix elements are returned as they are.
+    """
+    if isinstance(given, Region):
+        return given
+    if callable(given) and not isinstance(given, nk.operator.AbstractOperator):
+        amplitudes.function_values(given, problem.space.to_values(problem.space.probes(3)))
+        return given
+    try:
+        return problem.observable(given)
+    except Unsupported:
+        if not hasattr(given, "get_conn_padded"):
+            raise
+        return given
+
+
+def check(plan: Plan, asked: Measuring) -> None:
+    """Refuse now any observable that could not be measured at the end of the run."""
+    problem = plan.problem
+    context = functools.cache(lambda: context_for(plan, problem.tables(problem.hamiltonian), 1))
+    for name, given in asked.observables.items():
+        if given is None:
+            recipe(name, context())
+        elif isinstance(prepared(problem, given), Region):
+            amplitudes.check_region(given, problem.space, plan.last.chains)
+
+
+def estimate(
+    state: Measurement,
+    name: str,
+    observable: Any,
+    source: Source,
+    samples: int | None,
+    error: float | None = None,
+) -> tuple[Estimate, Support]:
+    """Estimate an observable that `prepared` has returned.
+
+    Sampling ends after `samples`, or once the error bar is down to `error`. A region's entropy
+    needs `samples`, and ignores `error`.
+    """
+    if isinstance(observable, Operator):
+        return state.expect(observable, source, samples, error)
+    if isinstance(observable, Region):
+        assert samples
+        return amplitudes.renyi2(state, observable, source, samples)
+    return amplitudes.expect(state, name, observable, source, samples, error)
+
+
+def named(
+    state: Measurement,
+    name: str,
+    origin: float,
+    source: Source,
+    samples: int,
+    limit_cost: bool,
+    is_excited: bool,
+) -> tuple[dict[str, Average], Support]:
+    """Measure a named observable, averaged over the symmetries of the state that is sought.
+
+    `origin` is the `energy` of `Measurement.named`, which also explains `limit_cost`. `is_excited`
+    says that the run seeks an excited state.
+    """
+    averaging = Averaging()
+    if name not in sought_symmetries.UNCHANGED:
+        averaging = state.averaging or sought_symmetries.of(state, source, is_excited)
+        state.averaging = averaging
+    return state.named(name, origin, source, samples, limit_cost, averaging)
+
+
+def is_implied(name: str, asked: Measuring) -> bool:
+    """Return whether another observable that was asked for gives this one as a by-product."""
+    return name == "correlations" and "structure_factor" in asked.observables

@@ -1,0 +1,124 @@
+"""Finds the symmetries of the state that a run seeks, over which its observables are averaged."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from vmcshard.estimators.averaging import Averaging
+from vmcshard.estimators.correlations import MOST_CORRELATED_SITES
+from vmcshard.operators import properties, signs
+from vmcshard.operators.algebra import Operator
+from vmcshard.planning.problem import Problem
+from vmcshard.recipes.rbm import MOST_SYMMETRIC_SITES
+from vmcshard.results import amplitudes
+from vmcshard.results.chains import Source
+from vmcshard.results.measurement import Measurement
+from vmcshard.sampling.choice import moves_connect_all
+from vmcshard.symmetry import elements, search, sectors
+from vmcshard.symmetry.cells import Cells
+
+UNCHANGED = ("lanczos", "total_spin")
+"""The named observables that no average changes."""
+_PROBES = 16
+# A group is listed, and so counted, only while its order times the sites is at most this.
+_MOST_ENTRIES = 2**22
+
+
+def _offered(problem: Problem) -> np.ndarray:
+    """Return symmetries of the Hamiltonian as written, among them generators of all the others."""
+    written, space = problem.hamiltonian, problem.space
+    if space.sites <= MOST_SYMMETRIC_SITES:
+        offered = list(search.candidates(written, space, problem.graph))
+    else:
+        cells = Cells.of(problem.graph)
+        offered = list(elements.of(cells.steps)) if cells else []
+    kept = {g.tobytes(): g for g in offered if elements.is_symmetry(g, written, space)}
+    return np.array([elements.of(np.arange(space.sites)), *kept.values()])
+
+
+def _generators(members: np.ndarray) -> tuple[tuple[np.ndarray, ...], int | None]:
+    """Return site permutations that generate the members without a spin flip, and their order.
+
+    The order is that of the generated group, or None if it is too large to list.
+    """
+    sites, found = members.shape[1] - 2, list[tuple[np.ndarray, complex]]()
+    group = elements.generated([], sites, 1)
+    for member in members[~elements.flips(members)]:
+        if member.tobytes() not in group:
+            found.append((member, 1))
+            group = group and elements.generated(found, sites, _MOST_ENTRIES // sites)
+    return tuple(member[:-2] for member, _ in found), len(group) or None
+
+
+def _isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None:
+    """Return a sign rule that makes the Hamiltonian isotropic, and the Hamiltonian under it.
+
+    The rule undoes a Marshall rotation, if the Hamiltonian seems to have had one. The result is
+    None if the total spin is not conserved even then.
+    """
+    frame = (
+        signs.undoing_marshall(problem.hamiltonian) if problem.looks_rotated else signs.SignRule()
+    )
+    physical = frame.rotate(problem.varying)
+    is_whole = not problem.space.constraint and any(physical.by_change)
+    return (frame, physical) if is_whole and properties.is_isotropic(physical) else None
+
+
+def conserves_total_spin(problem: Problem) -> bool:
+    """Return whether the Hamiltonian as written conserves the total spin.
+
+    A uniform field changes nothing.
+    """
+    rest = properties.without_uniform_field(problem.hamiltonian, problem.space.sites)
+    return not problem.space.constraint and properties.is_isotropic(rest)
+
+
+def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarray | None:
+    """Return the signs for `Averaging.singlet` if the state sought is a singlet, and else None.
+
+    `is_positive` says that a positive ground state is sought, for which a theorem may decide.
+    Otherwise ⟨S²⟩ is measured.
+    """
+    problem, space = state.simulation.problem, state.simulation.problem.space
+    is_possible = not (space.total_sz or space.spin * space.sites % 1)
+    if not (is_possible and space.sites <= MOST_CORRELATED_SITES):
+        return None
+    if not (found := _isotropic_frame(problem)):
+        return None
+    frame = 1.0 - 2 * np.isin(np.arange(space.sites), found[0].sites)
+    if is_positive and moves_connect_all(found[1], space.sites):
+        # Lieb and Mattis: the total spin is half the difference between the two sublattices.
+        rule = signs.sign_rule("auto", found[1], space.sites)
+        return frame if 2 * len(rule.sites) == space.sites else None
+    samples = state.simulation.plan.last.samples
+    spin = state.named("total_spin", 0.0, source, samples, False, Averaging(singlet=frame))
+    # Every other multiplet has S(S + 1) ≥ 2, so with ⟨S²⟩ below 1 most of ψ is a singlet.
+    return frame if spin[0]["total_spin"].mean + 3 * spin[0]["total_spin"].error < 1 else None
+
+
+def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
+    """Return the symmetries over which observables are averaged. All ranks must call this.
+
+    The state that is sought has every symmetry under which ψ only gains a phase. A positive ground
+    state has all those of the Hamiltonian, unless ψ is held in another sector.
+    """
+    simulation, problem = state.simulation, state.simulation.problem
+    space, members = problem.space, _offered(problem)
+    probes = space.to_levels(simulation.layout.collect(state.state.spins))[:_PROBES]
+    images = elements.act(members, probes, space.local_size)
+    logs = amplitudes.log_psi(state, images)
+    rule = signs.sign_rule("auto", problem.hamiltonian, space.sites)
+    with np.errstate(all="ignore"):  # ψ may be zero
+        ratios = np.exp(logs - logs[:, :1])
+    tolerance = 100 * state.rounding**0.5
+    is_exact = (np.abs(ratios - np.exp(1j * np.angle(ratios[0]))) < tolerance).all(axis=0)
+    expected = (-1.0) ** (rule.parity(images) - rule.parity(images[:, :1]))
+    is_positive = (
+        not (is_excited or sectors.names_sector(simulation.plan.last.symmetry))
+        and signs.is_stoquastic(rule.rotate(problem.hamiltonian))
+        and bool((np.abs(ratios - expected)[:, is_exact] < 0.5).all())
+    )
+    kept = np.array(list(itertools.compress(members, is_exact | is_positive)) or members[:1])
+    spatial = Averaging(*_generators(kept))
+    return dataclasses.replace(spatial, singlet=_singlet(state, source, is_positive))

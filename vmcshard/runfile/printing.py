@@ -1,0 +1,124 @@
+"""Writes a run's settings as a run file in which every choice is written out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tomlkit
+
+from vmcshard.config.recipe import CUSTOM, changes
+from vmcshard.runfile.schema import RunFile
+from vmcshard.storage.migrations import BEGUN_IN
+
+Record = dict[str, Any]
+# What settings.json says of a model besides its own keys.
+_FACTS = (
+    "parameters",
+    "fixed",
+    "own_signs",
+    "start",
+    "classical_order",
+    "sign_sites",
+    "sign_angles",
+)
+
+
+def _given(table: Record, *without: str) -> Record:
+    """Return the table without its open values, its code, and those keys."""
+    kept = {k: v for k, v in table.items() if v not in (None, CUSTOM) and k not in without}
+    return {k: _given(v) if isinstance(v, dict) else v for k, v in kept.items()}
+
+
+def _symmetry(record: Record, has_trials: bool) -> Any:
+    """Return the setting that gives this projector again: the sector by its terms, if need be."""
+    asked, projector = record["asked"], record["projector"]
+    if not projector or (asked == "none" and len(projector["terms"]) == 1):
+        return "none"
+    terms = projector["terms"]
+    if has_trials and projector["real"]:  # trials choose the phase of the real part anew
+        values = [complex(*map(float, term.partition("|")[0].split())) for term in terms]
+        ratios = (value / values[0] for value in values)
+        terms = [
+            f"{round(z.real, 15)} {round(z.imag, 15)}|{term.partition('|')[2]}"
+            for z, term in zip(ratios, terms, strict=True)
+        ]
+    named = _given(asked, "terms", "group", "characters") if isinstance(asked, dict) else {}
+    return named | {key: True for key in ("real", "learned") if projector[key]} | {"terms": terms}
+
+
+def _model(settings: Record, given: Record) -> Record:
+    model, start = settings["model"], settings["model"]["start"]
+    own = {"factory": given.get("factory", "model.py:model")}
+    if model["kind"] != CUSTOM:
+        own = _given(model, *_FACTS) | {"start": start if isinstance(start, str) else _given(start)}
+    sign = "classical" if model.get("classical_order") else given.get("sign", "auto")
+    return own | {"sign": sign, "symmetry": _symmetry(settings["symmetry"], "contest" in settings)}
+
+
+def _stages(settings: Record, run: Record) -> list[Record]:
+    """Return the [[stage]] tables, each with what differs from the `run`'s tables."""
+    tables = []
+    for stage in settings["stages"]:
+        table, record = _given(stage["asked"], "own_schedules"), settings | stage
+        if "symmetry" in stage:
+            table["symmetry"] = _symmetry(stage["symmetry"], "contest" in settings)
+        own = {name: changes(_given(record[name], "solver"), run[name]) for name in run}
+        # A schedule spans its stage exactly if the stage names it.
+        schedules = {k: v for k, v in _given(record["optimizer"]).items() if isinstance(v, dict)}
+        if stage["asked"]["own_schedules"]:
+            own["optimizer"] |= schedules
+        else:
+            own["optimizer"] = _given(own["optimizer"], *schedules)
+        if "learning_rate" in own["optimizer"] and "steered" in record["optimizer"]:
+            own["optimizer"]["steered"] = record["optimizer"]["steered"]
+        tables.append(table | {name: changed for name, changed in own.items() if changed})
+    return tables
+
+
+def tables_of(settings: Record) -> Record:
+    """Return the content of a run file that makes the choices in these settings on any machine."""
+    source = settings.get("source") or {}
+    found = {key: value for key, value in source.items() if key in RunFile.model_fields and value}
+    found |= {"seed": settings["seed"]}
+    found |= _given({key: settings["run"][key] for key in ("steps", "max_time")})
+    if source and settings["hamiltonian"]["total_sz"] is not None:
+        found["hamiltonian"] = found["hamiltonian"] | {
+            "total_sz": settings["hamiltonian"]["total_sz"]
+        }
+    if BEGUN_IN in source and "file" not in source["lattice"]:
+        found["lattice"] = {"doubled": "once"} | found["lattice"]
+    # The solver and the memory depend on the machine, and so stay only if the user gave them.
+    run = {name: _given(settings[name], "solver") for name in ("sampler", "optimizer")}
+    found |= {"model": _model(settings, source.get("model", {})), "stage": _stages(settings, run)}
+    found |= {name: found.get(name, {}) | table for name, table in run.items()}
+    found["compute"] = found.get("compute", {}) | {"precision": settings["compute"]["precision"]}
+    return {key: found[key] for key in RunFile.model_fields if found.get(key) not in (None, [])}
+
+
+def _inline(value: Any) -> Any:
+    """Return a value as TOML on one line. In a list of texts or tables, each has its own line."""
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items()})
+        return table
+    if not isinstance(value, list | tuple):
+        return value
+    array = tomlkit.array()
+    array.extend(map(_inline, value))
+    return array.multiline(len(value) > 1 and isinstance(value[0], str | dict))
+
+
+def text_of(settings: Record, comments: Iterable[str] = ()) -> str:
+    """Return the run file for these settings, under some lines of comment."""
+    document = tomlkit.document()
+    for line in comments:
+        document.add(tomlkit.comment(line))
+
+    def table(content: Record) -> Record:
+        return {key: _inline(value) for key, value in content.items()}
+
+    for key, value in tables_of(settings).items():
+        if key == "stage":
+            document[key] = list(map(table, value))
+        else:
+            document[key] = table(value) if isinstance(value, dict) else _inline(value)
+    return tomlkit.dumps(document)

@@ -1,0 +1,111 @@
+"""Checks what is asked of a run against any earlier start of it. Nothing is built or written."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vmcshard.config.config import Config
+from vmcshard.config.recipe import OPEN, Recipe
+from vmcshard.config.run import Checkpointing, Limits, Measuring, Origins
+from vmcshard.errors import InputError
+from vmcshard.planning.problem import Problem
+from vmcshard.recipes.budget import Budget
+from vmcshard.results.result import Result, final_state_of
+from vmcshard.results.stored import Stored
+from vmcshard.runs import resume, warm_start
+from vmcshard.runs.journal import Journal
+from vmcshard.runs.loop import Callback
+
+_ELSEWHERE = "Use another output directory; init_from can start it from this run's parameters."
+_WARM = "Pass it as init_from to start from its parameters."
+
+
+@dataclass(frozen=True)
+class RunArguments:
+    """The arguments of `VMC.run`."""
+
+    limits: Limits
+    output: Path | None
+    init_from: Any
+    """The source of the starting weights: a path, one of `warm_start.KINDS`, or None."""
+    checkpoint: Any
+    measure: Any
+    callback: Callback | None
+    resume: Result | None = None
+    quiet: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run's arguments, merged with those of any earlier start."""
+
+    limits: Limits
+    checkpointing: Checkpointing
+    measuring: Measuring
+    origins: Origins
+    earlier: tuple[tuple[Stored, str], ...]
+    """The runs in the directory and in memory, each with the advice for a mismatch with it."""
+    stored: Stored | None
+    """The one of these that has come further, and that the run goes on from."""
+    source: warm_start.WeightSource | None
+    """What `init_from` names, unless there is a checkpoint."""
+
+    @classmethod
+    def of(cls, arguments: RunArguments, on_disk: Stored | None, journal: Journal) -> "Request":
+        """Read the arguments, and refuse any that are invalid."""
+        earlier = [(on_disk, _ELSEWHERE)] if on_disk else []
+        if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
+            on_disk = None  # the winner's weights are not there, so the contest goes on
+        stored = on_disk
+        if arguments.resume:
+            in_memory = final_state_of(arguments.resume).as_stored()
+            stored = resume.further(on_disk, in_memory) if on_disk else in_memory
+            earlier.append((in_memory, _WARM))
+        before, origins = stored.settings["run"] if stored else {}, Origins()
+        limits = arguments.limits.merged(before, origins)
+        checkpointing = Checkpointing.of(
+            arguments.checkpoint, before.get("checkpoint", {}), origins
+        )
+        measuring = Measuring.of(arguments.measure, before.get("measure", {}), origins)
+        if measuring.every and not measuring.observables and origins["measure.every"] == "given":
+            raise InputError("measure.every needs observables. Name some, or leave every out.")
+        if measuring.store_samples and not arguments.output:
+            raise InputError("store_samples needs a directory to write to. Pass output=.")
+        source = None
+        if arguments.init_from is not None and not (stored and stored.checkpoint):
+            source = warm_start.weight_source(arguments.init_from, journal)
+        return cls(limits, checkpointing, measuring, origins, tuple(earlier), stored, source)
+
+    @property
+    def budget(self) -> Budget | None:
+        """The budget from which a recipe follows, if the run is new and starts from nothing."""
+        is_new = not (self.stored or self.source) and self.limits.steps != 0
+        return Budget(self.limits) if is_new else None
+
+    def check(self, config: Config, problem: Problem) -> None:
+        """Refuse a problem or a sector that differs from an earlier start's."""
+        for run, fix in self.earlier:
+            run.check_hamiltonian(problem, fix)
+            lower = sorted(entry["state"] for entry in run.settings["orthogonal_to"])
+            if lower != sorted(other.digest for other in problem.lower_states):
+                raise InputError(
+                    f"{run.name} holds a run with other states in orthogonal_to, or they have "
+                    f"moved on since. {fix}"
+                )
+            run.check_sector_is_named(config, fix)
+
+    def known_recipe(self, config: Config, problem: Problem) -> Recipe:
+        """Return the choices that the starting weights or an earlier start have fixed."""
+        # Settings without a checkpoint are of a start that made nothing, and give way.
+        if self.source:
+            return self.source.recipe(config, problem)
+        return self.stored.recipe(config, problem) if self.stored else OPEN
+
+    def record(self) -> dict[str, Any]:
+        """Return the table `run` of settings.json, without `init_from`."""
+        return dataclasses.asdict(self.limits) | {
+            "checkpoint": dataclasses.asdict(self.checkpointing),
+            "measure": self.measuring.record(),
+        }
