@@ -69,7 +69,7 @@ def row(file: Path, folder: Path, seeds: int, lanczos: int) -> list[Any]:
         raise SystemExit(f"{file.stem} lies {-lowest:.1f} error bars below the exact energy")
     median = folder / f"{file.parent.name}-{file.stem}-{seed}"
     return [
-        file.stem + ", tuned" * ("alpha" in run.get("model", ())),
+        file.stem,
         run["max_time"],
         f"{middle['mean']:.5f} ± {middle['error']:.5f}",
         f"{statistics.median_high(errors):.1e}",

@@ -49,8 +49,8 @@ def join(devices: int | None, processes: int | None, use_device_per_core: bool =
     """Start JAX and join this process to the other ranks of the job.
 
     With more than one of `processes`, this process starts that many ranks, supervises them and
-    exits, so the call returns only in the ranks. With `use_device_per_core` and no `devices`, a lone
-    process gets a CPU device for each core.
+    exits, so the call returns only in the ranks. With `use_device_per_core` and no `devices`, a
+    lone process gets a CPU device for each core.
     """
     if spawn.is_child():
         spawn.follow_parent()

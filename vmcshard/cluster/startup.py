@@ -146,7 +146,7 @@ def stay_on_cpu() -> None:
 
 
 def devices_are_optional() -> bool:
-    """Return whether JAX's devices are those of `use_device_per_core`, so that a run may leave some out."""
+    """Return whether JAX's devices come from `use_device_per_core`, so a run may use fewer."""
     import jax
 
     return _offered and jax.default_backend() == "cpu"
