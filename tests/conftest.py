@@ -17,6 +17,7 @@ if version("jaxlib").startswith("0.10."):
     QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
 if os.environ.setdefault("JAX_PLATFORMS", "cpu") == "cpu":
     os.environ.setdefault("XLA_FLAGS", QUICK_COMPILER)
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU
 gc.set_threshold(100_000)
 

@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass
 
+PROPOSALS_A_LAUNCH = 4096
+"""The most proposals that a chain makes in one launch of a GPU's kernel, unless a sweep is longer.
+
+Its cache is then computed anew, so that rounding does not pile up. This also bounds the memory for
+the random bits.
+"""
+
 
 @dataclass(frozen=True)
 class Shapes:
@@ -62,7 +69,9 @@ class Shapes:
 
         They count as 0 for compiled kernels, which hold the cache of only one chain per thread.
         """
-        return (3 * self.cache * self.terms * self.itemsize + 16 * self.sweep) * (not self.compiled)
+        ahead = min(self.sweep * self.own // self.own_chains, PROPOSALS_A_LAUNCH)
+        bits = 16 * (self.sweep if self.on_cpu else max(self.sweep, 2 * ahead))
+        return (3 * self.cache * self.terms * self.itemsize + bits) * (not self.compiled)
 
     @property
     def connection_bytes(self) -> int:

@@ -28,7 +28,6 @@ from vmcshard.estimators.reduce import moments
 from vmcshard.kernels.library import Kernels
 from vmcshard.models.ansatz import Amplitudes, Ansatz, Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import DenseDerivatives, RecomputedDerivatives
-from vmcshard.models.compiled import CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.forward import ratios_for
 from vmcshard.operators.tables import Tables
@@ -154,6 +153,8 @@ class Engine:
     """Whether the Jacobian's dense rows are computed once per step and kept in memory."""
     kernels: Kernels | None = None
     penalty: Penalty | None = None
+    kernel_note: str = ""
+    """What came of trying a GPU's kernels for this model, in words for the log."""
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]
@@ -222,9 +223,10 @@ class Engine:
             return found._replace(diagonal=sum(parts, jnp.zeros(len(levels))))
 
         is_plain = distribution is None and not (self.ansatz.space.constraint or self.rule.steering)
-        if is_plain and isinstance(ratios, CompiledRatios):
-            levels = self._rows(spins)
-            values, nodes = zip(*(ratios.local_values(t, levels) for t in operators), strict=True)
+        levels = self._rows(spins)
+        whole = [ratios.local_values(tables, levels) for tables in operators] if is_plain else []
+        if whole and all(whole):
+            values, nodes = zip(*filter(None, whole), strict=True)
             logs = jnp.where(nodes[0], -jnp.inf, 0.0)
             found = Local(spins.reshape(levels.shape), values, logs, nodes[0])
         else:

@@ -8,7 +8,7 @@ Jacobian of an ansatz that has none of its own.
 import abc
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,10 @@ from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.coordinates import Parameters as Parameters
 from vmcshard.models.layers import in_single_precision
 from vmcshard.operators.space import Space
-from vmcshard.operators.tables import Connections
+from vmcshard.operators.tables import Connections, Tables
+
+if TYPE_CHECKING:
+    from vmcshard.kernels.gpu.card import Card
 
 _NOT_AUTOREGRESSIVE = (
     "Direct sampling needs an autoregressive model with a method conditionals, such as "
@@ -81,6 +84,26 @@ class Ratios(Protocol):
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
         """Return ψ at `levels`, and its ratios for every change in `connections`."""
         ...
+
+    def sweeps(
+        self, move: Any, sampling: Any, power: Any, levels: Levels, keys: jax.Array
+    ) -> tuple[jax.Array, jax.Array] | None:
+        """Run whole Metropolis chains in one kernel, as `sampling.metropolis.sample` would.
+
+        Return None if there is no kernel for this move. The sampler then makes each proposal.
+        """
+        return None
+
+    def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample] | None:
+        """Return the operator's local values from one kernel, and where ψ is zero.
+
+        Return None if there is no such kernel. They are then summed from `connected`.
+        """
+        return None
+
+    def by_proposal(self) -> "Ratios":
+        """Return the ratios that serve single proposals best."""
+        return self
 
 
 class Derivatives(Protocol):
@@ -150,6 +173,8 @@ class Ansatz(abc.ABC):
     """Whether its `derivatives` are `Factored`."""
     kernels: Kernels | None = None
     """The compiled kernels, if its fast updates use them."""
+    card: "Card | None" = None
+    """A GPU's kernels, if its fast updates use them."""
 
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
@@ -184,6 +209,10 @@ class Ansatz(abc.ABC):
 
     def compiled(self, kernels: Kernels) -> "Ansatz":
         """Return the same wave function, set to use these kernels if it has a use for them."""
+        return self
+
+    def on_card(self, card: "Card") -> "Ansatz":
+        """Return the same wave function, set to use a GPU's kernels if it has a use for them."""
         return self
 
     def in_single_precision(self) -> "Ansatz":

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import ShapeDtypeStruct
@@ -50,6 +51,7 @@ class WithKernels:
     """A mixin for an ansatz whose fast updates can run in the kernels, and in single precision."""
 
     kernels: Kernels | None = None
+    card: Any = None
     single = False
 
     def in_single_precision(self) -> Self:
@@ -60,6 +62,11 @@ class WithKernels:
     def compiled(self, kernels: Kernels) -> Self:
         other = copy.copy(self)
         other.kernels = kernels
+        return other
+
+    def on_card(self, card: Any) -> Self:
+        other = copy.copy(self)
+        other.card = card
         return other
 
 
@@ -86,7 +93,7 @@ class CompiledModel:
 
 
 @dataclass(frozen=True)
-class CompiledRatios:
+class CompiledRatios(Ratios):
     """Amplitude ratios that the compiled kernels compute.
 
     A sampler can hand whole chains to the kernels. Single proposals are computed in JAX instead.
@@ -99,6 +106,21 @@ class CompiledRatios:
     """Whether the ratios are complex."""
     in_jax: Callable[[], Ratios]
     """A function that builds the same ratios in JAX."""
+
+    def sweeps(
+        self, move: Any, sampling: Any, power: Any, levels: Levels, keys: jax.Array
+    ) -> tuple[jax.Array, jax.Array] | None:
+        if not hasattr(move, "for_kernels"):  # it has no `Kind` in kernels/cpp/moves.h
+            return None
+        (chains, sites), (kind, tables) = levels.shape, move.for_kernels()
+        samples = ShapeDtypeStruct((chains, sampling.samples, sites), levels.dtype)
+        arrays = *tables, levels, jax.random.key_data(keys), jnp.asarray(power, float)
+        lengths = {"sweep": sampling.sweep, "discard": sampling.discard}
+        results = samples, ShapeDtypeStruct((chains,), float)
+        return self.for_chains.call("sweeps", results, *arrays, move=kind, **lengths)
+
+    def by_proposal(self) -> Ratios:
+        return self.in_jax()
 
     def cache(self, levels: Levels) -> Any:
         return self.in_jax().cache(levels)

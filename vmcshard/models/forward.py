@@ -19,7 +19,7 @@ _NEGLIGIBLE = 200.0
 
 
 @dataclass(frozen=True)
-class ForwardRatios:
+class ForwardRatios(Ratios):
     """Amplitude ratios that evaluate the whole model at every configuration.
 
     The cache of a configuration is its log |ψ|.

@@ -44,18 +44,21 @@ class Projected(Ansatz):
         self.inner = inner
         self.projector = projector
         self.space = inner.space
-        self.fixed, self.kernels = inner.fixed, inner.kernels
+        self.fixed, self.kernels, self.card = inner.fixed, inner.kernels, inner.card
         self.terms = len(projector)
         self.cache_size, self.ratio_size = inner.cache_size, inner.ratio_size
 
     def _around(self, inner: Ansatz) -> "Projected":
         """Return a copy of this projection that wraps `inner` instead."""
         other = copy.copy(self)
-        other.inner, other.kernels = inner, inner.kernels
+        other.inner, other.kernels, other.card = inner, inner.kernels, inner.card
         return other
 
     def compiled(self, kernels: Kernels) -> Ansatz:
         return self._around(self.inner.compiled(kernels))
+
+    def on_card(self, card: Any) -> Ansatz:
+        return self._around(self.inner.on_card(card))
 
     def in_single_precision(self) -> Ansatz:
         if not self.inner.cache_size:
@@ -79,6 +82,23 @@ class Projected(Ansatz):
     def moved(self, levels: Levels) -> Images:
         """Return the image σ[p_k] of each configuration under each term."""
         return self.projector.act(levels, self.space.local_size)
+
+    def changes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row that each term sees of a change, and the factor on its coefficient.
+
+        A row stands for a site and a step of its level, as in `RBMRatios.rows`. A term sees the
+        change on a permuted site, and reversed if it flips that spin. Both arrays have the shape
+        (rows, terms).
+        """
+        space, projector = self.space, self.projector
+        steps = np.arange(1 - space.local_size, space.local_size)
+        slots = np.argsort(projector.elements[:, :-2], axis=1)
+        slots = np.pad(slots, ((0, 0), (0, 1)), constant_values=space.sites)[..., None]
+        turn = np.where(np.pad(projector.flipped, ((0, 0), (0, 1))), -1, 1)[..., None]
+        rows = (slots * len(steps) + turn * steps - steps[0]).astype(np.int32)
+        gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
+        gains = gains**steps if projector.angles is not None else gains ** (steps % 2)
+        return rows.reshape(self.terms, -1).T, gains.reshape(self.terms, -1).T
 
     def weighted(self, parameters: Parameters, levels: Levels, logs: jax.Array) -> tuple:
         """Return the terms c_k φ_k over the largest |φ_k|, and the logarithm of that scale.

@@ -109,6 +109,21 @@ class Entry:
                 partial.unlink(missing_ok=True)
 
 
+def recall(key: str) -> str | None:
+    """Return the words that `remember` has stored under this key, or None."""
+    with contextlib.suppress(OSError, UnicodeError):
+        if folder := _folder(os.environ.get("VMCSHARD_CACHE")):
+            return (folder / f"{key}.program-note").read_text("utf-8")
+    return None
+
+
+def remember(key: str, words: str) -> None:
+    """Store a few words about a program, on rank 0 only. Any failure is ignored."""
+    with contextlib.suppress(OSError):
+        if jax.process_index() == 0 and (folder := _folder(os.environ.get("VMCSHARD_CACHE"))):
+            (folder / f"{key}.program-note").write_text(words, "utf-8")
+
+
 def entry(lowered: Any, mesh: Mesh, options: dict[str, Any]) -> Entry:
     """Return the cache entry of a lowered program, named by a hash of all that shapes its code.
 

@@ -29,7 +29,7 @@ from vmcshard.optimizers.solvers import Method
 from vmcshard.parallel import activity, memory, mesh
 from vmcshard.parallel.compiler import RUN_ONCE
 from vmcshard.parallel.mesh import Layout
-from vmcshard.planning import cores, defaults, footprint, kernels, resources, rules
+from vmcshard.planning import card, cores, defaults, footprint, kernels, resources, rules
 from vmcshard.planning.earlier import NOTHING, Earlier
 from vmcshard.planning.plan import Plan, StagePlan
 from vmcshard.planning.problem import Problem
@@ -221,8 +221,11 @@ class _Stage:
 
     def programs(self, engine: Engine) -> Programs:
         """Return the engine's programs. Mixed precision also gets a set in the model's own."""
-        exact = None
-        if self.mixed:
-            wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
-            exact = Programs(wide, self.sampler, self.operators)
-        return Programs(engine, self.sampler, self.operators, exact)
+
+        def built(engine: Engine, exact: Programs | None = None) -> Programs:
+            if self.plan.compute.kernels:
+                engine = card.fitted(engine, self.sampler, self.parameters)
+            return Programs(engine, self.sampler, self.operators, exact)
+
+        wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
+        return built(engine, built(wide) if self.mixed else None)

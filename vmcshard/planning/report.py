@@ -68,13 +68,16 @@ def _stage_notes(stages: tuple[StagePlan, ...]) -> list[str]:
 
 
 def kernel_notes(simulation: Simulation) -> list[str]:
-    """Return a note on whether a CPU run uses the compiled kernels, and if not, why not."""
-    if kernels := simulation.programs.engine.kernels:
+    """Return a note on whether a run uses the kernels for its devices, and if not, why not."""
+    engine = simulation.programs.engine
+    if engine.kernel_note:
+        return [f"kernels: {engine.kernel_note}"]
+    if kernels := engine.kernels:
         return [f"kernels: compiled ({kernels.build}); threads a device: {kernels.threads}"]
-    if simulation.layout.platform != "cpu":
-        return []
     if not simulation.plan.compute.kernels:
         return ["kernels: the JAX path, as compute.kernels asks"]
+    if simulation.layout.platform != "cpu":
+        return []
     return [f"kernels: the JAX path, since {library.why_none()}"]
 
 

@@ -10,11 +10,10 @@ from flax import struct
 from vmcshard.axes import Levels
 from vmcshard.config.sampler import Metropolis
 from vmcshard.models.ansatz import Ratios
-from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.sampling import choice
-from vmcshard.sampling.moves import CompiledMove, Move, changed
+from vmcshard.sampling.moves import Move, changed
 from vmcshard.sampling.sampler import Draw, Memory, Sampling
 
 
@@ -46,26 +45,6 @@ class MetropolisSampler:
         return Draw(*sample(ratios, self.move, sampling, power, levels, keys), memory)
 
 
-def _in_kernels(
-    model: CompiledModel,
-    move: CompiledMove,
-    sampling: Sampling,
-    power: Any,
-    levels: Levels,
-    keys: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    """Run whole chains in the compiled kernels, and return the same as `sample`."""
-    (chains, sites), (kind, tables) = levels.shape, move.for_kernels()
-    results = (
-        jax.ShapeDtypeStruct((chains, sampling.samples, sites), levels.dtype),
-        jax.ShapeDtypeStruct((chains,), float),
-    )
-    arrays = *tables, levels, jax.random.key_data(keys), jnp.asarray(power, float)
-    return model.call(
-        "sweeps", results, *arrays, move=kind, sweep=sampling.sweep, discard=sampling.discard
-    )
-
-
 def sample(
     ratios: Ratios, move: Move, sampling: Sampling, power: Any, levels: Levels, keys: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -74,10 +53,9 @@ def sample(
     A proposal is accepted with probability min(1, |ψ'/ψ|^power q'/q). The samples have the shape
     (chains, samples, sites). A chain's count of accepted proposals is NaN if one of its ratios was.
     """
-    if isinstance(ratios, CompiledRatios) and isinstance(move, CompiledMove):
-        return _in_kernels(ratios.for_chains, move, sampling, power, levels, keys)
-    if isinstance(ratios, CompiledRatios):
-        ratios = ratios.in_jax()
+    if whole := ratios.sweeps(move, sampling, power, levels, keys):
+        return whole
+    ratios = ratios.by_proposal()
 
     def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
         levels, cache, memory, accepted = chain

@@ -1,7 +1,7 @@
 """Metropolis moves. Each proposes one change of every chain from 32 random bits a chain."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -35,14 +35,6 @@ class Move(Protocol):
         """Return the move's memory of the levels (chains, sites), as arrays (chains, k)."""
 
     def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal: ...
-
-
-@runtime_checkable
-class CompiledMove(Move, Protocol):
-    """A move that the compiled kernels also implement."""
-
-    def for_kernels(self) -> tuple[int, tuple]:
-        """Return the number of the move's `Kind` in kernels/cpp/moves.h, and its tables."""
 
 
 def changed(levels: Levels, proposal: Proposal) -> Levels:

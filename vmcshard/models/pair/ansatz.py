@@ -17,6 +17,7 @@ from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import single
+from vmcshard.models.on_card import CardRatios
 from vmcshard.models.pair.module import PairProduct
 from vmcshard.models.pair.ratios import PairRatios
 from vmcshard.models.pair.sharing import Matrices
@@ -117,13 +118,16 @@ class ProjectedPair(ClosedForm):
         return single(complex) if self.inner.single else complex
 
     def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
+        if self.card:
+            return self._in_jax(parameters).log_values(levels)
         if not self.inner.kernels:
             return self.log_psi(parameters, levels)
         return self._for_kernels(parameters, self._working_dtype).log_amplitudes(levels)
 
     def ratios(self, parameters: Parameters) -> Ratios:
         if not self.inner.kernels:
-            return self._in_jax(parameters)
+            products = self._in_jax(parameters)
+            return CardRatios(self.card, products, products) if self.card else products
         model = self._for_kernels(parameters, self._working_dtype)
         is_complex = self._is_complex(parameters) and not self.projector.real
         return CompiledRatios(model, model, is_complex, functools.partial(self._in_jax, parameters))

@@ -13,13 +13,19 @@ import numpy as np
 _LEAST_PIVOT = {64: 1e-8, 32: 2e-5}
 
 
+def pivot_limits(dtype: np.dtype) -> dict[str, float]:
+    """Return the least pivot relative to a matrix, and the least size that a matrix counts as."""
+    limits = np.finfo(dtype)
+    return {"least_pivot": _LEAST_PIVOT[limits.bits], "tiny": float(limits.tiny**0.25)}
+
+
 def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the inverse of one matrix and the complex logarithm of its determinant.
 
     The method is Gauss-Jordan elimination with partial pivoting.
     """
-    each, limits = jnp.arange(len(matrix)), np.finfo(matrix.dtype)
-    least = _LEAST_PIVOT[limits.bits] * jnp.abs(matrix).max() + limits.tiny**0.25
+    each, limits = jnp.arange(len(matrix)), pivot_limits(matrix.dtype)
+    least = limits["least_pivot"] * jnp.abs(matrix).max() + limits["tiny"]
 
     def eliminate(carry: tuple, column: jax.Array) -> tuple:
         left, right, unused = carry

@@ -19,11 +19,13 @@ import numpy as np
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters
-from vmcshard.models.layers import abs2, exp, log_cosh, real_dot, tanh
-from vmcshard.models.pair.determinant import inverted, log_det
+from vmcshard.models.layers import abs2, exp, real_dot, tanh
+from vmcshard.models.on_card import Products
+from vmcshard.models.pair.determinant import inverted, log_det, pivot_limits
 from vmcshard.models.pair.module import lists
 from vmcshard.models.pair.sharing import Matrices
 from vmcshard.models.projected import Projected, is_node
+from vmcshard.models.rbm.ratios import RBMRatios, Weights
 from vmcshard.operators.tables import Connections
 
 # An update of the inverse loses as many digits as its ratio is far from 1. Below this ratio, or
@@ -45,8 +47,8 @@ class _Term(NamedTuple):
     """The matrix B = f[U, D]⁻¹."""
     fields: jax.Array
     """The product σ v of the Jastrow factor."""
-    angles: jax.Array
-    """The arguments σ W of the hidden units."""
+    u: jax.Array
+    """The value exp(−2σW) of each hidden unit."""
 
 
 class _Cache(NamedTuple):
@@ -61,7 +63,7 @@ def _over_terms(function: Any) -> Any:
     return jax.vmap(jax.vmap(function))
 
 
-class PairRatios:
+class PairRatios(Products):
     """The amplitude ratios and gradients of a projected pair product in JAX.
 
     They are always in double precision. `up` is the value of the spins in U.
@@ -73,49 +75,67 @@ class PairRatios:
         self.ansatz, self.parameters, self.up = ansatz, parameters, up
         f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
         self.f = jnp.pad(f, ((0, f.shape[1] - len(f)), (0, 0)))
+        a, b = (jnp.zeros(length, self.w.dtype) for length in self.w.shape)
+        self.hidden = RBMRatios(Weights(a, b, self.w), ansatz.space, False, False)
         projector = ansatz.projector
         self.slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
         self.signs = (1 - 2 * projector.masks).astype(np.int8)
         angles = np.zeros(len(f)) if projector.angles is None else projector.angles
         self.turns = jnp.asarray(1j * angles / ansatz.space.spacing)
 
-    def _start(self, spins: jax.Array) -> tuple[_Term, jax.Array]:
-        """Return the `_Term` of one configuration, computed from scratch, and its log φ."""
-        ups, downs = lists(spins == self.up, len(self.f))
-        inverse, log = inverted(self.f[ups[:, None], downs])
-        place = jnp.argsort(jnp.concatenate([ups, downs])).astype(np.int32) % len(ups)
-        fields, angles = real_dot(spins, self.v), real_dot(spins, self.w)
-        log += 1j * np.pi * (ups.sum() % 2) + fields @ spins / 2 + log_cosh(angles).sum()
-        return _Term(spins, ups, downs, place, inverse, fields, angles), log
+    def _inverted(self, ups: jax.Array, downs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return f[U, D]⁻¹ and log det f[U, D] for lists of shape (n, terms, k)."""
+        if not (card := self.ansatz.card):
+            return _over_terms(inverted)(self.f[ups[..., None], downs[..., None, :]])
+        rows, columns = (jax.lax.collapse(sites, 0, 2) for sites in (ups, downs))
+        inverse, log = card.invert(self.f, rows, columns, pivot_limits(self.f.dtype))
+        return inverse.reshape(*ups.shape, -1), log.reshape(ups.shape[:2])
 
-    def _at(self, levels: Levels) -> tuple[_Cache, jax.Array]:
-        """Return the cache of these configurations, and the logarithm of its terms' scale."""
-        space = self.ansatz.space
-        kept, logs = _over_terms(self._start)(space.to_values(self.ansatz.moved(levels)))
+    def _at(self, levels: Levels) -> tuple[_Cache, jax.Array, jax.Array]:
+        """Return the cache of these configurations, computed from scratch, and two logarithms.
+
+        The first is that of the terms' scale, and the second that of each term's determinant.
+        """
+        moved = self.ansatz.moved(levels)
+        spins = self.ansatz.space.to_values(moved)
+        ups, downs = lists(spins == self.up, len(self.f))
+        inverse, log_dets = self._inverted(ups, downs)
+        place = jnp.argsort(jnp.concatenate([ups, downs], -1)).astype(np.int32) % ups.shape[-1]
+        fields, (u, logs) = real_dot(spins, self.v), self.hidden.at(moved)
+        logs += log_dets + 1j * np.pi * (ups.sum(axis=-1) % 2) + (fields * spins).sum(axis=-1) / 2
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
-        return _Cache(kept, terms), top
+        return _Cache(_Term(spins, ups, downs, place, inverse, fields, u), terms), top, log_dets
+
+    @property
+    def _is_real(self) -> bool:
+        """Whether ψ is the real part of the sum of the terms, which are always held as complex."""
+        projector = self.ansatz.projector
+        return projector.real or not (jnp.iscomplexobj(self.f) or projector.is_complex)
 
     def _total(self, terms: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return the sum ψ of the terms, and whether it is a node, where ψ gets a tiny value."""
-        is_real = not (jnp.iscomplexobj(self.f) or self.ansatz.projector.is_complex)
-        total = terms.sum(axis=1).real if is_real else self.ansatz.kept(terms.sum(axis=1))
+        total = terms.sum(axis=1).real if self._is_real else terms.sum(axis=1)
         node, floor = is_node(terms, total, self.f.dtype)
         return jnp.where(node, floor, total), node
 
     def _ups_first(self, term: _Term, sites: jax.Array) -> list[jax.Array]:
         """Split the changed sites (..., 2k) into the k that are in U and the k that are in D."""
-        order = jnp.argsort(term.spins[sites] != self.up, axis=-1, stable=True)
+        is_down = term.spins[sites] != self.up
+        if sites.shape[-1] == 2:  # a sort would be far slower
+            return jnp.split(jnp.where(is_down[..., :1], sites[..., ::-1], sites), 2, axis=-1)
+        order = jnp.argsort(is_down, axis=-1, stable=True)
         return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
 
     def _factor(self, term: _Term, sites: jax.Array) -> jax.Array:
         """Return the ratio of all factors but the determinant, if the sites (..., k) flip."""
         jumps = -2 * term.spins[sites]
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
-        angles = term.angles + (jumps[..., None] * self.w[sites]).sum(axis=-2)
-        hidden = (log_cosh(angles) - log_cosh(term.angles)).sum(axis=-1)
-        return exp(
-            (jumps * (term.fields[sites] + self.turns[sites] + among / 2)).sum(axis=-1) + hidden
-        )
+        exponent = jumps * (term.fields[sites] + self.turns[sites] + among / 2)
+        return exp(exponent.sum(axis=-1)) * self.hidden.ratio(term.u, self._rows(term, sites))
+
+    def _rows(self, term: _Term, sites: jax.Array) -> jax.Array:
+        """Return the rows of the hidden units' tables for a flip of these sites."""
+        return self.hidden.rows(sites, -2 * term.spins[sites] // self.ansatz.space.spacing)
 
     def _exchanged(self, term: _Term, sites: jax.Array) -> tuple[_Term, jax.Array, jax.Array]:
         """Return the term after an exchange of the spins on two sites, and two ratios.
@@ -137,7 +157,7 @@ class PairRatios:
             term.place.at[j].set(a).at[i].set(b),
             inverse + change / ratio,
             term.fields + 2 * self.up * (self.v[j] - self.v[i]),
-            term.angles + 2 * self.up * (self.w[j] - self.w[i]),
+            self.hidden.commit(term.u, self._rows(term, sites), jnp.asarray(True)),
         )
         return after, -ratio, self._factor(term, sites)
 
@@ -165,6 +185,30 @@ class PairRatios:
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]
 
+    def log_values(self, levels: Levels) -> PerSample:
+        """Return log ψ of each configuration."""
+        cache, top, _ = self._at(levels)
+        return top + jnp.log(self._total(cache.terms)[0] + 0j)
+
+    def for_card(self, levels: Levels) -> tuple[dict, dict, dict]:
+        ((kept, terms), _, logs), (shared, constants) = self._at(levels), self.hidden.for_card()
+        phases = exp(1j * logs.imag) if jnp.iscomplexobj(self.f) else jnp.cos(logs.imag)
+        rows, signs = self.ansatz.changes()
+        shared |= {"rows": rows, "signs": signs, "v": self.v, "f": self.f}
+        by_term = {"ups": kept.ups, "downs": kept.downs, "places": kept.place}
+        scratch = jnp.zeros(kept.ups.shape, self.f.dtype)
+        by_term |= {"inverses": kept.inverse, "first": scratch, "second": scratch}
+        own = {
+            "values": terms / jnp.abs(self._total(terms)[0])[:, None] / phases,
+            "determinants": phases,
+            "logs": logs.real,
+            "u": kept.u if kept.u.size else None,
+            "fields": kept.fields,
+            **{name: jnp.moveaxis(array, 1, -1) for name, array in by_term.items()},
+        }
+        constants |= {"real": self._is_real, "up": self.up, "least_ratio": _LEAST_RATIO}
+        return shared, own, constants | pivot_limits(self.f.dtype)
+
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
         sites = jnp.asarray(self.slots.T)[change.sites].swapaxes(1, 2)
         kept, ratios, factors = _over_terms(self._exchanged)(cache.kept, sites)
@@ -188,7 +232,7 @@ class PairRatios:
         return jnp.where(node[:, None], 0, terms / total[:, None]), total, node
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        cache, top = self._at(levels)
+        cache, top, _ = self._at(levels)
         shares, total, node = self._shares(cache.terms)
         changes = [jnp.asarray(self.slots)[:, c.bucket.sites] for c in connections]
         found = jax.vmap(jax.vmap(self._ratios), (0, None))(cache.kept, changes)
@@ -214,4 +258,5 @@ class PairRatios:
             return real_dot(kept.spins.swapaxes(1, 2), shares[..., None] * right)
 
         pairs = (shares[..., None, None] * _over_terms(by_pairs)(kept)).sum(axis=1)
-        return Matrices(pairs, outer(kept.spins) / 2, outer(tanh(kept.angles))), shares
+        slopes = tanh(real_dot(kept.spins, self.w))
+        return Matrices(pairs, outer(kept.spins) / 2, outer(slopes)), shares

@@ -17,6 +17,7 @@ from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import real_dot, single, tanh
+from vmcshard.models.on_card import CardRatios
 from vmcshard.models.projected import Projected
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.derivatives import RBMDerivatives
@@ -123,6 +124,9 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
     def ratios(self, parameters: Parameters) -> Ratios:
         if alone := self._as_sum:
             return alone.ratios(parameters)
+        if self.card:
+            one_term = ProjectedRBM(self, Projector.identity(self.space.sites))
+            return CardRatios(self.card, self.in_jax(parameters), one_term.in_jax(parameters))
         if not self.kernels:
             return self.in_jax(parameters)
         dtype = self.working_dtype(parameters)

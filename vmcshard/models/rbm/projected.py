@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters, Ratios
@@ -14,6 +13,7 @@ from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2, log_cosh, real_dot, tanh
+from vmcshard.models.on_card import CardRatios, Products
 from vmcshard.models.projected import LEARNED, ClosedForm, is_node
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.ratios import take
@@ -53,13 +53,18 @@ class ProjectedRBM(ClosedForm):
             logs += shells.log_factor(parameters["jastrow"], self.space.to_values(levels))
         return logs
 
+    def in_jax(self, parameters: Parameters) -> Products:
+        """Return the fast updates that run in JAX, without any kernels."""
+        return _Ratios(self, parameters)
+
     def ratios(self, parameters: Parameters) -> Ratios:
         if not self.kernels:
-            return _Ratios(self, parameters)
+            products = self.in_jax(parameters)
+            return CardRatios(self.card, products, products) if self.card else products
         dtype = self.inner.working_dtype(parameters)
         is_complex = (dtype.kind == "c" and not self.inner.modulus) or self.projector.is_complex
         model = self._for_kernels(parameters, dtype)
-        in_jax = functools.partial(_Ratios, self, parameters)
+        in_jax = functools.partial(self.in_jax, parameters)
         return CompiledRatios(model, model, is_complex and not self.projector.real, in_jax)
 
     def derivatives(
@@ -111,7 +116,7 @@ class _Cache(NamedTuple):
     """The product v σ of a Jastrow factor, if there is one, shape (n, sites + 1)."""
 
 
-class _Ratios:
+class _Ratios(Products):
     """The amplitude ratios of a projected RBM in JAX, built on those of the unprojected `base`.
 
     A change is given by its rows in the tables of `base`, one for each site that it changes.
@@ -120,17 +125,7 @@ class _Ratios:
     def __init__(self, ansatz: ProjectedRBM, parameters: Parameters) -> None:
         self.ansatz, self.parameters = ansatz, parameters
         self.base = ansatz.inner.in_jax(ansatz.own(parameters))
-        space, projector = ansatz.space, ansatz.projector
-        # A term sees a change on a permuted site, and reversed if it flips that spin. `rows` holds
-        # the row of the base's tables that it sees, and `signs` the factor on its coefficient.
-        steps = np.arange(1 - space.local_size, space.local_size)
-        slots = np.argsort(projector.elements[:, :-2], axis=1)
-        slots = np.pad(slots, ((0, 0), (0, 1)), constant_values=space.sites)[..., None]
-        turn = np.where(np.pad(projector.flipped, ((0, 0), (0, 1))), -1, 1)[..., None]
-        self.rows = self.base.rows(slots, turn * steps).reshape(ansatz.terms, -1).T.astype(np.int32)
-        gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
-        gains = gains**steps if projector.angles is not None else gains ** (steps % 2)
-        self.signs = gains.reshape(ansatz.terms, -1).T
+        self.rows, self.signs = ansatz.changes()
         jastrow = ansatz.jastrow(parameters)
         self.jastrow = None if jastrow is None else jnp.pad(jastrow.astype(float), (0, 1))
 
@@ -172,6 +167,17 @@ class _Ratios:
 
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]
+
+    def for_card(self, levels: Levels) -> tuple[dict, dict, dict]:
+        ansatz, cache, (shared, constants) = self.ansatz, self.cache(levels), self.base.for_card()
+        values = cache.terms / jnp.abs(self._total(cache.terms)[0])[:, None]
+        own = {"values": values, "u": cache.u, "fields": None}
+        shared |= {"rows": self.rows, "signs": self.signs, "v": self.jastrow, "f": None}
+        if self.jastrow is not None:
+            # Every term leaves the Jastrow factor as it is, so each may have it as its own.
+            spins = ansatz.space.to_values(ansatz.moved(levels))
+            own["fields"] = real_dot(spins, self.jastrow[:-1])
+        return shared, own, constants | {"real": ansatz.projector.real}
 
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
         rows = self.base.rows(change.sites, change.steps)

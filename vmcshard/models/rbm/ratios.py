@@ -9,6 +9,7 @@ positive, so saturated units lose no digits, as they would with tanh θ.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.models.ansatz import Amplitudes, Change
+from vmcshard.models.ansatz import Amplitudes, Change, Ratios
 from vmcshard.models.layers import abs2, exp, in_single_precision, log_cosh, real_dot, reciprocal
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections
@@ -77,7 +78,7 @@ def _widened(array: jax.Array) -> jax.Array:
     return array.astype(jnp.promote_types(array.dtype, "float64"))
 
 
-class RBMRatios:
+class RBMRatios(Ratios):
     """The amplitude ratios of an unprojected RBM in JAX. The cache of a configuration is its u.
 
     With `single`, the hidden units are in single precision, and long products in double. With
@@ -94,9 +95,7 @@ class RBMRatios:
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.local_size, space.local_size, dtype=float)
         angles = jumps[:, None] * jnp.pad(wide.kernel, ((0, 1), (0, 0)))[:, None]
-        self.g = _exp_in_range(
-            angles.reshape(-1, angles.shape[2]).astype(self.weights.kernel.dtype)
-        )
+        self.g = _exp_in_range(jax.lax.collapse(angles, 0, 2).astype(self.weights.kernel.dtype))
         self.gain = exp(
             jumps * jnp.pad(wide.visible + wide.kernel.sum(axis=1), (0, 1))[:, None]
         ).ravel()
@@ -123,6 +122,14 @@ class RBMRatios:
         hidden = jnp.prod(_widened(low + u * low * _product_of(self.g, rows)), axis=-1)
         ratio = _in_range(_product_of(self.gain, rows) * hidden)
         return jnp.abs(ratio) if self.modulus else ratio
+
+    def for_card(self) -> tuple[dict, dict]:
+        """Return the tables and the constants with which a GPU's kernels compute `ratio`."""
+        limits, space = jnp.finfo(self.g.dtype), self.space
+        constants: dict = {"local_size": space.local_size, "spacing": space.spacing}
+        constants |= {"modulus": self.modulus, "eps": float(limits.eps)}
+        largest = math.exp(2 * _LARGEST_ANGLE[limits.bits])
+        return {"g": self.g, "gains": self.gain[:, None]}, constants | {"largest_u": largest}
 
     def cache(self, levels: Levels) -> jax.Array:
         return self.at(levels)[0]

@@ -1,0 +1,192 @@
+"""The GPU's kernels against the JAX path and NumPy. Without a GPU they run in an interpreter."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import vmcshard
+from tests import oracles
+from tests.building import local_values
+from tests.kernels.test_models import CASES, case_of
+from vmcshard.models import RBM
+from vmcshard.models.pair.determinant import pivot_limits
+from vmcshard.parallel.mesh import on_this_process
+from vmcshard.planning import card as planning
+from vmcshard.sampling.sampler import Sampling
+
+pytest.importorskip("triton")
+from tests.kernels.interpreter import Interpreter, any_card
+
+CARD = any_card()
+# The interpreter takes a tenth of a second for a proposal, so it gets one case of each kind.
+IS_SLOW = isinstance(CARD, Interpreter)
+CHAINS, SWEEP = (2, 5) if IS_SLOW else (21, 150)
+KINDS = [
+    "exchange, two words of bonds",
+    "real part, spin 3/2",
+    "Jastrow, outside a sum",
+    "real part of a singlet with a cell",
+]
+
+
+def on_host(function, *arguments):
+    with on_this_process():
+        return jax.device_get(jax.jit(function)(*arguments))
+
+
+def chains(case, ansatz, parameters, power=1.5, sweep=SWEEP):
+    def sample(parameters, levels):
+        keys = jax.random.split(jax.random.key(0), CHAINS)
+        sampling = Sampling(samples=2, sweep=sweep, discard=1)
+        return case.sampler.sample(ansatz.ratios(parameters), sampling, power, levels, {}, keys)
+
+    return on_host(sample, parameters, case.space.probes(CHAINS))
+
+
+def assert_same_chains(case, parameters, card=CARD, **given):
+    expected = chains(case, case.ansatz, parameters, **given)
+    found = chains(case, case.ansatz.on_card(card), parameters, **given)
+    assert expected.accepted.sum() > 0
+    np.testing.assert_array_equal(found.levels, expected.levels)
+    np.testing.assert_array_equal(found.accepted, expected.accepted)
+
+
+@pytest.mark.parametrize("name", KINDS if IS_SLOW else CASES)
+def test_chains_make_the_moves_of_the_jax_path(name):
+    assert_same_chains(case_of(name), case_of(name).parameters)
+
+
+@pytest.mark.parametrize("name", ["real, with phases", "real pairs, mostly down"])
+def test_chains_in_several_launches_and_tiles(name, monkeypatch):
+    monkeypatch.setattr("vmcshard.models.on_card.PROPOSALS_A_LAUNCH", 2 * SWEEP)
+    assert_same_chains(case_of(name), case_of(name).parameters, dataclasses.replace(CARD, tile=16))
+
+
+def test_chains_pass_through_determinants_that_almost_vanish():
+    """Each site of the first half pairs with one of the second, and hardly with any other."""
+    case = case_of("pairs, two words of bonds")
+    shared = case.ansatz.module.shared(13).pairs
+    f = shared.matrix(np.asarray(case.parameters["pairs"]))
+    f[:, :13] *= np.where(np.roll(np.eye(13), 6, axis=1) + np.roll(np.eye(13), -6, axis=1), 1, 1e-6)
+    assert_same_chains(case, case.parameters | {"pairs": shared.parameters(f)}, power=0.1)
+
+
+def test_chains_beyond_the_range_of_floats_say_nan():
+    case = case_of("flips")
+    single = case.ansatz.on_card(CARD).in_single_precision()
+    usual, large = (jax.tree.map(lambda a, k=k: k * a, case.parameters) for k in (1, 30))
+    np.testing.assert_array_equal(
+        chains(case, single, usual, sweep=5).levels,
+        chains(case, case.ansatz, usual, sweep=5).levels,
+    )
+    assert np.isnan(chains(case, single, large, sweep=5).accepted).all()
+
+
+def test_local_values_and_logarithms_of_a_pair_product_equal_the_dense_matrix():
+    case, count = case_of("real part of a singlet with a cell"), CHAINS
+    ansatz, levels = case.ansatz.on_card(CARD), case.space.probes(21)[:count]
+
+    def both(p, levels):
+        return local_values(ansatz.ratios(p), case.tables, levels), ansatz.log_values(p, levels)
+
+    values, logs = on_host(both, case.parameters, levels)
+    assert oracles.relative(values, case.exact_local_values(case.parameters)[:count]) < 1e-10
+    np.testing.assert_allclose(np.exp(logs - case.log_psi(case.parameters, levels)), 1)
+
+
+@functools.cache
+def inverter(dtype):
+    return lambda *given: CARD.invert(*given, pivot_limits(np.dtype(dtype)))
+
+
+@pytest.mark.parametrize(
+    ("side", "dtype"), [(1, float), (5, "complex64"), (11, float)] + [(50, complex)] * (not IS_SLOW)
+)
+@settings(max_examples=3)
+@given(seed=st.integers(0, 100), exponent=st.integers(-6, 6))
+def test_inverses_and_determinants_equal_those_of_numpy(side, dtype, seed, exponent):
+    rng = np.random.default_rng(seed)
+    f = rng.normal(size=(2 * side, 2 * side, 2)) @ [1, 1j * (dtype is not float)] * 10.0**exponent
+    f = (f.real if dtype is float else f).astype(dtype)
+    ups, downs = np.split(np.argsort(rng.random((2, 2 * side))), 2, axis=1)
+    matrices = f[ups[:, :, None], downs[:, None]]
+    inverses, logs = on_host(inverter(dtype), f, ups, downs)
+    signs, moduli = np.linalg.slogdet(matrices.astype(complex))
+    precision = 100 * np.finfo(dtype).eps * np.linalg.cond(matrices).max()
+    assert oracles.relative(inverses, np.linalg.inv(matrices)) < precision
+    np.testing.assert_allclose(np.exp(logs - moduli), signs, atol=10 * precision)
+
+
+def test_a_singular_matrix_has_its_cofactors():
+    f = np.random.default_rng(0).normal(size=(5, 5))
+    f[3] = 2 * f[1]
+    lists = np.arange(5)[None]
+    inverse, log = on_host(inverter(float), f, lists, lists)
+    minors = [
+        [np.linalg.det(np.delete(np.delete(f, i, 0), j, 1)) for i in range(5)] for j in range(5)
+    ]
+    cofactors = np.array(minors) * (-1) ** (lists + lists.T)
+    assert oracles.relative(inverse[0] * np.exp(log[0]), cofactors) < 1e-6
+
+
+@pytest.fixture
+def lent(monkeypatch, tmp_path):
+    """A run takes this card for the fastest, and finds no verdict from earlier."""
+    timed, seconds = planning._timed, iter([1, 2] * 9)
+    monkeypatch.setattr(planning, "_timed", lambda *given: (next(seconds), timed(*given)[1]))
+    monkeypatch.setattr(planning, "_verdicts", {})
+    monkeypatch.setenv("VMCSHARD_CACHE", str(tmp_path))
+    return lambda card: monkeypatch.setattr(planning, "card_of", lambda device: card)
+
+
+def energies(**compute):
+    result = vmcshard.VMC(
+        oracles.heisenberg(6),
+        RBM(scale=0.3),
+        sampler=vmcshard.Metropolis(chains=5, samples=10, sweep=2, warmup=0),
+        optimizer=vmcshard.SR(0.02, 0.1),
+        compute=vmcshard.Compute(**compute),
+    ).run(2, measure=10)
+    return [row["energy"] for row in result.history]
+
+
+def test_a_run_on_three_devices_takes_the_steps_of_the_jax_path(lent, devices, capsys):
+    expected = energies(kernels=False)
+    lent(CARD)
+    devices(3)
+    np.testing.assert_allclose(energies(), expected, rtol=1e-9)
+    assert "kernels: Triton, which drew the JAX path's samples" in capsys.readouterr().err
+
+
+class Stuck(type(CARD)):
+    def launch(self, buffers, warps, **constants):
+        return buffers[3:]
+
+
+class Broken(type(CARD)):
+    def launch(self, buffers, warps, **constants):
+        raise RuntimeError("no such instruction")
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"), [(Stuck, "gave other samples"), (Broken, "no such instruction")]
+)
+def test_a_run_does_without_kernels_that_are_wrong(kind, reason, lent, capsys):
+    expected = energies(kernels=False)
+    lent(kind(90))
+    np.testing.assert_allclose(energies(), expected, rtol=1e-9)
+    assert reason in capsys.readouterr().err
+
+
+def test_the_verdict_on_a_card_is_kept_for_later_runs(lent, monkeypatch, capsys):
+    lent(Stuck(90))
+    energies()
+    monkeypatch.setattr(planning, "_verdicts", {})
+    monkeypatch.delattr(planning, "_timed")
+    energies()
+    assert capsys.readouterr().err.count("gave other samples") == 2
