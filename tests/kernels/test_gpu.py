@@ -137,8 +137,8 @@ def test_a_singular_matrix_has_its_cofactors():
 @pytest.fixture
 def lent(monkeypatch, tmp_path):
     """A run takes this card for the fastest, and finds no verdict from earlier."""
-    timed, seconds = planning._timed, iter([1, 2] * 9)
-    monkeypatch.setattr(planning, "_timed", lambda *given: (next(seconds), timed(*given)[1]))
+    seconds = iter([1, 2] * 9)
+    monkeypatch.setattr(planning, "_timed", lambda f, a: (next(seconds), jax.device_get(f(*a))))
     monkeypatch.setattr(planning, "_verdicts", {})
     monkeypatch.setenv("VMCSHARD_CACHE", str(tmp_path))
     return lambda card: monkeypatch.setattr(planning, "card_of", lambda device: card)

@@ -18,6 +18,7 @@ from vmcshard.engine.step import Engine
 from vmcshard.models import CNN, PairProduct
 from vmcshard.planning.earlier import StoredStage
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.simulation import Simulation
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.projector import Projector
 
@@ -36,7 +37,18 @@ def frustrated_ring(sites, j2):
 def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, monkeypatch, capsys):
     hamiltonian, graph = frustrated_ring(10, 0.3)
     vmc = vmcshard.VMC(hamiltonian, graph=graph)
-    whole = vmc.run(100, output=tmp_path / "whole")
+    verdicts, starts, held, state = [], [], Contest.held, Simulation.state
+
+    def starting(self, step, parameters, optimizers=None, saved=None, *rest, **named):
+        starts.extend([saved] * len(verdicts))
+        return state(self, step, parameters, optimizers, saved, *rest, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Contest, "held", lambda self: verdicts.append(held(self)) or verdicts[0])
+        patch.setattr(Simulation, "state", starting)
+        whole = vmc.run(100, output=tmp_path / "whole")
+    # New chains might fall into a peak of ψ that the trial's never saw.
+    assert set(map(bytes, starts[0]["spins"])) <= set(map(bytes, verdicts[0].spins))
     assert "momentum (1)π, spin flip -1" in capsys.readouterr().err
     energy, exact = (
         oracles.full_sum(hamiltonian, oracles.state_of(whole))[0],

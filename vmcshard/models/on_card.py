@@ -74,14 +74,15 @@ class CardRatios(Ratios):
         else:
             memory = jnp.zeros((chains, 1), int)
         shared |= {"choices": choices, "effects": effects}
-        shared |= {"power": jnp.asarray(power, float), "count": count}
+        shared |= {"power": jnp.asarray(power, float), "sweeps": count}
         own |= {
             "proposed": own["values"],
             "levels": levels,
             "memory": memory,
-            "upper": bits >> 32,
-            "lower": bits,
+            "move_bits": bits >> 32,
+            "accept_bits": bits,
             "samples": jnp.zeros((chains, bits.shape[1], sites), int),
+            "ratio": jnp.zeros(chains),
             "accepted": jnp.zeros(chains),
         }
         return self.card.sweeps(shared, own, constants | {"move": kind})

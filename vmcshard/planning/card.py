@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import importlib.resources
-import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -34,8 +34,8 @@ def card_of(device: jax.Device) -> Any:
     return Card.of(device)
 
 
-def _chains(engine: Engine, ansatz: Ansatz, sampler: Sampler) -> Callable:
-    """Return a function that samples as one step does, and gives log |ψ| at the chains' starts."""
+def _chains(engine: Engine, ansatz: Ansatz, sampler: Sampler) -> Any:
+    """Return a function that samples as one step does, and gives log ψ at the chains' starts."""
 
     def draw(parameters: Parameters, levels: jax.Array, memory: Any) -> tuple:
         with jax.default_matmul_precision("highest"):
@@ -43,7 +43,7 @@ def _chains(engine: Engine, ansatz: Ansatz, sampler: Sampler) -> Callable:
             keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), len(levels))
             power = engine.sampling.distribution.power
             found = sampler.sample(ratios, engine.sampling, power, levels, memory, keys)
-            return found.levels, found.accepted, ratios.connected(levels, []).log_modulus
+            return found.levels, found.accepted, ansatz.log_values(parameters, levels)
 
     return jax.jit(draw)
 
@@ -51,26 +51,23 @@ def _chains(engine: Engine, ansatz: Ansatz, sampler: Sampler) -> Callable:
 def _arguments(engine: Engine, sampler: Sampler, parameters: Parameters) -> tuple:
     """Return weights, levels and a sampler's memory to try the kernels on.
 
-    The weights get noise, since a model starts so flat that any kernel would accept every move.
+    The weights are random. A model's own start is so flat that any kernel would accept every move.
     """
     space, rng = engine.ansatz.space, np.random.default_rng(0)
 
-    def shaken(weights: np.ndarray) -> np.ndarray:
-        noise = rng.normal(0, 0.3 / np.sqrt(space.sites), (2, *weights.shape))
-        noise = noise[0] + 1j * noise[1] if np.iscomplexobj(weights) else noise[0]
-        return (weights + noise).astype(weights.dtype)
+    def random(like: np.ndarray) -> np.ndarray:
+        parts = rng.normal(0, 0.3 / np.sqrt(space.sites) / space.spin / 2, (2, *like.shape))
+        return (parts[0] + 1j * parts[1] if np.iscomplexobj(like) else parts[0]).astype(like.dtype)
 
     count = min(engine.layout.per_device, engine.batches.chains)
     levels = starting_levels(space, 0, range(count))
-    return jax.tree.map(shaken, parameters), levels, sampler.init(levels)
+    return jax.tree.map(random, parameters), levels, sampler.init(levels)
 
 
 def _timed(function: Callable, arguments: tuple) -> tuple[float, tuple]:
-    """Return the seconds of a call after the one that compiles, and its results."""
-    jax.block_until_ready(function(*arguments))
-    start = time.perf_counter()
-    found = jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - start, jax.device_get(found)
+    """Return the seconds of the fastest of three calls, and the results."""
+    seconds = timeit.repeat(lambda: jax.block_until_ready(function(*arguments)), repeat=3, number=1)
+    return min(seconds), jax.device_get(function(*arguments))
 
 
 def _agree(found: tuple, expected: tuple, engine: Engine) -> bool:
@@ -80,11 +77,10 @@ def _agree(found: tuple, expected: tuple, engine: Engine) -> bool:
     then part for good.
     """
     rounding = np.sqrt(np.finfo(engine.coordinates.dtype).eps) / 10
-    counts = found[1], expected[1]
-    parted = (found[0] != expected[0]).any(axis=(1, 2)) | ~np.isclose(*counts, 0, equal_nan=True)
+    parted = (found[0] != expected[0]).any(axis=(1, 2)) | (found[1] != expected[1])
     chance = -np.expm1(-rounding * engine.sampling.proposals)
     allowed = chance * len(parted) + 4 * np.sqrt(chance * len(parted))
-    is_close = np.allclose(found[2], expected[2], rounding, rounding, equal_nan=True)
+    is_close = np.allclose(np.exp(found[2] - expected[2]), 1, atol=100 * rounding)
     return bool(is_close and parted.sum() <= min(allowed, len(parted) / 2))
 
 
@@ -105,6 +101,9 @@ def _verdict(engine: Engine, fused: Ansatz, sampler: Sampler, parameters: Parame
     key = _key(ours, arguments, jax.local_devices()[0])
     if known := _verdicts.get(key) or cache.recall(key):
         return known
+    ours, theirs = (function.lower(*arguments).compile() for function in (ours, theirs))
+    # A kernel that faults takes the process with it. This verdict then serves the next start.
+    cache.remember(key, "an earlier trial of the Triton kernels on this kind of GPU did not end")
     (seconds, found), (usual, expected) = _timed(ours, arguments), _timed(theirs, arguments)
     times = f"{1e3 * seconds:.3g} ms against {1e3 * usual:.3g}"
     if not _agree(found, expected, engine):
@@ -136,7 +135,7 @@ def fitted(engine: Engine, sampler: Sampler, parameters: Parameters) -> Engine:
                 verdict = _verdict(engine, fused, sampler, parameters)
     except ImportError:
         verdict = 'Triton is missing. Install vmcshard with its extra "cuda12" or "cuda13"'
-    except Exception as error:  # whatever the compiler or the card refuses, JAX can still do
+    except Exception as error:  # what Triton cannot compile or launch, JAX may still do
         verdict = f"the Triton kernels failed with {type(error).__name__}: {str(error)[:200]}"
     refusals = [each for each in exchange.share(verdict) if not each.startswith(_USED)]
     if refusals:

@@ -128,6 +128,7 @@ class Card:
         block = min(_power_of_two(terms), max(tile // max(side, knob("NARROW", 8)), 1))
         tiles = {
             "terms": terms,
+            "padded_terms": _power_of_two(terms),
             "block": block,
             "width": min(tile // block, longest),
             "depth": max(min(tile // (block * side), side), 1),

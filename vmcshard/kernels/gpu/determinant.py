@@ -3,6 +3,9 @@
 The formulas and their symbols are those of `models/pair/ratios.py`. The inverses B of all terms
 are too large for registers, so they stream through in tiles with the axes (outer, inner, terms).
 Terms are neighbours in memory, so either index of B can be the outer one.
+
+`S.determinants` holds each determinant divided by exp(`S.logs`), or 0 where `renew` must compute
+it. `S.left` and `S.right` are scratch vectors, which a loop over the outer index reads from.
 """
 
 import triton
@@ -23,13 +26,13 @@ def _inverse(
 
 @triton.jit
 def _contracted(m: tl.tuple, S: tl.constexpr, term: tl.tensor, left: tl.constexpr) -> tl.tuple:
-    """Return the scratch vector `first` times B if `left`, and else B times `second`."""
+    """Return `S.left` times B if `left` is set, and else B times `S.right`."""
     inner = tl.arange(0, S.side)[None, :, None]
     sums = numbers.like(m, S.f, tl.full((S.depth, S.side, S.block), 0, tl.int32))
     for start in tl.range(0, S.ups.rows, S.depth, loop_unroll_factor=S.unroll):
         outer = start + tl.arange(0, S.depth)[:, None, None]
         entries = _inverse(m, S, outer, inner, term) if left else _inverse(m, S, inner, outer, term)
-        vector = load(m, S.first if left else S.second, outer, term)
+        vector = load(m, S.left if left else S.right, outer, term)
         sums = plus(sums, times(vector, entries))
     return total(sums, 0, True)
 
@@ -43,8 +46,8 @@ def _exchanged(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) ->
     a, b = read(m, S.places, i, term), read(m, S.places, j, term)
     inner = tl.arange(0, S.side)[None, :, None]
     u = load(m, S.f, read(m, S.ups, inner, term), i)
-    store(m, S.first, inner, term, load(m, S.f, j, read(m, S.downs, inner, term)))
-    store(m, S.second, inner, term, u)
+    store(m, S.left, inner, term, load(m, S.f, j, read(m, S.downs, inner, term)))
+    store(m, S.right, inner, term, u)
     row = _inverse(m, S, b, inner, term)
     tl.debug_barrier()
     y = _contracted(m, S, term, True)
@@ -73,8 +76,8 @@ def update(m: tl.tuple, S: tl.constexpr, terms: tl.tensor, rows: tl.tuple) -> No
     column, over = _inverse(m, S, inner, a, term), numbers.reciprocal(ratio)
     determinants = times(load(m, S.determinants, 0, term), ratio)
     tl.debug_barrier()
-    store(m, S.first, inner, term, times(minus(times(corner, x), times(x_b, column)), over))
-    store(m, S.second, inner, term, times(plus(times(s, column), times(y_a, x)), over))
+    store(m, S.left, inner, term, times(minus(times(corner, x), times(x_b, column)), over))
+    store(m, S.right, inner, term, times(plus(times(s, column), times(y_a, x)), over))
     store(m, S.ups, a, term, (j,))
     store(m, S.downs, b, term, (i,))
     store(m, S.places, j, term, (a,))
@@ -85,20 +88,21 @@ def update(m: tl.tuple, S: tl.constexpr, terms: tl.tensor, rows: tl.tuple) -> No
     tl.debug_barrier()
     for start in range(0, S.ups.rows, S.depth):
         outer = start + tl.arange(0, S.depth)[:, None, None]
-        after = plus(_inverse(m, S, outer, inner, term), times(load(m, S.first, outer, term), y))
-        after = minus(after, times(load(m, S.second, outer, term), row))
+        after = plus(_inverse(m, S, outer, inner, term), times(load(m, S.left, outer, term), y))
+        after = minus(after, times(load(m, S.right, outer, term), row))
         store(m, S.inverses, outer * S.ups.rows + inner, term, after, inner < S.ups.rows)
-    if tl.max((~mild & (term < S.terms)).to(tl.int32)) > 0:
-        tl.debug_barrier()
-        _renew(m, S)
 
 
 @triton.jit
-def _renew(m: tl.tuple, S: tl.constexpr) -> None:
-    """Compute anew the inverse and the determinant of each term whose determinant is set to 0."""
-    for term in range(S.terms):
-        if numbers.size(load(m, S.determinants, 0, term)) == 0:
-            log, phase = inverse.invert(m, S, term)
-            scale = tl.exp((log - read(m, S.logs, 0, term)).to(tl.float64))
-            tl.debug_barrier()
-            store(m, S.determinants, 0, term, numbers.scaled(phase, scale))
+def renew(m: tl.tuple, S: tl.constexpr, turn: tl.tensor) -> None:
+    """Compute anew the inverse and determinant of the term `turn`, and of those that need it."""
+    terms = tl.arange(0, S.padded_terms)
+    is_due = (numbers.size(load(m, S.determinants, 0, terms)) == 0) | (terms == turn)
+    term = tl.max(tl.where(is_due & (terms < S.terms), terms, -1), 0)
+    while term >= 0:
+        log, phase = inverse.invert(m, S, term)
+        scale = tl.exp(log - read(m, S.logs, 0, term))
+        tl.debug_barrier()
+        store(m, S.determinants, 0, term, numbers.scaled(phase, scale))
+        tl.debug_barrier()
+        term = tl.max(tl.where(is_due & (terms < term), terms, -1), 0)

@@ -11,7 +11,8 @@ import triton.language as tl
 from vmcshard.kernels.gpu import numbers
 from vmcshard.kernels.gpu.numbers import load, minus, plus, read, scaled, times, where
 
-# The update adds 1 to the pivot, which loses no digits as long as the pivot is smaller than that.
+# One outer product also turns the pivot p into p − (p − 1)(p + 1)/p = 1/p. That loses no digits as
+# long as |p| < 1, so the matrix is scaled down.
 _LARGEST_ENTRY = tl.constexpr(2.0**-10)
 
 

@@ -194,10 +194,10 @@ class PairRatios(Products):
         ((kept, terms), _, logs), (shared, constants) = self._at(levels), self.hidden.for_card()
         phases = exp(1j * logs.imag) if jnp.iscomplexobj(self.f) else jnp.cos(logs.imag)
         rows, signs = self.ansatz.changes()
-        shared |= {"rows": rows, "signs": signs, "v": self.v, "f": self.f}
+        shared |= {"seen": rows, "signs": signs, "v": self.v, "f": self.f}
         by_term = {"ups": kept.ups, "downs": kept.downs, "places": kept.place}
         scratch = jnp.zeros(kept.ups.shape, self.f.dtype)
-        by_term |= {"inverses": kept.inverse, "first": scratch, "second": scratch}
+        by_term |= {"inverses": kept.inverse, "left": scratch, "right": scratch}
         own = {
             "values": terms / jnp.abs(self._total(terms)[0])[:, None] / phases,
             "determinants": phases,

@@ -172,7 +172,7 @@ class _Ratios(Products):
         ansatz, cache, (shared, constants) = self.ansatz, self.cache(levels), self.base.for_card()
         values = cache.terms / jnp.abs(self._total(cache.terms)[0])[:, None]
         own = {"values": values, "u": cache.u, "fields": None}
-        shared |= {"rows": self.rows, "signs": self.signs, "v": self.jastrow, "f": None}
+        shared |= {"seen": self.rows, "signs": self.signs, "v": self.jastrow, "f": None}
         if self.jastrow is not None:
             # Every term leaves the Jastrow factor as it is, so each may have it as its own.
             spins = ansatz.space.to_values(ansatz.moved(levels))
