@@ -13,6 +13,8 @@ import vmcshard
 from tests import commands, oracles
 from vmcshard.config.run import Limits
 from vmcshard.contest import trials
+from vmcshard.contest.contest import Contest
+from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import Engine
 from vmcshard.models import CNN, PairProduct
 from vmcshard.planning.problem import Problem
@@ -36,7 +38,18 @@ def frustrated_ring(sites, j2):
 def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, monkeypatch, capsys):
     hamiltonian, graph = frustrated_ring(10, 0.3)
     vmc = vmcshard.VMC(hamiltonian, graph=graph)
-    whole = vmc.run(100, output=tmp_path / "whole")
+    winners, starts, held, state = [], [], Contest.winner, Simulation.state
+
+    def starting(self, step, parameters, optimizers=None, saved=None, *rest, **named):
+        starts.extend([saved] * len(winners))
+        return state(self, step, parameters, optimizers, saved, *rest, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Contest, "winner", lambda self: winners.append(held(self)) or winners[0])
+        patch.setattr(Simulation, "state", starting)
+        whole = vmc.run(100, output=tmp_path / "whole")
+    # New chains might fall into a peak of ψ that the trial's never saw.
+    assert set(map(bytes, starts[0]["spins"])) <= set(map(bytes, winners[0].spins))
     assert "momentum (1)π, spin flip -1" in capsys.readouterr().err
     energy, exact = (
         oracles.full_sum(hamiltonian, oracles.state_of(whole))[0],

@@ -14,7 +14,7 @@ from vmcshard.config import registry
 from vmcshard.config.optimizer import MARCH, SR, Whitened
 from vmcshard.config.sampler import Direct
 from vmcshard.config.settings import values_of
-from vmcshard.engine import cores, footprint, kernel_choice, resources, update_rule
+from vmcshard.engine import card_trial, cores, footprint, kernel_choice, resources, update_rule
 from vmcshard.engine.penalty import Penalty
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.resources import Resources
@@ -222,8 +222,11 @@ class _Stage:
 
     def programs(self, engine: Engine) -> Programs:
         """Return the engine's programs. Mixed precision also gets a set in the model's own."""
-        exact = None
-        if self.mixed:
-            wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
-            exact = Programs(wide, self.sampler, self.operators)
-        return Programs(engine, self.sampler, self.operators, exact)
+
+        def built(engine: Engine, exact: Programs | None = None) -> Programs:
+            if self.plan.compute.kernels:
+                engine = card_trial.fitted(engine, self.sampler, self.parameters)
+            return Programs(engine, self.sampler, self.operators, exact)
+
+        wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
+        return built(engine, built(wide) if self.mixed else None)

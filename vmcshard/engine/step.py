@@ -153,6 +153,8 @@ class Engine:
     """Whether the Jacobian's dense rows are computed once per step and kept in memory."""
     kernels: Kernels | None = None
     penalty: Penalty | None = None
+    kernel_note: str = ""
+    """What came of trying a GPU's kernels for this model, in words for the log."""
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]

@@ -8,7 +8,7 @@ Jacobian of an ansatz that has none of its own.
 import abc
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,9 @@ from vmcshard.models.coordinates import Parameters as Parameters
 from vmcshard.models.layers import in_single_precision
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Connections, Tables
+
+if TYPE_CHECKING:
+    from vmcshard.kernels.gpu.card import Card
 
 _NOT_AUTOREGRESSIVE = (
     "Direct sampling needs an autoregressive model with a method conditionals, such as "
@@ -170,6 +173,8 @@ class Ansatz(abc.ABC):
     """Whether its `derivatives` are `Factored`."""
     kernels: Kernels | None = None
     """The compiled kernels, if its fast updates use them."""
+    card: "Card | None" = None
+    """A GPU's kernels, if its fast updates use them."""
 
     @abc.abstractmethod
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
@@ -204,6 +209,10 @@ class Ansatz(abc.ABC):
 
     def compiled(self, kernels: Kernels) -> "Ansatz":
         """Return the same wave function, set to use these kernels if it has a use for them."""
+        return self
+
+    def on_card(self, card: "Card") -> "Ansatz":
+        """Return the same wave function, set to use a GPU's kernels if it has a use for them."""
         return self
 
     def in_single_precision(self) -> "Ansatz":

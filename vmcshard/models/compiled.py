@@ -51,6 +51,7 @@ class WithKernels:
     """A mixin for an ansatz whose fast updates can run in the kernels, and in single precision."""
 
     kernels: Kernels | None = None
+    card: Any = None
     single = False
 
     def in_single_precision(self) -> Self:
@@ -61,6 +62,11 @@ class WithKernels:
     def compiled(self, kernels: Kernels) -> Self:
         other = copy.copy(self)
         other.kernels = kernels
+        return other
+
+    def on_card(self, card: Any) -> Self:
+        other = copy.copy(self)
+        other.card = card
         return other
 
 

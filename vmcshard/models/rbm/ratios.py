@@ -9,6 +9,7 @@ positive, so saturated units lose no digits, as they would with tanh θ.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -94,9 +95,7 @@ class RBMRatios(Ratios):
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.local_size, space.local_size, dtype=float)
         angles = jumps[:, None] * jnp.pad(wide.kernel, ((0, 1), (0, 0)))[:, None]
-        self.g = _exp_in_range(
-            angles.reshape(-1, angles.shape[2]).astype(self.weights.kernel.dtype)
-        )
+        self.g = _exp_in_range(jax.lax.collapse(angles, 0, 2).astype(self.weights.kernel.dtype))
         self.gain = exp(
             jumps * jnp.pad(wide.visible + wide.kernel.sum(axis=1), (0, 1))[:, None]
         ).ravel()
@@ -123,6 +122,14 @@ class RBMRatios(Ratios):
         hidden = jnp.prod(_widened(low + u * low * _product_of(self.g, rows)), axis=-1)
         ratio = _in_range(_product_of(self.gain, rows) * hidden)
         return jnp.abs(ratio) if self.modulus else ratio
+
+    def for_card(self) -> tuple[dict, dict]:
+        """Return the tables and the constants with which a GPU's kernels compute `ratio`."""
+        limits, space = jnp.finfo(self.g.dtype), self.space
+        constants: dict = {"local_size": space.local_size, "spacing": space.spacing}
+        constants |= {"modulus": self.modulus, "eps": float(limits.eps)}
+        largest = math.exp(2 * _LARGEST_ANGLE[limits.bits])
+        return {"g": self.g, "gains": self.gain[:, None]}, constants | {"largest_u": largest}
 
     def cache(self, levels: Levels) -> jax.Array:
         return self.at(levels)[0]
