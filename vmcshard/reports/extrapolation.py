@@ -147,9 +147,10 @@ def _apart_from_seed(run: Run) -> str:
     model = {k: v for k, v in settings["model"].items() if k != "fixed"}
     asked = {} if settings["run"].get("open_ended") else settings["run"]
     limits = [asked.get(name) for name in ("steps", "max_time")]
+    limits += [settings["symmetry"]["asked"], [stage["asked"] for stage in settings["stages"]]]
     limits += [
-        settings["symmetry"]["asked"],
-        [stage["asked"] for stage in settings.get("stages", ())],
+        [stage["symmetry"]["asked"], stage["sampler"], stage["optimizer"]]
+        for stage in settings["stages"][:-1]
     ]
     return json.dumps(
         [model, limits, *(settings[n] for n in ("hamiltonian", "sampler", "optimizer"))]

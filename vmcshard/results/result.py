@@ -96,7 +96,7 @@ class Result:
                 f"fidelity needs another result, not {other!r}. vmcshard.load makes one of a run "
                 "directory."
             )
-        samples = Measuring.of(samples, {}).samples or self.energy.samples
+        samples = Measuring.of({"samples": samples}, {}).samples or self.energy.samples
         return self._final.fidelity(other._final, samples)
 
     def renyi2(self, sites: Iterable[int], samples: int | None = None) -> Estimate:

@@ -107,6 +107,7 @@ class Searching:
             plan, start.weights or {}
         )
         self._progress.write()
+        self.journal.show("compiling")
         plan = plan_for(config, problem, known, found)
         return prepare(plan, request, self.build, Journal(None), None, sz_search)
 

@@ -87,7 +87,7 @@ def _warnings(simulation: Simulation, request: Request, settings: Record) -> lis
     if "sz_search" in settings:
         found += report.rival_sectors(settings["sz_search"])
     had_own_move = stored and stored.settings["sampler"]["move"] == CUSTOM
-    if had_own_move and settings["origins"]["sampler.move"] != "given":
+    if had_own_move and settings["origins"].get("sampler.move") != "given":
         found.append("The run had a move of its own, and goes on with the default. Pass it again.")
     if "contest" in settings and settings["contest"]["too_short"]:
         found.append(
@@ -128,8 +128,12 @@ def prepare(
     settings = report.settings(simulation) | {"run": request.record() | {"init_from": init_from}}
     settings |= {"source": config.source, "origins": {**plan.origins, **request.origins}}
     settings |= {"inputs": dict(config.inputs)} if config.inputs else {}
-    for key, new in (("contest", winner and winner.record), ("sz_search", sz_search)):
-        settings |= {key: new or before[key]} if new or key in before else {}
+    # The stored total Sz holds even if the start that found it wrote no checkpoint.
+    for run, _ in request.earlier:
+        sz_search = sz_search or run.settings.get("sz_search")
+    contest = winner.record if winner else before.get("contest")
+    for key, record in (("contest", contest), ("sz_search", sz_search)):
+        settings |= {key: record} if record else {}
     warnings = _warnings(simulation, request, settings)
     if saved and request.limits.fraction(saved.step, saved.facts["seconds"]) >= 1:
         warnings += _keep_optimizer(settings, before)

@@ -74,7 +74,9 @@ def _pretraining(settings: Record, steps: int) -> list[Record]:
     first = {"kind": "sr", "diag_shift": 1e-2, "norm_limit": 0.5}
     first["steered"] = optimizer.get("steered", False)
     if isinstance(rate := optimizer.get("learning_rate"), dict):
-        first["learning_rate"] = 2 * rate["start"]
+        # A small system's run has the doubled rate itself, and is known by its longer step.
+        is_doubled = optimizer["kind"] == "spring" and optimizer["norm_limit"] > 0.3
+        first["learning_rate"] = rate["start"] * (1 if is_doubled else 2)
     return [
         {
             "asked": {"share": None, "steps": steps, "own_schedules": False},
