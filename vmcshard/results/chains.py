@@ -70,7 +70,7 @@ class Chains:
         """Prepare to draw from `distribution`, starting where the chains of `state` stand.
 
         Args:
-            notes: returns the `ProgressStore` that keep the progress of the settling.
+            notes: returns the `ProgressStore` that keeps the progress of the settling.
             steps: the run's cost so far, roughly, in steps of these programs. It sets how long the
                 chains may settle.
             spent: returns the share of an estimate's time that has passed, alike on all ranks. The

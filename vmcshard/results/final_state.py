@@ -68,6 +68,7 @@ class FinalState:
 
     @functools.cached_property
     def measurement(self) -> Measurement:
+        """The chains and programs that measure this state, which are made on first use."""
         staged = 0
         if len(self.simulation.plan.stages) > 1:
             passed = self.as_stored().required_checkpoint().facts.get("boundaries", [])

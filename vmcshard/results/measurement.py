@@ -53,7 +53,11 @@ def _finite(values: Any) -> Any:
 
 
 def context_for(plan: Plan, tables: Tables, batch: int, energy: float = 0.0) -> observables.Context:
-    """Return what named observables need to know of a plan, whose Hamiltonian has these tables."""
+    """Return what named observables need to know of a plan, whose Hamiltonian has these tables.
+
+    `batch` is the number of samples that are evaluated at once, and `energy` is as for
+    `Measurement.named`.
+    """
     problem = plan.problem
     signs = np.ones(problem.space.sites)
     signs[list(problem.sign.sites)] = -1
@@ -119,8 +123,8 @@ class Measurement:
     def wide(self) -> Chains:
         """The chains of the widest distribution whose weights are even enough for estimates.
 
-        Narrower chains go on from the wider ones, so that they keep any peak of ψ that those have
-        found.
+        If none has such weights, it is the narrowest. Narrower chains go on from the wider ones, so
+        that they keep any peak of ψ that those have found.
         """
         state = self.state
         for distribution in training.estimating(

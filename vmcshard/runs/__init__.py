@@ -1,1 +1,1 @@
-"""The optimisation loop, the final measurement and the result."""
+"""Carries out a run: checks the request, holds any trials, optimises, and writes the files."""

@@ -54,7 +54,7 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
 
 
 def _measure_the_rest(final: FinalState, asked: Measuring, progress_file: ProgressFile) -> None:
-    """Store the samples if asked, and add the observables, overlaps and gap to the final."""
+    """Store the samples if asked, and add the observables, overlaps and gap to `final`."""
     samples = final.energy.samples
     if asked.store_samples and final.directory:
         progress_file.show("storing the samples")

@@ -34,7 +34,7 @@ class Journal:
 
     Every rank keeps its own log. Rank 0 alone holds the lock and writes the other files, so most
     methods do nothing on the other ranks. Until the first `show`, only the lock is written, so a
-    refused run leaves everything as it was. ProgressStore and warnings are held back until `begin`.
+    refused run leaves everything as it was. Notes and warnings are held back until `begin`.
     """
 
     def __init__(self, output: Path | None, quiet: bool = False) -> None:
@@ -158,6 +158,7 @@ class Journal:
         self.log.write("warning", text=text)
 
     def error(self, text: str) -> None:
+        """Log an error for `status` to report. It is not shown on the terminal."""
         self.log.write("error", text=text)
 
     def record(self, row: history.Row) -> None:

@@ -76,8 +76,8 @@ class Loop:
     def _watch(self) -> None:
         """Set up the stability check and, for a steered run, the recovery of the current stage.
 
-        Stages that the user asked for may lie in different sectors, so their energies are not
-        compared: `recent` then holds only the current stage's part of the history.
+        Stages may lie in different sectors, so their energies are not compared: `recent` holds only
+        the current stage's part of the history.
         """
         self.recent = self.history
         if self.timetable.began:

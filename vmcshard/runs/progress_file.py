@@ -23,7 +23,7 @@ SLOW = 1.0
 
 
 class ProgressFile:
-    """The `ProgressStore` that keep the progress of long tasks in a file of the run's directory."""
+    """A `ProgressStore` that writes to a file in the run's directory, if the run has one."""
 
     def __init__(
         self,

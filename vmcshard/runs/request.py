@@ -54,7 +54,10 @@ class Request:
 
     @classmethod
     def of(cls, arguments: RunArguments, on_disk: Stored | None, journal: Journal) -> "Request":
-        """Read the arguments, and refuse any that are invalid."""
+        """Merge the arguments with any earlier start's, and read the source of `init_from`.
+
+        `on_disk` is the run in the output directory. Invalid arguments raise an `InputError`.
+        """
         earlier = [(on_disk, _ELSEWHERE)] if on_disk else []
         if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
             on_disk = None  # the winner's weights are not there, so the contest goes on
@@ -80,12 +83,15 @@ class Request:
 
     @property
     def budget(self) -> Budget | None:
-        """The budget from which a recipe follows, if the run is new and starts from nothing."""
+        """The length that chooses the recipe. None after an earlier start, or without steps.
+
+        It is also None with `init_from`, since the weights then fix the model.
+        """
         is_new = not (self.stored or self.source) and self.limits.steps != 0
         return Budget(self.limits) if is_new else None
 
     def check(self, config: Config, problem: Problem) -> None:
-        """Refuse a problem or a sector that differs from an earlier start's."""
+        """Refuse a Hamiltonian, lower states or a sector that differ from an earlier start's."""
         for run, fix in self.earlier:
             run.check_hamiltonian(problem, fix)
             lower = sorted(entry["state"] for entry in run.settings["orthogonal_to"])
@@ -98,7 +104,7 @@ class Request:
 
     def known_recipe(self, config: Config, problem: Problem) -> Recipe:
         """Return the choices that the starting weights or an earlier start have fixed."""
-        # Settings without a checkpoint are of a start that made nothing, and give way.
+        # There is a source only without a checkpoint, so no progress is lost by preferring it.
         if self.source:
             return self.source.recipe(config, problem)
         return self.stored.recipe(config, problem) if self.stored else OPEN

@@ -1,6 +1,6 @@
 """Makes the plan of a run, after any trials for its total Sz and for its model and sector.
 
-what is given, stored and chosen -> [trials] -> plan -> build, once
+The plan is built only after the trials, since they may change all of it.
 """
 
 import dataclasses
@@ -32,7 +32,7 @@ from vmcshard.runs.start import Build, Start, prepare
 
 @dataclass
 class Searching:
-    """The way from a request to the start of its run. All ranks must take it together."""
+    """Turns a request into a `Start`, by way of any trials. All ranks must call `start`."""
 
     config: Config
     problem: Problem
@@ -57,15 +57,18 @@ class Searching:
 
     @functools.cached_property
     def _progress(self) -> ProgressFile:
+        """The file that all trials share. Its first use reads it, and moves `started` back."""
         about = self._key(), 0, self.request.checkpointing, self.started
         found = ProgressFile(self.journal, "contest", *about)
         self.started = found.origin
         return found
 
     def _find_total_sz(self) -> Record:
+        """Hold the trials for the total Sz, confine `problem` to it, and return their record."""
         progress, budget = self._progress, Budget(self.request.limits)
         self.journal.display.say("short trials now find the ground state's total Sz")
         found = Search(self.config, self.problem, budget, progress, lambda: progress.seconds).held()
+        # The contest's share of the time counts from here, also in a later attempt.
         seconds = progress.recall("total_sz") or {"seconds": np.array(progress.seconds)}
         progress.keep("total_sz", seconds)
         progress.write()
@@ -73,6 +76,7 @@ class Searching:
         return found
 
     def _contest(self, choice: Choice) -> Contest:
+        """Announce the trials for the model and the sector, and return them, not yet held."""
         progress, budget = self._progress, Budget(self.request.limits)
         self.journal.display.say("short trials now choose the start and the sector")
         began = float((progress.recall("total_sz") or {}).get("seconds", 0))
@@ -109,9 +113,11 @@ class Searching:
         self._progress.write()
         self.journal.show("compiling")
         plan = plan_for(config, problem, known, found)
+        # An empty journal keeps the messages about the weights from being shown twice.
         return prepare(plan, request, self.build, Journal(None), None, sz_search)
 
     def _refuse_bad_settings(self) -> None:
+        """Make a provisional plan, so that a mistake is refused before the trials take time."""
         plan, _ = when_to_search.first_guess(self.config, self.problem, self.request.budget)
         observing.check(plan, self.request.measuring)
 

@@ -1,4 +1,4 @@
-"""Builds a run's simulation, and makes the refusals that need it. Nothing is written here."""
+"""Builds a run's simulation, and makes the checks that need it. Nothing is written here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -105,7 +105,9 @@ def prepare(
     winner: Winner | None = None,
     sz_search: Record | None = None,
 ) -> Start:
-    """Build the plan, and make every refusal but that of a step too large for the memory.
+    """Build the plan, check it against the other ranks and any earlier run, and return the start.
+
+    Whether a step fits in memory is not checked here, since that needs it to be compiled.
 
     Args:
         winner: the trial that the run goes on from, if there was a contest.
@@ -118,6 +120,7 @@ def prepare(
     require_same_simulation(simulation)
     exchange.require_same(request.record())
     for run, fix in request.earlier:
+        # Trials that were held again may have another winner than the one whose weights were lost.
         if run.checkpoint or not winner:
             run.check_seed_and_model(simulation, fix)
     weights = source.weights(simulation, journal) if source else None

@@ -34,7 +34,7 @@ from vmcshard.symmetry.cells import Cells
 
 KINDS = Result | nk.vqs.VariationalState | Mapping
 """The types that `init_from` may have, besides a path."""
-# Weights that are trained already need no pre-training.
+# Trained weights need no pre-training, so their run has one stage unless the user gives more.
 _ONE = (Stage(),)
 
 
@@ -177,13 +177,7 @@ class _Weights:
 
     def recipe(self, config: Config, problem: Problem) -> Recipe:
         # Weights that come without a model can only be those of an earlier default model.
-        return (
-            Recipe(
-                stages=_ONE,
-            )
-            if config.model is None
-            else self._supplied(problem)
-        )
+        return Recipe(stages=_ONE) if config.model is None else self._supplied(problem)
 
     def _supplied(self, problem: Problem) -> Recipe:
         """Return the choices for supplied weights: their fixed variables, and no sign rule."""

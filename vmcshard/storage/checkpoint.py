@@ -35,16 +35,14 @@ class Identity(NamedTuple):
     def is_that_of(self, record: Mapping[str, Any]) -> bool:
         """Return whether a file's `record` of step and digest names this state.
 
-        Files of format 1 have no digest, so their step alone decides. `Journal` sets aside any such
-        file that could be mistaken for that of a new state.
+        Files of format 1 have no digest, so their step alone decides. Any that could be mistaken
+        for a new state's is renamed by `migrations.set_aside_later_results`.
         """
         return record["step"] == self.step and record.get("state") in (self.state, "", None)
 
 
 class DamagedError(Exception):
     """A checkpoint's content does not match its checksum or its file name."""
-
-    pass
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,10 @@ class RunDirectory:
         return False
 
     def read_settings(self) -> dict[str, Any]:
-        """Read settings.json. Raise InputError if it is absent, damaged or too new."""
+        """Return the content of settings.json, brought up to the present format.
+
+        Raise InputError if the file is absent, damaged or too new.
+        """
         if not self.settings.is_file() and self.has_begun():
             raise InputError(
                 f"The run in {self.path} has not reached its first step. `vmcshard status` shows "

@@ -1,7 +1,8 @@
 """Brings what earlier formats have stored up to date as it is read. No file is rewritten here.
 
-Format 1 has no blur, no stages and no digest of a state. Up to format 2 no run is steered,
-pre-training is no stage, and bonds have the conventions that runfile/stored_lattice.py describes.
+Format 1 has no blur, no stages and no digest of a state. Up to format 2 no run is steered, and
+bonds have the conventions that runfile/stored_lattice.py describes. In any format, pre-training may
+be stored as `symmetry.opening_steps` and not as a stage.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ Record = dict[str, Any]
 BEGUN_IN = "format"
 """The key in a run's `source` that keeps the format in which it was begun, if that was below 3."""
 
+# The keys that a table may lack, with the values under which such a run was made.
 _ADDED: dict[str, Record] = {
     "sampler": {"kind": "metropolis", "blur": 0},
     "model": {"own_signs": None, "start": "random"},
@@ -42,7 +44,7 @@ def _tables(record: Record) -> None:
 
 
 def _source(source: Record) -> None:
-    """Update a stored run file, or one of its stages."""
+    """Replace spellings that are no longer read, in a stored run file or one of its stages."""
     if source.get("sampler", {}).get("move") == "local":
         source["sampler"]["move"] = "flip"
     if source.get("optimizer", {}).get("solver") == "auto":
@@ -89,7 +91,10 @@ def _pretraining(settings: Record, steps: int) -> list[Record]:
 
 
 def upgrade_settings(settings: Record) -> Record:
-    """Return the content of settings.json as the present format has it. `format` stays as it is."""
+    """Return the content of settings.json as the present format has it. `format` stays as it is.
+
+    The tables within `settings` may be changed in place.
+    """
     settings = {"stages": [], "orthogonal_to": [], "extent": None, "tilted": False} | settings
     for name, added in _ADDED.items():
         settings[name] = added | settings.get(name, {})
