@@ -60,16 +60,21 @@ def is_word(symmetry: Symmetry, word: str) -> bool:
 
 
 def names_sector(symmetry: Symmetry | None) -> TypeGuard[Mapping]:
-    """Return whether that symmetry gives quantum numbers, which need not be the ground state's."""
+    """Return whether the setting gives quantum numbers, which need not be the ground state's.
+
+    The keys "real", "terms" and "learned" do not count. The last two come from a printed recipe,
+    which lists a projector's terms.
+    """
     return isinstance(symmetry, Mapping) and bool(symmetry.keys() - {"real", "terms", "learned"})
 
 
 def named(
     names: Symmetry, operator: Operator, space: Space, graph: nk.graph.AbstractGraph
 ) -> list[np.ndarray]:
-    """Return elements that generate the groups with these names, or a NetKet permutation group.
+    """Return elements that generate the groups that `names` asks for.
 
-    Raise an `InputError` if the operator lacks one of the symmetries.
+    `names` is one of `NAMES`, a list of them, or a NetKet permutation group. Raise an `InputError`
+    if the operator lacks one of the symmetries.
     """
     if isinstance(names, nk.utils.group.PermutationGroup):
         return list(_require(_given_group(names, space), "of the group given", operator, space))
@@ -178,8 +183,11 @@ def explicit(
     """Return the elements, characters and description of a sector given by its quantum numbers.
 
     The convention is that of NetKet's `SymmExpSum`. Elements whose character is zero are left out.
+    The keys "real" and "terms" are allowed, but left to the caller.
     """
     sector = quantities.table("symmetry", sector, KEYS)
+    if sector.get("learned") and "terms" not in sector:
+        raise InputError("learned needs terms, as a printed recipe lists them. Leave it out.")
     members, characters, words = _spatial(sector, space, graph)
     present = np.abs(characters) > 1e-9
     members, characters = members[present], characters[present]
