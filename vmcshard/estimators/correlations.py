@@ -98,7 +98,11 @@ def structure_factor(context: Context) -> Recipe:
 
 
 def total_spin(context: Context) -> Recipe:
-    """Return the recipe for ⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units."""
+    """Return the recipe for ⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units.
+
+    With a `singlet` in the averaging, it is the total spin in that singlet's frame: σˣ and σʸ are
+    inverted on the sites that have −1 there.
+    """
     recipe = correlations(context._replace(unit=0.5))
 
     def finish(means: np.ndarray) -> dict[str, Any]:
@@ -111,7 +115,7 @@ def total_spin(context: Context) -> Recipe:
 
 
 def _bonds(context: Context) -> np.ndarray:
-    """Return the bonds of the dimer correlations: all named bonds, or else the nearest ones."""
+    """Return the bonds of the dimer correlations: those the unit cell lists, or the nearest."""
     graph = context.graph
     if graph is None or not graph.n_edges or context.space.constraint:
         raise InputError(

@@ -23,7 +23,8 @@ from vmcshard.operators.algebra import Operator
 def magnetization(context: Context) -> Recipe:
     """Return the recipe for each site's ⟨σ⟩, their mean, and the squared magnetisation along z.
 
-    A bipartite graph also gets the square of the staggered magnetisation.
+    The square is ⟨m²⟩ for m = Σ σᶻ / N. A bipartite graph also gets that of the staggered
+    magnetisation.
     """
     space, sites, averaging = context.space, context.space.sites, context.averaging
     # In a sector of total Sz, ⟨σˣ⟩ = ⟨σʸ⟩ = 0.
@@ -56,7 +57,8 @@ def magnetization(context: Context) -> Recipe:
 def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Recipe:
     """Return a recipe for ⟨M²⟩/N² and ⟨M⁴⟩/N⁴ in a singlet, for the vector M = Σ sides · σ.
 
-    Without `sides`, both columns are zero.
+    `sides` holds each site's sublattice as ±1. Without it, both columns are zero. `finish` is the
+    recipe's own.
     """
     space, sites, size = context.space, context.space.sites, context.space.local_size
     if sides is None:
@@ -119,7 +121,8 @@ def _sublattices(graph: Graph) -> np.ndarray | None:
 def binder(context: Context) -> Recipe:
     """Return the recipe for the Binder cumulant 1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z.
 
-    It is 2/3 in an ordered phase, and else 0. A bipartite graph also gets the staggered one.
+    It tends to 2/3 in a phase with Ising order, and to 0 in a disordered one. It is NaN where m is
+    always 0. A bipartite graph also gets the cumulant of the staggered magnetisation.
     """
     space, patterns = context.space, {"binder": np.ones(context.space.sites)}
     if (sides := _sublattices(context.graph)) is not None:

@@ -64,8 +64,8 @@ class Recipe:
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The fields of `Average` that say what a result's entries are, by the result's name."""
     quadratic: bool = False
-    """Whether it multiplies local values together, so that the nodes of ψ contribute to
-    its means."""
+    """Whether it multiplies local values together. Configurations on which ψ is zero then still
+    contribute to its means."""
     unit: float = 1
     """The natural size of its results, which sets the rounding error of one that is zero."""
 

@@ -92,6 +92,7 @@ class Accumulator:
         return {name: np.array(getattr(self, name)) for name in _RUNNING}
 
     def restore(self, sums: dict[str, np.ndarray]) -> None:
+        """Replace the running sums by those that `sums` returned earlier."""
         for name in _RUNNING:
             setattr(self, name, sums[name].copy() if sums[name].ndim else sums[name].item())
 

@@ -59,7 +59,11 @@ class Amplitudes(NamedTuple):
     log_modulus: jax.Array
     """The value of log |ψ(σ)|, up to a constant that is the same however the model is evaluated."""
     vanishes: jax.Array
-    """Whether ψ(σ) is zero. The other two fields then hold a negligible amplitude in its place."""
+    """Whether ψ(σ) is zero.
+
+    The forward pass then puts a negligible amplitude in its place in the other two fields. The fast
+    updates of a projection give ratios of 0 and a `log_modulus` of −∞, so the sample has no weight.
+    """
 
 
 class Ratios(Protocol):
@@ -82,7 +86,7 @@ class Ratios(Protocol):
         """Return the cache of σ' where `accept` is true, and that of σ elsewhere."""
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        """Return ψ at `levels`, and its ratios for every change in `connections`."""
+        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`."""
         ...
 
     def sweeps(
@@ -152,7 +156,11 @@ class Fused(Factored, Protocol):
         """Return J† u and Σ u for u = weights · (J v − offset), in one pass over the rows."""
 
     def gram(self, rows: Any, root: jax.Array, offset: jax.Array) -> TiledHermitian:
-        """Return the matrix root_i root_j (J J† − offset_i − offset_j*), in `offset`'s dtype."""
+        """Return the matrix root_i root_j (J J† − offset_i − offset_j*), in `offset`'s dtype.
+
+        With the roots of the samples' weights and the offsets J ⟨J⟩† − ‖⟨J⟩‖²/2, this is the Gram
+        matrix of the weighted and centred Jacobian.
+        """
 
 
 class Ansatz(abc.ABC):

@@ -23,6 +23,7 @@ class RecomputedDerivatives:
     closed_form: Callable[[jax.Array], jax.Array] | None = None
     """A function from configurations to the Jacobian, which `dense` prefers since it is faster."""
     on_cpu: bool = False
+    """Whether `dense` uses the rewrites of `vectorised`, which only a CPU gains from."""
 
     def _pullback(self, levels: Levels) -> tuple[jax.Array, Any]:
         """Return log ψ, shape (n, parts), and the function that maps u to Jᵀu."""

@@ -37,7 +37,8 @@ def dtype_setting(default: str | None) -> Any:
 class BuiltIn(nn.Module):
     """The base class of the built-in models.
 
-    The fields that a model declares by `setting` are its keys in [model], and are stored.
+    The fields that a model declares by `setting` are its keys in a run file's [model] table, and
+    are stored with the run. A field is open if it is None, and planning then chooses its value.
     """
 
     has_signs: ClassVar[bool] = False
@@ -81,7 +82,8 @@ class BuiltIn(nn.Module):
     def larger_models(self) -> list[Self]:
         """Return the models that a longer run may use instead of this one, smallest first.
 
-        Each of them can take over this model's weights.
+        Each of them can take over this model's weights. The list may begin with this model itself,
+        and is empty for a kind of model that never grows.
         """
         return []
 
@@ -140,8 +142,8 @@ class BuiltIn(nn.Module):
     def invariance(self, space: Space, generators: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Return the symmetries that hold for any weights, and the sign that each gives ψ.
 
-        On a large lattice they are a large table, so `generators` asks only for elements that
-        generate the group.
+        The symmetries are rows in the form of `symmetry.elements`. On a large lattice they are a
+        large table, so `generators` asks only for elements that generate the group.
         """
         moves, even = np.arange(space.sites)[None], self.is_flip_even(space)
         if cells := self.cells():
@@ -159,6 +161,7 @@ class OnLattice(BuiltIn):
 
     @nn.nowrap
     def needs_graph(self) -> bool:
+        """Return whether planning must fill in `graph` for the model to be evaluated."""
         return True
 
     @nn.nowrap

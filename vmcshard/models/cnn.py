@@ -53,8 +53,9 @@ class CNN(OnLattice):
     """A residual convolutional network on the unit cells of a lattice.
 
     Blocks x → x + conv(gelu(conv(gelu(x)))) are followed by linear read-outs y and z, and
-    log ψ = Σ_cells y + log mean exp z. The sum is extensive, and the mean over cells and heads is
-    a superposition, which can change sign. All weights are real.
+    log ψ = Σ_cells y / √cells + log mean exp z. The sum is extensive. The mean runs over the cells
+    and over four read-outs z of each. It is a superposition, which can change sign if `dtype` is
+    complex. All weights are real.
 
     The blocks follow Chen and Heyl, arXiv:2302.01941.
 
@@ -62,7 +63,7 @@ class CNN(OnLattice):
         features: the number of channels of each cell.
         depth: the number of residual blocks.
         kernel: the width of a filter, in cells. Without a lattice, a filter has one weight for
-            each distance along the bonds up to this width, less one.
+            each distance along the bonds from 0 to `kernel` − 1.
         dtype: the type of log ψ; a complex one gives ψ a phase. By default it follows the
             Hamiltonian.
         invariant: whether ψ is invariant under translations. By default it is, if the Hamiltonian

@@ -1,4 +1,4 @@
-"""Amplitude ratios from the compiled kernels, for every model that has a walker in C++."""
+"""Amplitude ratios from the compiled kernels, for every model that has a C++ class there."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -77,7 +77,9 @@ class CompiledModel:
     kernels: Kernels
     space: Space
     arrays: tuple
+    """The weights and tables that open every kernel's arguments, in the order of the C++ class."""
     integers: dict[str, int] = field(default_factory=dict)
+    """The named integers and flags that every kernel gets."""
 
     def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
         """Run the named kernel on this model's arrays and integers, followed by the given ones.

@@ -94,6 +94,7 @@ class Coordinates:
         )
 
     def flatten(self, tree: Parameters) -> jax.Array:
+        """Return the vector of a tree of parameters, with split leaves as real, then imaginary."""
         pieces = []
         for shape, leaf in zip(self.leaves, jax.tree.leaves(tree), strict=True):
             pieces += (

@@ -81,13 +81,15 @@ class FlaxAnsatz(Ansatz):
 
     @staticmethod
     def has_no_zeros_or_signs(module: Model) -> bool:
-        """Return whether the module's class rules out zeros, and signs or a sector of its own.
+        """Return whether planning may skip probing the module for zeros, signs or a sector.
 
-        Planning then need not evaluate the module to look for these.
+        That holds for every built-in model, even one whose ψ changes sign, since `BuiltIn` declares
+        its signs and symmetries.
         """
         return kind_of(module) is not None
 
     def projected(self, projector: Projector) -> Projected:
+        """Return this ansatz under the projection. Subclasses keep their fast updates in it."""
         return Projected(self, projector)
 
     def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:

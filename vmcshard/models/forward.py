@@ -30,6 +30,7 @@ class ForwardRatios(Ratios):
     batch: int
     """The largest number of configurations that `connected` evaluates in one pass."""
     on_cpu: bool = True
+    """Whether the model runs with the rewrites of `vectorised`, which only a CPU gains from."""
 
     def _log_psi(self, levels: Levels) -> jax.Array:
         function = functools.partial(self.ansatz.log_psi, self.parameters)
@@ -49,7 +50,7 @@ class ForwardRatios(Ratios):
         return jnp.where(accept, pending, cache)
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        """Return ψ at `levels`, and its ratios for every change in `connections`.
+        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`.
 
         The configurations with a non-zero matrix element are packed into batches, and only those
         are evaluated.

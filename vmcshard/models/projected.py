@@ -84,11 +84,11 @@ class Projected(Ansatz):
         return self.projector.act(levels, self.space.local_size)
 
     def changes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the row that each term sees of a change, and the factor on its coefficient.
+        """Return how each term sees each one-site change, and the factor on its coefficient.
 
-        A row stands for a site and a step of its level, as in `RBMRatios.rows`. A term sees the
-        change on a permuted site, and reversed if it flips that spin. Both arrays have the shape
-        (rows, terms).
+        A one-site change is a site and a step of its level, numbered as in `RBMRatios.rows`. A term
+        sees it on a permuted site, and reversed if the term flips that spin. The first array holds
+        the number of the change so seen. Both have the shape (changes, terms).
         """
         space, projector = self.space, self.projector
         steps = np.arange(1 - space.local_size, space.local_size)

@@ -184,7 +184,8 @@ class Operator:
     def map_sites(self, image: Any) -> "Operator":
         """Return the operator with each basis operator replaced by ``image(site, code)``.
 
-        `image` returns a `Factor`. The map must keep traces, so that no image holds the identity.
+        `image` returns a `Factor` on the same site. The map must keep traces, so that no image
+        holds the identity.
         """
         images = {pair: image(*pair) for pair in set(itertools.chain.from_iterable(self.terms))}
         if all([code for code, _ in images[pair]] == [pair[1]] for pair in images):
@@ -246,6 +247,7 @@ class Operator:
 
     @property
     def is_real(self) -> bool:
+        """Return whether every matrix element is real. The basis operators all are."""
         return all(abs(c.imag) <= ROUNDING * abs(c) for c in self.terms.values())
 
     @functools.cached_property

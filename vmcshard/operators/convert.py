@@ -30,6 +30,7 @@ class Unsupported(InputError):
 
 
 def space_of(operator: nk.operator.AbstractOperator) -> Space:
+    """Return the space that a NetKet operator acts on, and refuse any other object."""
     if not isinstance(operator, _ops.AbstractOperator):
         raise _unsupported(operator)
     return Space.of(operator.hilbert)

@@ -99,9 +99,10 @@ def require_small(hamiltonian: Operator, space: Space, symmetries: int = 1) -> N
 
 
 def lowest(matrix: Any, diagonal: np.ndarray, tolerance: float) -> tuple[float, np.ndarray]:
-    """Return the lowest eigenpair of an operator, given the `normalised` matrix's diagonal.
+    """Return the lowest eigenvalue and eigenvector of a sparse matrix or a linear operator.
 
-    `tolerance` is that of the residual. The eigenvalue's error goes as its square.
+    `diagonal` is that of the `normalised` Hamiltonian. It selects the method, and preconditions a
+    stiff problem. `tolerance` is that of the residual. The eigenvalue's error goes as its square.
     """
     start = np.random.default_rng(0).normal(size=len(diagonal))
     if len(diagonal) <= 512:

@@ -91,7 +91,8 @@ def _diagonal(operator: Operator, sites: int, most: int) -> list[Product]:
 def commuting(operator: Operator, sites: int, most: int, diagonal_only: bool) -> list[Product]:
     """Return up to `most` independent conserved products that commute with each other.
 
-    Those of σᶻ come first. The flip of all spins is left out, since it counts as a symmetry.
+    Those of σᶻ alone come first, and with `diagonal_only` there are no others. The flip of all
+    spins is left out, since it counts as a symmetry.
     """
     chosen, everything = _diagonal(operator, sites, most), (1 << sites) - 1
     left = [] if diagonal_only else conserved(operator, sites)

@@ -186,9 +186,10 @@ def _strength(value: complex) -> float:
 
 
 def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
-    """Return a rule that makes every real off-diagonal element negative, or else the strongest.
+    """Return a rule that makes the real off-diagonal elements negative, the strongest first.
 
-    With `wanted` = 1 the elements are made positive instead.
+    Those that contradict stronger ones are passed over. With `wanted` = 1 the elements are made
+    positive instead.
 
     Elements of equal size are cured together or not at all, so that the rule has the symmetry of
     the lattice: Marshall's on a J1-J2 square lattice, and none on a triangular one.
@@ -252,7 +253,7 @@ def _classical(operator: Operator, sites: int, graph: Graph) -> SignRule:
 
 
 def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) -> SignRule:
-    """Return the sign rule for the operator that `name`, one of `SIGN_RULES`, asks for."""
+    """Return the sign rule for the operator that `name` in `registry.SIGN_RULES` asks for."""
     if name == "classical":
         return _classical(operator, sites, graph)
     if name == "none":

@@ -24,7 +24,8 @@ class Bucket:
     numbers of terms, so little padding is needed. A diagonal bucket touches no site.
 
     Change g takes the level of ``sites[g, k]`` up by ``shifts[g, k]``, modulo the number of
-    levels. Its matrix element is Σ_p weights[g, p] Π_f features[rows[g, p, f]].
+    levels. Its matrix element is Σ_p weights[g, p] Π_f features[rows[g, p, f]], where the
+    features are the one-site polynomials that `Tables._features` computes for a configuration.
     """
 
     sites: Array
@@ -40,8 +41,7 @@ class Connections(NamedTuple):
 
     bucket: Bucket
     elements: jax.Array
-    """The matrix elements ⟨σ|O|σ'⟩, shape (n, changes). They are zero if σ' is outside
-    the space."""
+    """The matrix elements ⟨σ|O|σ'⟩, shape (n, changes); zero where σ' is outside the space."""
     wraps: tuple[jax.Array, ...]
     """One boolean array (n, changes) for each changed site. It is true where the level wraps round,
     and so steps down by levels − shift instead of up by shift."""

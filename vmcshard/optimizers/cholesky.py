@@ -22,10 +22,14 @@ def solve_direct(
 ) -> Solution:
     """Solve (A + shift) x = rhs by conjugate gradients, preconditioned by a Cholesky factor.
 
-    ``inverse(shift)`` factorises A as it was formed, in the precision of its trace `scale`.
-    `product` multiplies by A in the model's precision `exact`, and decides the answer. If the
-    factor is the coarser of the two, a failure first raises only the factor's shift, which changes
-    no result.
+    If the factor has a lower precision than the model, a failure first raises only the factor's
+    shift, which changes no result.
+
+    Args:
+        inverse: a function that takes a shift, factorises A + shift, and returns the solve with it.
+        scale: the trace of A, whose dtype also tells the precision of the factor.
+        product: the function that multiplies by A in the model's precision. It decides the answer.
+        exact: the model's dtype.
     """
     slack = _SLACK if jnp.finfo(scale.dtype).eps > jnp.finfo(exact).eps else 1.0
     tolerance = 1e-12 if jnp.finfo(exact).bits == 64 else 1e-5

@@ -67,7 +67,8 @@ class Reconfiguration:
     """Stochastic reconfiguration (SR), with momentum and weight decay if they are given.
 
     The update is θ ← θ − d · min(η, c/‖d‖), with d = p + D X†(X D X† + λ)⁻¹ (e − X p), for the
-    `learning_rate` η, the `norm_limit` c and the `diag_shift` λ.
+    `learning_rate` η, the `norm_limit` c and the `diag_shift` λ. X is the `Jacobian` and e its
+    `residual`. A `norm_limit` of 0 sets no limit.
 
     Plain SR has p = 0 and D = 1. SPRING has p = μ d_last + κθ, for the `momentum` μ and the
     `weight_decay` κ. Subclasses have other D = W W†.
@@ -147,8 +148,8 @@ class Reconfiguration:
         moved = after_step(direction)
         if self.steering:
             along, size = x.coordinates.unflatten(correction), steering.length(plain, correction)
-            gauges = self.steering.after(state[steering.KEY], moved, along, size)
-            state = state | {steering.KEY: gauges}
+            steered = self.steering.after(state[steering.KEY], moved, along, size)
+            state = state | {steering.KEY: steered}
         return Update(
             moved,
             self.after(state, direction),
@@ -186,6 +187,9 @@ class Whitened(Reconfiguration):
     It has D = (M + λ/w²)⁻¹, where M is the mean of the diagonal blocks of X†X over the steps, with
     the weights β^age. w = 1 − β^steps rises to 1. It also multiplies the step, since the first few
     samples make a poor metric.
+
+    So `diag_shift` enters only through D. The λ beside X D X† in the base class's formula is the
+    constant `_WHITE_SHIFT` here.
     """
 
     beta: float

@@ -25,8 +25,9 @@ def trace(blocks: jax.Array) -> jax.Array:
 def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
     """Return this device's blocks of the Cholesky factor L of A + shift.
 
-    The algorithm is left-looking, and makes one block column at a time: L_ik = (A_ik − Σ_{j<k} L_ij
-    L_kj†) L_kk^−†.
+    The algorithm is left-looking, and makes one block column at a time:
+
+        L_ik = (A_ik − Σ_{j<k} L_ij L_kj†) L_kk^−†
     """
     me = device_index()
     ridge = shift.astype(blocks.dtype) * jnp.eye(blocks.shape[1], dtype=blocks.dtype)

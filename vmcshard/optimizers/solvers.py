@@ -19,6 +19,7 @@ class Method:
     """The choice of a solver, with its settings."""
 
     solver: str
+    """The solver's name in `registry.SOLVERS`."""
     tolerance: float = 1e-5
     """The relative residual at which "cg" stops."""
     single_factor: bool = False

@@ -40,7 +40,7 @@ _HEAVIEST, _QUANTILE = 30, 7 / 8
 # is, flipping one spin costs about this much, and a longer step would let such excitations grow
 # faster than the next measurement comes.
 _LOWEST = 0.5
-# A rate that was cut after a jump doubles again in so many steps.
+# A rate that "caution" has cut doubles again in so many steps.
 _RECOVERY = 100
 # The part of a step's change of ψ that its linear prediction may miss.
 _NONLINEAR = 0.3
@@ -48,14 +48,15 @@ _NONLINEAR = 0.3
 SteeringState = dict[str, Any]
 """The state of the steering, which is part of the optimiser's.
 
-"frequency" is the measured ω, "caution" divides the rate after a jump, "steps" counts the steps,
-and "probe" holds the parameters a little further along the last direction.
+"frequency" is the measured ω, "steps" counts the steps, and "probe" holds the parameters a little
+further along the last direction. "caution" divides the rate. It doubles when the run goes back to
+its best state, and then decays to 1.
 """
 
 
-def is_due(gauges: SteeringState) -> Any:
+def is_due(state: SteeringState) -> Any:
     """Return whether this step measures ω, which costs a second pass over the local energies."""
-    steps = gauges["steps"]
+    steps = state["steps"]
     return (steps > 0) & (steps % 4 == 0) & ((steps <= 32) | (steps % 16 == 0))
 
 
@@ -112,7 +113,7 @@ class Steering:
 
     def capped(
         self,
-        gauges: SteeringState,
+        state: SteeringState,
         weights: PerChainSample,
         deviations: PerChainSample,
         samples: int,
@@ -122,9 +123,10 @@ class Steering:
         Return the new weights, the local energies' deviations from their new mean, and whether each
         sample lies on a hidden peak of ψ. `samples` is their number on all devices.
 
-        A chain that finds a hidden peak of ψ would take all the weight, and leave no gradient.
-        The samples there count as usual ones, and all get the peak's energy. With their own, the
-        step would raise its flanks instead of lowering it.
+        A hidden peak is a rare configuration with a huge |ψ| and a high energy. A chain that finds
+        one would take all the weight, and leave no gradient. So the samples there get a usual
+        weight, and all get the peak's mean energy. With their own energies, the step would raise
+        the peak's flanks instead of lowering it.
         """
         count = max(int(samples * (1 - _QUANTILE)), 1)
         heavy = jax.lax.top_k(weights.ravel(), min(count, weights.size))[0]
@@ -132,50 +134,55 @@ class Steering:
         # Samples on a zero of ψ have no weight, and may be most of them at the start.
         is_heavy = (weights > _HEAVIEST * usual) & (usual > 0)
         theirs, others = (_mean(deviations.real, weights * some) for some in (is_heavy, ~is_heavy))
-        on_peak = is_heavy & (theirs - others > gauges["frequency"])
+        on_peak = is_heavy & (theirs - others > state["frequency"])
         weights = jnp.where(is_heavy, jnp.where(on_peak, 1, _HEAVIEST) * usual, weights)
         deviations = jnp.where(on_peak, theirs, deviations)
         return weights, deviations - _mean(deviations, weights), on_peak
 
     def damping(
-        self, gauges: SteeringState, weights: PerChainSample, diagonal: PerChainSample
+        self, state: SteeringState, weights: PerChainSample, diagonal: PerChainSample
     ) -> PerChainSample:
         """Return the factor m by which each sample's step is shortened for its diagonal energy."""
         excess = diagonal - _mean(diagonal, weights) - self.spread
-        return 1 + jnp.maximum(excess, 0) / gauges["frequency"]
+        return 1 + jnp.maximum(excess, 0) / state["frequency"]
 
     def measured(
         self,
-        gauges: SteeringState,
+        state: SteeringState,
         x: Jacobian,
         parameters: Parameters,
         response: RowVector,
         excess: RowVector,
     ) -> SteeringState:
-        """Return the gauges with a new ω, which is ⟨f|H − E|f⟩/⟨f|f⟩ for the probe's change f of ψ.
+        """Return `state` with a new ω, which is ⟨f|H − E|f⟩/⟨f|f⟩ for the probe's change f of ψ.
+
+        The old ω moves only part of the way to that value, and only on a step that `is_due`.
 
         Args:
             response: the change of the residual at the probe, which gives ⟨f|H − E_loc|f⟩.
             excess: E_loc − E for each row of X.
         """
-        probe = jax.tree.map(jnp.subtract, gauges["probe"], parameters)
+        probe = jax.tree.map(jnp.subtract, state["probe"], parameters)
         moved = x.apply(x.coordinates.flatten(probe))
         energy = jnp.vdot(moved, response).real / 2 + (excess * abs2(moved)).sum()
         sums = all_sum(jnp.stack([energy, abs2(moved).sum()]))
-        change = sums[0] / sums[1] / gauges["frequency"]
+        change = sums[0] / sums[1] / state["frequency"]
         # One measurement is noisy, so it counts by its root, and within bounds.
-        factor = jnp.where(is_due(gauges) & (change > 0), jnp.clip(change, 1 / 4, 4) ** 0.5, 1)
-        return gauges | {
-            "frequency": jnp.maximum(gauges["frequency"] * factor, _LOWEST * self.frequency)
+        factor = jnp.where(is_due(state) & (change > 0), jnp.clip(change, 1 / 4, 4) ** 0.5, 1)
+        return state | {
+            "frequency": jnp.maximum(state["frequency"] * factor, _LOWEST * self.frequency)
         }
 
     def after(
-        self, gauges: SteeringState, parameters: Parameters, direction: Any, size: jax.Array
+        self, state: SteeringState, parameters: Parameters, direction: Any, size: jax.Array
     ) -> SteeringState:
-        """Return the gauges for the next step. `size` is the `length` of the direction."""
+        """Return the steering's state for the next step, with a probe near the new `parameters`.
+
+        The probe lies along `direction`, a tree like the parameters whose `length` is `size`.
+        """
         along = optax.tree.scale(jnp.where(size > 0, _PROBE / size, 0), direction)
-        return gauges | {
-            "caution": jnp.maximum(gauges["caution"] * 0.5 ** (1 / _RECOVERY), 1),
-            "steps": gauges["steps"] + 1,
+        return state | {
+            "caution": jnp.maximum(state["caution"] * 0.5 ** (1 / _RECOVERY), 1),
+            "steps": state["steps"] + 1,
             "probe": optax.apply_updates(parameters, along),
         }

@@ -98,7 +98,8 @@ def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
 def other_changes(hamiltonian: Operator, space: Space) -> Operator:
     """Return a Hermitian operator with the move's shortest changes that the Hamiltonian lacks.
 
-    The blur moves samples by these changes, as well as by the Hamiltonian's own.
+    These are σˣ on each site, or at a fixed total Sz σˣσˣ on each bond of the exchange move. The
+    blur moves samples by these changes, as well as by the Hamiltonian's own.
     """
     own = {tuple(site for site, _ in change) for change in hamiltonian.by_change}
     places: list[tuple[int, ...]] = [(site,) for site in range(space.sites)]

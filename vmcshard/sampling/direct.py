@@ -62,7 +62,8 @@ def check(ansatz: Ansatz, parameters: Parameters) -> None:
 class DirectSampler:
     """The sampler that draws independent samples from an autoregressive model.
 
-    A chain is only a random stream here.
+    A chain is only a random stream here. The samples always follow |ψ|², whatever `power` is, and
+    every proposal counts as accepted.
     """
 
     @classmethod

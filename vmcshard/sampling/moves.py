@@ -34,7 +34,8 @@ class Move(Protocol):
     def start(self, levels: Levels) -> Any:
         """Return the move's memory of the levels (chains, sites), as arrays (chains, k)."""
 
-    def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal: ...
+    def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal:
+        """Return a change of each chain, chosen by that chain's 32 random `bits`."""
 
 
 def changed(levels: Levels, proposal: Proposal) -> Levels:
@@ -75,6 +76,7 @@ class Flip:
         return ()
 
     def for_kernels(self) -> tuple[int, tuple]:
+        """Return the number of the move's `Kind` in kernels/cpp/moves.h, and its tables."""
         return 0, (self.sites.astype(np.int32), self.shifts.astype(np.int8))
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:

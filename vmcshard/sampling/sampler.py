@@ -61,7 +61,8 @@ class Sampler(Protocol):
     """
 
     @classmethod
-    def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> Self: ...
+    def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> Self:
+        """Build the sampler for this problem. All samplers' settings derive from `Metropolis`."""
 
     def init(self, levels: np.ndarray) -> Memory:
         """Return the memory of new chains that start at these configurations, on the host."""

@@ -17,8 +17,9 @@ class Purpose(enum.IntEnum):
     MEASURE = 3
 
 
-# Stored runs depend on this, so it stays when purposes are added. Numbers that leave 0 or 3 over it
-# are taken by the two functions below, and those that leave 1 or 2 are free from 5 on.
+# The distance between the purpose numbers of consecutive steps. Stored runs depend on it, so it
+# must not change. The two functions below take the numbers that are 0 or 3 modulo 4, which leaves
+# 5, 6, 9, 10, ... for new purposes.
 _STRIDE = 4
 
 
@@ -31,7 +32,7 @@ def born_purpose(step: int) -> int:
 
 
 def wide_purpose(step: int) -> int:
-    """Return the purpose number for the wide samples of an estimate after `step` steps.
+    """Return the purpose number for samples from a wider distribution than |ψ|² at that step.
 
     It differs from step to step, and from every number of `born_purpose`.
     """

@@ -17,8 +17,7 @@ from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, f
 from vmcshard.operators.space import Space
 
 Group = dict[bytes, tuple[np.ndarray, complex]]
-"""A group's elements, each with the eigenvalue of its U in some sector. The keys are
-their bytes."""
+"""A group's elements, keyed by their bytes, each with the eigenvalue of its U in some sector."""
 
 
 def of(permutations: Any, flip: Any = False) -> np.ndarray:

@@ -44,7 +44,8 @@ def lowest_state(
 ) -> tuple[float, np.ndarray]:
     """Return the energy and amplitudes of the lowest state in `sector` orthogonal to `lower`.
 
-    The amplitudes, and those of the `lower` states, are in the order of `all_levels`.
+    The amplitudes, and those of the `lower` states, are in the order of `all_levels`. The `lower`
+    states are kept out by a penalty, so the result is exactly orthogonal only to eigenstates.
     """
     if sector is None and not lower:
         return exact.ground_state(hamiltonian, space, tolerance)

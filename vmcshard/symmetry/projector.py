@@ -126,7 +126,7 @@ class Projector:
 
     @property
     def is_positive(self) -> bool:
-        """Return whether the sum is kept whole and all its terms have positive factors."""
+        """Return whether all terms have positive factors, and no real part is taken of the sum."""
         if self.real or self.is_complex:
             return False
         return bool((self.coefficients > 0).all()) and not self.masks.any()

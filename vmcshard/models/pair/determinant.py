@@ -22,7 +22,8 @@ def pivot_limits(dtype: np.dtype) -> dict[str, float]:
 def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the inverse of one matrix and the complex logarithm of its determinant.
 
-    The method is Gauss-Jordan elimination with partial pivoting.
+    The method is Gauss-Jordan elimination with partial pivoting. Tiny pivots are raised, so a
+    singular matrix gives finite results: those of a nearly singular one.
     """
     each, limits = jnp.arange(len(matrix)), pivot_limits(matrix.dtype)
     least = limits["least_pivot"] * jnp.abs(matrix).max() + limits["tiny"]
@@ -55,3 +56,4 @@ def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
 
 
 log_det = jnp.vectorize(_log_det, signature="(n,n)->()")
+"""The complex logarithm of the determinant of each matrix (..., n, n). It is differentiable."""

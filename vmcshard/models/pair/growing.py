@@ -1,4 +1,4 @@
-"""The growth of a pair product into a larger_models one, or into one on a larger lattice."""
+"""The growth of a pair product into one with more parameters, or onto a larger lattice."""
 
 from typing import Any
 
@@ -37,7 +37,8 @@ def larger_models(model: Any) -> list:
     """Return the pair products that a longer run may use instead of `model`, smallest first.
 
     Hidden units come first, since they are cheap while a small cell shares them. The larger cells
-    follow without them, since they gain far more, and last come the models without a cell.
+    follow without them, since they gain far more, and last come the models without a cell. If
+    `model` has no larger cell, the list begins with `model` itself.
     """
     if not (larger := _larger_cells(model)):
         return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]

@@ -59,7 +59,7 @@ class PairProduct(BuiltIn):
         antiperiodic: whether f changes its sign round the lattice, in each direction.
         singlet: makes f symmetric, so that the determinant has no total spin. By default it is,
             where the Hamiltonian and the sector allow that.
-        alpha: the number of hidden units for each site.
+        alpha: the number of hidden units for each site. With 0, the product of cosh is left out.
         dtype: the type of the weights.
         graph: the lattice. `VMC` fills it in.
         magnetisation: the sum of the spins' values ±1. `VMC` fills it in.

@@ -94,6 +94,7 @@ class Period:
 
     @classmethod
     def of(cls, cells: Cells, cell: tuple[int, ...], antiperiodic: tuple[bool, ...]) -> "Period":
+        """Return the translations of the lattice `cells` by multiples of the sides `cell`."""
         cells.require_tables()
         offsets = np.indices(np.array(cells.extent) // cell).reshape(len(cell), -1).T * cell
         crossed = (cells.coordinates + offsets[:, None] >= cells.extent) & antiperiodic

@@ -59,6 +59,7 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
 
     @staticmethod
     def has_no_zeros_or_signs(module: Model) -> bool:
+        # NetKet's symmetric RBM lies in a sector of its group, which `BuiltIn` knows nothing of.
         return type(module) is not nk.models.RBMSymm
 
     def projected(self, projector: Projector) -> Projected:

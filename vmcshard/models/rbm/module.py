@@ -114,7 +114,11 @@ class RBM(OnLattice):
 
     @nn.nowrap
     def centred(self, own: Arrays, size: float) -> Arrays:
-        """Return the weights `own`, with one large complex weight of that size in each filter."""
+        """Return the weights `own`, with a complex number of modulus `size` added in each filter.
+
+        Filter f gets it on site f, which becomes its centre. From small weights alone, some filters
+        stay idle and others run away. The weights must be complex.
+        """
         kernel = own["Dense/kernel"].copy()
         each = np.arange(kernel.shape[1])
         # Signs and conjugates change nothing, so a quarter of the circle has all phases.
@@ -125,6 +129,8 @@ class RBM(OnLattice):
     def starts(
         self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
+        """Return `count` shuffles of the weights `own`, and any starts from the mean field."""
+
         def shuffled() -> Arrays:
             return {name: rng.permuted(array) for name, array in own.items()}
 

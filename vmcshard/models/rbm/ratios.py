@@ -96,6 +96,7 @@ class RBMRatios(Ratios):
         jumps = space.spacing * jnp.arange(1 - space.local_size, space.local_size, dtype=float)
         angles = jumps[:, None] * jnp.pad(wide.kernel, ((0, 1), (0, 0)))[:, None]
         self.g = _exp_in_range(jax.lax.collapse(angles, 0, 2).astype(self.weights.kernel.dtype))
+        # The part of a ratio that does not depend on σ: the visible bias's, and every unit's e^δ.
         self.gain = exp(
             jumps * jnp.pad(wide.visible + wide.kernel.sum(axis=1), (0, 1))[:, None]
         ).ravel()
