@@ -50,7 +50,7 @@ def check(
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         point = next(reversed(runs))
-        for other in runs.keys() - {point}:
+        for other in list(runs)[:-1]:
             build.config_of(runs[other])
         plan, _, search = execution.preview(runs[point])
         if draw:

@@ -54,6 +54,26 @@ def _model(settings: Record, given: Record) -> Record:
     return own | {"sign": sign, "symmetry": _symmetry(settings["symmetry"], "contest" in settings)}
 
 
+def _schedules(optimizer: Record) -> Record:
+    """Return the optimiser's schedules that have no `steps`, and so span the run or a stage."""
+    tables = {key: value for key, value in _given(optimizer).items() if isinstance(value, dict)}
+    return {key: table for key, table in tables.items() if "steps" not in table}
+
+
+def _run_optimizer(settings: Record) -> Record:
+    """Return the record of the optimiser that is printed as [optimizer].
+
+    It is the last stage's, unless only an earlier stage has a schedule that spans the whole run,
+    which a [[stage]] table cannot express.
+    """
+    for stage in reversed(settings["stages"]):
+        optimizer = (settings | stage)["optimizer"]
+        has_schedule = any(isinstance(value, dict) for value in optimizer.values())
+        if has_schedule and not stage["asked"]["own_schedules"]:
+            return optimizer
+    return settings["optimizer"]
+
+
 def _stages(settings: Record, run: Record) -> list[Record]:
     """Return the [[stage]] tables, each with what differs from the `run`'s tables."""
     tables = []
@@ -63,7 +83,7 @@ def _stages(settings: Record, run: Record) -> list[Record]:
             table["symmetry"] = _symmetry(stage["symmetry"], "contest" in settings)
         own = {name: changes(_given(record[name], "solver"), run[name]) for name in run}
         # A schedule spans its stage exactly if the stage names it.
-        schedules = {k: v for k, v in _given(record["optimizer"]).items() if isinstance(v, dict)}
+        schedules = _schedules(record["optimizer"])
         if stage["asked"]["own_schedules"]:
             own["optimizer"] |= schedules
         else:
@@ -86,10 +106,14 @@ def tables_of(settings: Record) -> Record:
         }
     if BEGUN_IN in source and "file" not in source["lattice"]:
         found["lattice"] = {"doubled": "once"} | found["lattice"]
+    optimizer = _run_optimizer(settings)
+    run = {"sampler": _given(settings["sampler"]), "optimizer": _given(optimizer, "solver")}
+    # A lone [[stage]] stays, since without it the defaults might add a stage before it.
+    stages = _stages(settings, run) or [{}] * ("stage" in found)
+    found |= run | {"model": _model(settings, source.get("model", {})), "stage": stages}
     # The solver and the memory depend on the machine, and so stay only if the user gave them.
-    run = {name: _given(settings[name], "solver") for name in ("sampler", "optimizer")}
-    found |= {"model": _model(settings, source.get("model", {})), "stage": _stages(settings, run)}
-    found |= {name: found.get(name, {}) | table for name, table in run.items()}
+    if "solver" in optimizer and (solver := source.get("optimizer", {}).get("solver")):
+        found["optimizer"] = run["optimizer"] | {"solver": solver}
     found["compute"] = found.get("compute", {}) | {"precision": settings["compute"]["precision"]}
     return {key: found[key] for key in RunFile.model_fields if found.get(key) not in (None, [])}
 
