@@ -25,7 +25,8 @@ def check(
     overrides: common.Overrides = None,
     devices: common.Devices = None,
     draw: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the lattice, as .png, .pdf or .svg.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the lattice in this .png, .pdf or .svg file."),
     ] = None,
     as_json: common.Json = False,
 ) -> None:

@@ -12,12 +12,16 @@ from vmcshard.cluster import spawn, startup
 from vmcshard.errors import InputError
 from vmcshard.files import strict, write_whole
 
-RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML run file.")]
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
+RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="Read this TOML run file.")]
+Directory = Annotated[
+    Path, typer.Argument(metavar="DIR", help="Read the results in this directory.")
+]
 Output = Annotated[
     Path | None,
     typer.Option(
-        "--output", metavar="DIR", help="The run directory. [default: runs/ and the file's stem]"
+        "--output",
+        metavar="DIR",
+        help="Write the run to this directory. [default: runs/NAME for NAME.toml]",
     ),
 ]
 Overrides = Annotated[

@@ -9,9 +9,10 @@ from vmcshard.cluster import launchers
 def doctor(
     devices: common.Devices = None, processes: common.Processes = None, as_json: common.Json = False
 ) -> None:
-    """Check that the ranks meet, time an all-reduce, and take one real step.
+    """Test that the processes of a job can work together.
 
-    Run it under a launcher, such as srun or mpirun.
+    It connects them, times a sum over all devices, and takes one step of a small run. Start it
+    under a launcher, such as srun or mpirun.
     """
     common.join(devices, processes, use_device_per_core=False)
     common.import_igraph_alone()

@@ -12,17 +12,26 @@ from vmcshard.errors import InputError
 
 
 def extrapolate(
-    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs, or scans.")],
-    by: Annotated[str, typer.Option(metavar="variance|size", help="What goes to its limit.")],
+    directories: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="Fit the runs or scans in these directories."),
+    ],
+    by: Annotated[
+        str,
+        typer.Option(
+            metavar="variance|size", help="Extrapolate to zero variance or to infinite size."
+        ),
+    ],
     quantity: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An observable. [default: energy a site]")
+        str | None,
+        typer.Option(metavar="NAME", help="Fit this observable. [default: the energy per site]"),
     ] = None,
     power: Annotated[
-        float | None, typer.Option(metavar="P", help="By size: fit against 1/L^P.")
+        float | None, typer.Option(metavar="P", help="With --by size, fit against 1/L^P.")
     ] = None,
-    output: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file.")] = Path(
-        "extrapolation.png"
-    ),
+    output: Annotated[
+        Path, typer.Option(metavar="FILE", help="Save the figure in this .png, .pdf or .svg file.")
+    ] = Path("extrapolation.png"),
     as_json: common.Json = False,
 ) -> None:
     """Extrapolate runs to zero variance or infinite size.

@@ -18,12 +18,18 @@ PASS_THROUGH = {"allow_interspersed_args": False, "ignore_unknown_options": True
 
 
 def launch(
-    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...")] = None,
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="Run this Python script.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARG]...", help="Pass these on to the script.")
+    ] = None,
     devices: common.Devices = None,
     processes: common.Processes = None,
 ) -> None:
-    """Run a script with the processes already joined."""
+    """Run a Python script on all the processes of a job.
+
+    Use it in place of python. It connects the processes first, so the script need not call
+    vmcshard.initialize().
+    """
     if not script.is_file():
         raise InputError(f"The script {script} does not exist. Check the path.")
     signals.listen([signal.SIGUSR1])  # Slurm's warning must not kill a script before its run

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from vmcshard.results.final_state import FinalState
     from vmcshard.storage.observed import Observed
 
-_HELP = f"energy, {', '.join(OBSERVABLES)}, {RENYI}, or FILE.py:FUNCTION for an operator."
+_HELP = (
+    f"Measure any of energy, {', '.join(OBSERVABLES)} and {RENYI}, or the operator that "
+    "FILE.py:FUNCTION returns."
+)
 
 
 def _name(text: str) -> str:
@@ -76,22 +79,28 @@ def measure(
         list[str] | None, typer.Argument(metavar="[OBSERVABLE]...", help=_HELP)
     ] = None,
     samples: Annotated[
-        float | None, typer.Option(metavar="N", help="[default: as many as the energy took]")
+        float | None,
+        typer.Option(metavar="N", help="Draw N samples. [default: as many as the energy took]"),
     ] = None,
     error: Annotated[
-        float | None, typer.Option(help="Sample energy and operators until this error bar.")
+        float | None,
+        typer.Option(help="Sample the energy and operators until the error bar is this small."),
     ] = None,
     sites: Annotated[
-        str | None, typer.Option(metavar="0,1,2", help="The region of renyi2.")
+        str | None, typer.Option(metavar="0,1,2", help="Take the entropy renyi2 of these sites.")
     ] = None,
     stored: Annotated[
-        bool, typer.Option("--stored", help="Read the samples that store_samples wrote.")
+        bool,
+        typer.Option("--stored", help="Use the samples that store_samples saved, and draw none."),
     ] = False,
     trust: Annotated[
-        bool, typer.Option("--trust", help="Allow running a factory that the run names.")
+        bool, typer.Option("--trust", help="Allow running the Python files that the run names.")
     ] = False,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="[default: DIR/observables.h5]")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Save the values in this file. [default: DIR/observables.h5]"
+        ),
     ] = None,
     devices: common.Devices = None,
     processes: common.Processes = None,

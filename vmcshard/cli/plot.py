@@ -16,10 +16,13 @@ def plot(
     directory: common.Directory,
     output: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A .png, .pdf or .svg file. [default: DIR/plot.png]"),
+        typer.Option(
+            metavar="FILE",
+            help="Save the figure in this .png, .pdf or .svg file. [default: DIR/plot.png]",
+        ),
     ] = None,
     reference: Annotated[
-        float | None, typer.Option(metavar="ENERGY", help="An energy to compare a run with.")
+        float | None, typer.Option(metavar="ENERGY", help="Compare the run with this energy.")
     ] = None,
 ) -> None:
     """Plot a run or a scan, with whatever has been measured."""

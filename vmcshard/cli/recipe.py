@@ -13,7 +13,7 @@ from vmcshard.errors import InputError
 
 
 def _of_directory(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """Return the settings of a stored run, and comments on them."""
+    """Return the settings of a stored run, and the comments to print above them."""
     from vmcshard.storage.directory import RunDirectory
     from vmcshard.storage.migrations import BEGUN_IN
 
@@ -53,13 +53,16 @@ def _of_file(path: Path, overrides: list[str]) -> tuple[dict[str, Any], list[str
 
 
 def recipe(
-    source: Annotated[Path, typer.Argument(metavar="FILE|DIR", help="A run file or a run.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="FILE|DIR", help="Read this run file or run directory.")
+    ],
     overrides: common.Overrides = None,
 ) -> None:
-    """Print a whole run file, with every choice written out.
+    """Print a run file in which every choice is written out.
 
-    For a run's directory it has what the trials chose, so running it repeats those choices on any
-    machine. For a run file it says what trials may still change.
+    Given a run's directory, it includes what that run's short trials chose, so the printed file
+    makes the same choices on any machine. Given a run file, it shows the defaults, and a comment
+    says what trials may still change.
     """
     from vmcshard.runfile import printing
 

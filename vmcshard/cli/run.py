@@ -61,7 +61,11 @@ def run(
     devices: common.Devices = None,
     processes: common.Processes = None,
     part: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Of a scan: every N-th point from the I-th.")
+        str | None,
+        typer.Option(
+            metavar="I/N",
+            help="Run only every N-th point of a scan, from point I (counted from 0).",
+        ),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings.")] = False,
 ) -> None:

@@ -19,9 +19,10 @@ _RANK = [
 
 
 def shards(directory: common.Directory, as_json: common.Json = False) -> None:
-    """Show which device held which chains and samples, and audit that.
+    """Show how a run's chains and samples were divided among its devices.
 
-    The exit status is 1 if the audit fails.
+    An audit checks that each chain was held once, that the random streams were distinct, and that
+    all devices had the same parameters. The exit status is 1 if it fails.
     """
     report = audit.report(RunDirectory(directory))
     found = report["audit"]

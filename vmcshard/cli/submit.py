@@ -25,37 +25,49 @@ def _count(text: str, *names: str) -> typer.models.OptionInfo:
 
 def submit(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A run file, or a script ending in .py.")
+        Path,
+        typer.Argument(metavar="FILE", help="Run this run file, or this script ending in .py."),
     ],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARG...]", help="For a script.")
+        list[str] | None, typer.Argument(metavar="[-- ARG...]", help="Pass these on to the script.")
     ] = None,
-    nodes: Annotated[int, _count("Nodes.")] = 1,
+    nodes: Annotated[int, _count("Ask for N nodes.")] = 1,
     tasks_per_node: Annotated[
-        int, _count("Ranks on each node.", "--tasks-per-node", "--tasks")
+        int, _count("Start N ranks on each node.", "--tasks-per-node", "--tasks")
     ] = 1,
-    cpus_per_task: Annotated[int | None, _count("Cores for each rank. [default: 4 a GPU]")] = None,
+    cpus_per_task: Annotated[
+        int | None, _count("Give each rank N cores. [default: 4 for each GPU]")
+    ] = None,
     gpus_per_node: Annotated[
         str | None,
-        typer.Option("--gpus-per-node", "--gpus", metavar="[TYPE:]N", help="GPUs on each node."),
+        typer.Option(
+            "--gpus-per-node", "--gpus", metavar="[TYPE:]N", help="Ask for N GPUs on each node."
+        ),
     ] = None,
-    time: Annotated[str, typer.Option(help="Limit of one allocation: 12h or 12:00:00.")] = "1h",
+    time: Annotated[
+        str, typer.Option(help="Ask for this much time in each allocation, as in 12h or 12:00:00.")
+    ] = "1h",
     margin: Annotated[
         str | None,
         typer.Option(help="Stop this long before the limit. [default: a sixth of it, at most 5m]"),
     ] = None,
-    max_requeues: Annotated[int, typer.Option(min=0, metavar="N", help="Then give up.")] = 100,
+    max_requeues: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Requeue the job at most N times.")
+    ] = 100,
     array: Annotated[
-        int | None, _count("Jobs that share a scan. [default: one a point; 1 with warm_start]")
+        int | None,
+        _count("Divide a scan among N jobs. [default: one for each point; 1 with warm_start]"),
     ] = None,
-    partition: Annotated[str | None, typer.Option(help="Slurm partition.")] = None,
-    account: Annotated[str | None, typer.Option(help="Slurm account.")] = None,
-    name: Annotated[str | None, typer.Option(help="Job name. [default: the file's stem]")] = None,
+    partition: Annotated[str | None, typer.Option(help="Submit to this Slurm partition.")] = None,
+    account: Annotated[str | None, typer.Option(help="Charge this Slurm account.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Give the job this name. [default: the file's stem]")
+    ] = None,
     sbatch: Annotated[
-        list[str] | None, typer.Option(metavar="OPTION", help="A further option for sbatch.")
+        list[str] | None, typer.Option(metavar="OPTION", help="Pass this option on to sbatch.")
     ] = None,
     setup: Annotated[
-        list[str] | None, typer.Option(metavar="LINE", help="A shell line to run first.")
+        list[str] | None, typer.Option(metavar="LINE", help="Run this shell line first in the job.")
     ] = None,
     output: common.Output = None,
     overrides: common.Overrides = None,

@@ -15,9 +15,11 @@ MOST_DEVICES = 256  # XLA's pool has no more threads, and a collective needs one
 TIMEOUT = 300.0
 
 _MOST_OFFERED = 16
+"""The most CPU devices that `use_device_per_core` makes."""
 
 _started = False
 _offered = False
+"""Whether `use_device_per_core` has made the CPU devices."""
 _meeting: rendezvous.Meeting | None = None
 
 

@@ -14,7 +14,9 @@ class Vote(NamedTuple):
     signal: int
     """The number of a stopping signal that a rank has received, or 0."""
     done: int
+    """Whether a rank wants to end the loop, as when a limit is reached or a callback says so."""
     checkpoint: int
+    """Whether a checkpoint is due on any rank."""
     percent: int
     """The share of `max_time` that has passed, in whole percent.
 
@@ -23,7 +25,10 @@ class Vote(NamedTuple):
     overflow: int
     """Whether a rank's cached amplitude ratios have overflowed."""
     slow: int
-    """Whether a piece of work has taken so long that the host should hold its result."""
+    """Whether the last step or batch took so long that its result is worth copying to the host.
+
+    It can then be saved if TERM arrives during the next one.
+    """
 
 
 def vote(

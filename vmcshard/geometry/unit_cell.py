@@ -121,7 +121,8 @@ class UnitCell:
     def round_triangles(self, bonds: list[CellBond]) -> list[CellBond]:
         """Return the bonds that belong to a triangle, each pointing anticlockwise round it.
 
-        Return none outside a plane, or if triangles share a bond, which then has no direction.
+        The list is empty if the lattice is not planar, or if two triangles share a bond, which then
+        has no direction.
         """
         both = {*bonds, *(bond.reversed for bond in bonds)}
         found = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Phase = Literal["in Python code", "compiling", "computing", "finished"]
+"""What a rank is doing. Other slow work, such as reading files, also counts as "compiling"."""
 
 # Compiling, and a first step of unknown length, may take this many time-outs.
 PATIENCE = 20

@@ -105,7 +105,7 @@ class Entry:
 
 
 def recall(key: str) -> str | None:
-    """Return the words that `remember` has stored under this key, or None."""
+    """Return the text that `remember` has stored under this key, or None."""
     with contextlib.suppress(OSError, UnicodeError):
         if folder := _folder(os.environ.get("VMCSHARD_CACHE")):
             return (folder / f"{key}.program-note").read_text("utf-8")
@@ -113,7 +113,10 @@ def recall(key: str) -> str | None:
 
 
 def remember(key: str, words: str) -> None:
-    """Store a few words about a program, on rank 0 only. Any failure is ignored."""
+    """Store a short text for later processes, such as whether the kernels work on this GPU.
+
+    Only rank 0 writes, and any failure is ignored.
+    """
     with contextlib.suppress(OSError):
         if jax.process_index() == 0 and (folder := _folder(os.environ.get("VMCSHARD_CACHE"))):
             (folder / f"{key}.program-note").write_text(words, "utf-8")

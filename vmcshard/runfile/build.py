@@ -75,7 +75,10 @@ def unit_notes(observables: list[schema.Observable], units: str) -> list[str]:
 
 
 def _continuing(run: schema.RunFile, stored: Record | None) -> schema.RunFile:
-    """Return the run file with the stored run's kind of sampler, on which its sector depends."""
+    """Return the run file with the stored run's kind of sampler, if the file names no kind.
+
+    The kind is needed before the problem is built, since direct sampling leaves the total Sz free.
+    """
     kind = stored and stored["sampler"].get("kind")
     if run.sampler.kind or kind in (None, Metropolis.kind):
         return run

@@ -95,6 +95,7 @@ def check_without_running(run: schema.RunFile, output: Path) -> None:
         request.check(config, problem)
     if request.budget or problem.sz_is_open:
         plan, _ = when_to_search.first_guess(config, problem, request.budget)
+        # Trials may change a first guess, so it is not compared with stored weights or runs.
         request = dataclasses.replace(request, source=None, earlier=())
     else:
         plan = plan_for(config, problem, request.known_recipe(config, problem))
@@ -104,7 +105,11 @@ def check_without_running(run: schema.RunFile, output: Path) -> None:
 def preview(run: schema.RunFile) -> tuple[Plan, Limits, Record | None]:
     """Return the plan and the limits of a new run of this file, and what trials may still change.
 
-    The last has their `chooses` and their `candidates`, and is None if there will be no trials.
+    The third value is None if there will be no trials. Otherwise it lists the choices that they
+    will make under "chooses", and the models that they will try under "candidates".
+
+    If the lower states of `orthogonal_to` cannot be loaded, this prints a warning and plans for the
+    ground state. The run that `init_from` names is not read.
     """
     try:
         config, problem = prepared(run)

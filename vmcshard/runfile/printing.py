@@ -10,7 +10,7 @@ from vmcshard.runfile.schema import RunFile
 from vmcshard.storage.migrations import BEGUN_IN
 
 Record = dict[str, Any]
-# What settings.json says of a model besides its own keys.
+# The keys of a model's record in settings.json that are not settings of its kind.
 _FACTS = (
     "parameters",
     "fixed",
@@ -23,13 +23,20 @@ _FACTS = (
 
 
 def _given(table: Record, *without: str) -> Record:
-    """Return the table without its open values, its code, and those keys."""
+    """Return the table without the keys in `without`, and without what TOML cannot hold.
+
+    That is any None, and any placeholder for a user's code, in nested tables too.
+    """
     kept = {k: v for k, v in table.items() if v not in (None, CUSTOM) and k not in without}
     return {k: _given(v) if isinstance(v, dict) else v for k, v in kept.items()}
 
 
 def _symmetry(record: Record, has_trials: bool) -> Any:
-    """Return the setting that gives this projector again: the sector by its terms, if need be."""
+    """Return the `symmetry` setting that gives this record's projector again.
+
+    It is "none" or a table that lists the projector's terms, beside any quantum numbers that the
+    user named. `has_trials` says whether trials came before the run.
+    """
     asked, projector = record["asked"], record["projector"]
     if not projector or (asked == "none" and len(projector["terms"]) == 1):
         return "none"
@@ -46,6 +53,10 @@ def _symmetry(record: Record, has_trials: bool) -> Any:
 
 
 def _model(settings: Record, given: Record) -> Record:
+    """Return the [model] table. `given` is that table in the original run file, if there was one.
+
+    A model from a script is printed as a placeholder factory, for the user to write.
+    """
     model, start = settings["model"], settings["model"]["start"]
     own = {"factory": given.get("factory", "model.py:model")}
     if model["kind"] != CUSTOM:
@@ -75,7 +86,10 @@ def _run_optimizer(settings: Record) -> Record:
 
 
 def _stages(settings: Record, run: Record) -> list[Record]:
-    """Return the [[stage]] tables, each with what differs from the `run`'s tables."""
+    """Return the [[stage]] tables, each with only what differs from the tables in `run`.
+
+    `run` holds the printed [sampler] and [optimizer]. The list is empty for a run of one stage.
+    """
     tables = []
     for stage in settings["stages"]:
         table, record = _given(stage["asked"], "own_schedules"), settings | stage
@@ -119,7 +133,7 @@ def tables_of(settings: Record) -> Record:
 
 
 def _inline(value: Any) -> Any:
-    """Return a value as TOML on one line. In a list of texts or tables, each has its own line."""
+    """Return a value as inline TOML. Each string or table in a longer list gets its own line."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update({key: _inline(item) for key, item in value.items()})
@@ -132,7 +146,7 @@ def _inline(value: Any) -> Any:
 
 
 def text_of(settings: Record, comments: Iterable[str] = ()) -> str:
-    """Return the run file for these settings, under some lines of comment."""
+    """Return the text of the run file for these settings, headed by the `comments`."""
     document = tomlkit.document()
     for line in comments:
         document.add(tomlkit.comment(line))

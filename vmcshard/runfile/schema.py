@@ -98,6 +98,7 @@ class Model(Table):
     sign: Annotated[str, by(quantities.choice, SIGN_RULES)] = "auto"
     symmetry: Any = None
     start: StrictStr | dict[str, Any] | None = None
+    """How the first weights are made: a word, or the table of a model whose trials give them."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -22,6 +22,7 @@ Settings = dict[str, Any]
 
 def has_old_bonds(settings: Settings | None) -> bool:
     """Return whether the stored run came from a run file and was begun in format 2 or earlier."""
+    # Reading the settings of such a run adds this key, and later starts store it again.
     return BEGUN_IN in ((settings or {}).get("source") or ())
 
 
