@@ -144,9 +144,10 @@ class Contest:
         # With shared weights, a large group leaves few terms.
         whole = model.has_signs or (not named and bool(model.cells()))
         whole &= not problem.is_stoquastic
-        if not (model.has_signs and self.problem.is_positive and is_word(symmetry, "auto")):
+        asked = as_asked(symmetry)
+        if not (model.has_signs and self.problem.is_positive and is_word(asked, "auto")):
             real = self.choice.takes_real_part(problem, symmetry)
-            return rbm.projector_for(problem, as_asked(symmetry), whole or named, real, whole, most)
+            return rbm.projector_for(problem, asked, whole or named, real, whole, most)
         # The sector is that of Perron and Frobenius, but the model goes without the sign rule.
         known = rbm.projector_for(self.problem, "auto", True, True, whole, most)
         assert known
@@ -166,9 +167,9 @@ class Contest:
 
     def _in_sector(self, plan: Plan, found: Projector | None) -> tuple[Stage, ...]:
         """Return the stages that were asked for, each in its part of the sector that was found."""
-        listed = []
-        for stage in (self.choice.asked.stages or ())[:-1]:
-            symmetry = self.choice.symmetry_of(stage)
+        listed, given = [], self.choice.asked.stages or ()
+        for index, stage in enumerate(given[:-1]):
+            symmetry = self.choice.symmetry_of(self.choice.asked.stage(index, len(given)))
             group = self._group(plan, symmetry)
             if found and group and group.learned:
                 group = found.within(group.elements, "a part of the last sector")

@@ -185,6 +185,9 @@ def choose(choice: Choice) -> Recipe:
     """Return the recipe with nothing left open, and with every stage written out."""
     last = choice.projection(choice.symmetry)
     usual, table = built_in(choice, last)
+    # Stages merge by position, so a first stage would otherwise take the pre-training's settings.
+    if choice.asked.stages:
+        usual = dataclasses.replace(usual, stages=None)
     recipe = dataclasses.replace(choice.asked, model=usual.model).over(usual)
     recipe, model = recipe.over(Recipe(compute=_COMPUTE)), cast(Model, usual.model)
     listed = recipe.stages or ()
