@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 
 def ceil_div(a: int, b: int) -> int:
+    """Return a / b, rounded up."""
     return -(-a // b)
 
 

@@ -57,8 +57,9 @@ class VMC:
         sign: the sign rule of the wave function: "auto", "marshall", "classical" or "none".
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
-        start: how a built-in model gets its first weights: "random", "mean_field" or "centred"; or
-            a smaller model of its kind, whose trials give them.
+        start: how a built-in model gets its first weights: "random", "mean_field" or "centred".
+            It may also be a smaller model of the same kind, which is optimised in short trials
+            and then hands on its weights.
         sampler: a `Metropolis`, `Tempering` or `Direct`.
         optimizer: an `SR`, `SPRING`, `MARCH` or `Whitened`, or any optax transformation.
         seed: fixes the starting parameters and every chain's random stream.
@@ -108,7 +109,10 @@ class VMC:
         return simulation_of(plan_for(self._config, self._problem))
 
     def _build(self, plan: Plan, before: Record | None) -> Simulation:
-        """Build a run's plan, with the constructor's compiled programs if they are the same."""
+        """Return the simulation of a run's plan, reusing any compiled programs that suit it.
+
+        `before` holds the settings of an earlier start of the run, if there was one.
+        """
         own = vars(self).get("_simulation")
         is_plain = before is None and plan.recipe.fixed is None and plan.recipe.variables is None
         if own and is_plain and plan.record() == own.plan.record():

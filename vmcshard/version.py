@@ -9,6 +9,7 @@ _PACKAGE = Path(__file__).parent
 
 
 def version() -> str:
+    """Return the version in the installed package's metadata."""
     return importlib.metadata.version("vmcshard")
 
 

@@ -1,1 +1,1 @@
-"""Every setting, declared once. Nothing here imports JAX, so mistakes show at once."""
+"""Declares every setting once. Nothing here imports JAX, so mistakes show at once."""

@@ -17,9 +17,10 @@ from vmcshard.errors import InputError
 
 
 def _unsteered(table: Any, run: Any) -> Any:
-    """Return an optimiser's table in which a rate that is given holds as it is.
+    """Return an optimiser's table with steering off, if it has a rate and `steered` is not set.
 
-    `run` is the run's own table, if this is a stage's.
+    Steering would rescale the rate that the user chose. If `table` is a stage's, `run` is the
+    run's table, which may supply the kind and `steered`.
     """
     if not (isinstance(table, Mapping) and "learning_rate" in table):
         return table
@@ -29,7 +30,10 @@ def _unsteered(table: Any, run: Any) -> Any:
 
 
 def _without_plain_kind(stage: Stage) -> Stage:
-    """Return the stage, in which a `Metropolis` only changes the settings of the run's sampler."""
+    """Return the stage without the kind "metropolis" in its sampler's table.
+
+    A stage's `Metropolis(...)` then only changes settings of the run's sampler, whatever its kind.
+    """
     table = stage.sampler or {}
     if table.get("kind") != Metropolis.kind:
         return stage
@@ -57,7 +61,11 @@ class Config(Recipe):
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        """The given recipe. A rate or a shift without a kind means NetKet's step, which is `sr`."""
+        """The user's settings as a plain `Recipe`, with what they imply written out.
+
+        A rate or a shift without a kind means NetKet's step, which is `sr`. A given rate turns
+        steering off.
+        """
         run = self.optimizer
         if isinstance(run, Mapping) and run.keys() & {"learning_rate", "diag_shift"}:
             run = {"kind": SR.kind, **run}
@@ -70,4 +78,5 @@ class Config(Recipe):
 
     @property
     def units(self) -> str:
+        """The run file's units for spin operators, "pauli" or "spin". A script has "pauli"."""
         return self.source["hamiltonian"]["units"] if self.source else "pauli"

@@ -14,6 +14,8 @@ Rate = schedule.Rate | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Optimizer(Settings):
+    """The base class of the optimisers' settings. `kind` is the name that a run file uses."""
+
     kind: ClassVar[str]
 
     learning_rate: Rate | None = setting(schedule.rate)
@@ -21,13 +23,15 @@ class Optimizer(Settings):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """`kind` names optax's transformation."""
+    """Plain gradient descent. Here and in subclasses, `kind` names the optax transformation."""
 
     kind = "sgd"
 
 
 @dataclass(frozen=True)
 class Adam(SGD):
+    """Adam, as `optax.adam` with its own defaults."""
+
     kind = "adam"
 
 
@@ -75,7 +79,9 @@ class SPRING(SR):
 
 @dataclass(frozen=True, kw_only=True)
 class MARCH(SPRING):
-    """SPRING that moves less along parameters whose direction changes; `beta` is their memory.
+    """SPRING that moves less along parameters whose direction changes from step to step.
+
+    `beta` is the share of the running sum of these changes that each step keeps.
 
     Gu et al., arXiv:2507.02644.
     """
@@ -87,9 +93,10 @@ class MARCH(SPRING):
 
 @dataclass(frozen=True, kw_only=True)
 class Whitened(SPRING):
-    """SPRING that measures its steps by the S of earlier steps; `beta` is their memory.
+    """SPRING that measures the length of a step by a running average of earlier steps' S.
 
-    So it learns what ψ depends on only weakly, even with fewer samples than parameters.
+    So it learns what ψ depends on only weakly, even with fewer samples than parameters. `beta` is
+    the share of the average that each step keeps.
     """
 
     kind = "whitened"

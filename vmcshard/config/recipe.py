@@ -35,7 +35,7 @@ class Projection(NamedTuple):
 
 
 def as_asked(symmetry: Symmetry | Projection | None) -> Any:
-    """Return the setting itself, without anything that is known of it."""
+    """Return the plain `symmetry` setting, unwrapping it if it is a `Projection`."""
     return symmetry.asked if isinstance(symmetry, Projection) else symmetry
 
 
@@ -58,7 +58,11 @@ def _symmetry_over(upper: Any, lower: Any) -> Any:
 
 
 def _table_over(upper: Any, lower: Any, kinds: Mapping[str, type]) -> Any:
-    """Return the upper table, with the lower one's other keys if both are of one kind."""
+    """Merge two tables of a sampler's or an optimiser's settings, of which the upper one wins.
+
+    An upper table without a `kind` only changes the lower one. One of another kind replaces it,
+    except for `chains`. Either may also be None or an optax transformation.
+    """
     if not isinstance(upper, Mapping) or lower is None:
         return _first(upper, lower)
     if not isinstance(lower, Mapping):
@@ -103,7 +107,7 @@ class Recipe(Settings):
 
     model: Model | None = None
     variables: Mapping[str, Any] | None = None
-    """Those that come with the model, from a bound module or a NetKet state."""
+    """The Flax variables that come with the model, from a bound module or a NetKet state."""
     fixed: dict[str, Any] | None = None
     """The model's variables outside `params`, as named arrays."""
     start: Any = setting(_start)
@@ -115,7 +119,7 @@ class Recipe(Settings):
     sampler: Any = setting(sampler_table)
     optimizer: Any = setting(optimizer_table)
     stages: Sequence[Stage] | None = setting(stage_list)
-    """What a stage gives comes before the three fields above."""
+    """The run's stages. Their own settings override `symmetry`, `sampler` and `optimizer`."""
     compute: Compute = field(default_factory=Compute)
 
     def stage(self, index: int, count: int) -> Stage:
@@ -133,7 +137,11 @@ class Recipe(Settings):
         return self.stage(0, 1)
 
     def over(self, lower: "Recipe") -> "Recipe":
-        """Return this recipe, with the lower one's choices wherever it leaves its own open."""
+        """Return this recipe, with the lower one's choices wherever it leaves its own open.
+
+        The result has this recipe's stages if there are any, and else the lower one's. Each takes
+        what is still open from this recipe, and then from the lower one's stage in that position.
+        """
         stages = None
         if own := self.stages or lower.stages:
             stages = tuple(

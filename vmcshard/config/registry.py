@@ -25,4 +25,5 @@ OBSERVABLES = {
 
 
 def load(place: str) -> Any:
+    """Import and return the object at a place such as "sampling.choice:flip" in this package."""
     return pkgutil.resolve_name(f"vmcshard.{place}")

@@ -13,7 +13,7 @@ from vmcshard.recipes import numbers
 
 MOST_SAMPLES = 10**13
 RENYI = "renyi2"
-# The names of several results hold these.
+# The names of built-in results contain these words, so an operator's name must not.
 _RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos")
 
 
@@ -52,7 +52,7 @@ class Limits(Settings):
         return Limits(**_layered("", asked, stored, chosen, origins), open_ended=open_ended)
 
     def longer(self) -> "Limits | None":
-        """Return twice the steps, if the run is free to take them."""
+        """Return limits with twice the steps, or None unless the run is open-ended and may grow."""
         if not (self.open_ended and self.steps) or self.steps >= numbers.OPEN_ENDED[1]:
             return None
         return Limits(2 * self.steps, None, open_ended=True)
@@ -63,10 +63,12 @@ class Limits(Settings):
         return max(by_steps, self.time_fraction(seconds) * bool(step))
 
     def time_fraction(self, seconds: float) -> float:
+        """Return these seconds as a share of `max_time`, or 0 if there is no such limit."""
         return seconds / self.max_time if self.max_time else 0
 
 
 def _interval(name: str, value: object) -> int | str:
+    """Check an interval, which is a number of steps or a duration. A duration stays as text."""
     if not isinstance(value, str):
         return quantities.count(name, value)
     quantities.seconds(name, value)
@@ -74,7 +76,10 @@ def _interval(name: str, value: object) -> int | str:
 
 
 def _merged(kind: Any, name: str, table: object, stored: Values, origins: Origins | None) -> Any:
-    """Return the settings of that class from a given table, or None, and the stored one."""
+    """Return settings of the class `kind`, each from `table`, else `stored`, else its default.
+
+    `table` is the user's, and may be None. The origin of each value is written into `origins`.
+    """
     asked = quantities.table(name, {} if table is None else table, checks_of(kind))
     asked = dict.fromkeys(checks_of(kind)) | asked
     return kind(
@@ -91,6 +96,7 @@ class Checkpointing(Settings):
 
     @classmethod
     def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Checkpointing":
+        """Return the settings of the user's table `value`, completed from the stored ones."""
         return _merged(cls, "checkpoint", value, stored, origins)
 
     def is_due(self, step: int, seconds_since_last: float) -> bool:
@@ -100,6 +106,7 @@ class Checkpointing(Settings):
 
 
 def observable_name(given: object) -> str:
+    """Return the standard spelling of a built-in observable's name, or raise an `InputError`."""
     if isinstance(given, str):
         given = re.sub(r"[ -]", "_", given.lower()).replace("magnetis", "magnetiz")
     return quantities.choice("an observable", given, [*OBSERVABLES, RENYI])
@@ -166,6 +173,7 @@ class Measuring(Settings):
 
     @classmethod
     def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Measuring":
+        """Return the settings of the user's table `value`, completed from the stored ones."""
         # These two go together: an earlier count would cap a new error, and the other way round.
         if isinstance(value, Mapping) and value.keys() & {"samples", "error"}:
             stored = {**stored, "samples": None, "error": None}

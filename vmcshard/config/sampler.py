@@ -16,14 +16,14 @@ def _move(name: str, value: object) -> str | Callable:
 
 @dataclass(frozen=True, kw_only=True)
 class Metropolis(Settings):
-    """Sampler settings. Whatever is left out is chosen from the problem.
+    """The settings of Metropolis sampling. Whatever is left out is chosen from the problem.
 
     Args:
-        samples: drawn in one step by all chains together; rounded up to a multiple of `chains`.
-        chains: over all devices.
-        sweep: proposals between two samples of a chain.
-        discard: sweeps dropped at the start of each step.
-        warmup: sweeps that a new chain makes before its first step.
+        samples: the number of samples in one step, rounded up to a multiple of `chains`.
+        chains: the number of Markov chains, on all devices together.
+        sweep: the number of proposals between two samples of a chain.
+        discard: the number of sweeps that are dropped at the start of each step.
+        warmup: the number of sweeps that a new chain makes before its first step.
         move: "flip", "exchange", or a JAX function for one chain,
             ``(key, spins) -> (spins, log q(σ'→σ)/q(σ→σ'))``.
         power: while optimising, the chains follow |ψ|^power, and weights restore |ψ|². Below 2
@@ -50,7 +50,8 @@ class Tempering(Metropolis):
     """Parallel tempering, for a ψ whose peaks a chain cannot walk between.
 
     Args:
-        replicas: of each chain, at ever lower powers of |ψ|. Only the first gives samples.
+        replicas: the number of copies of each chain, which follow ever lower powers of |ψ|. Only
+            the first gives samples.
     """
 
     kind = "tempering"

@@ -12,7 +12,10 @@ KINDS = ("linear", "cosine", "exponential")
 
 @dataclass(frozen=True)
 class Schedule:
-    """From `start` to `end` over `steps` steps; without `steps`, over the whole run."""
+    """A rate that goes from `start` to `end` over `steps` steps, along a curve of that `kind`.
+
+    Without `steps` it spans the whole run, or the stage that names it.
+    """
 
     kind: str
     start: float
@@ -21,6 +24,7 @@ class Schedule:
 
     @classmethod
     def of(cls, name: str, table: Mapping[str, Any]) -> "Schedule":
+        """Check the user's table for the setting `name`, and return its schedule."""
         given = quantities.table(name, table, ["kind", "start", "end", "steps"])
         if not {"start", "end"} <= given.keys():
             raise InputError(
@@ -40,6 +44,7 @@ Rate = float | Schedule | Callable[[Any], Any]
 
 
 def rate(name: str, value: object) -> Rate:
+    """Check a rate, which is a number, a schedule or its table, or a function of the step."""
     if isinstance(value, Mapping):
         return Schedule.of(name, value)
     if callable(value) or isinstance(value, Schedule):

@@ -10,32 +10,37 @@ from vmcshard import quantities
 from vmcshard.errors import InputError
 
 Check = Callable[[str, Any], Any]
-"""From a setting's name and value to the value in its usual form, or to an `InputError`."""
+"""A check takes a setting's name and value. It returns the standard form, or raises InputError."""
 
 S = TypeVar("S")
 
 
 def setting(check: Callable[..., Any], default: Any = None, **limits: Any) -> Any:
-    """With a default of None, the setting may be left open."""
+    """Return a dataclass field whose value goes through `check(name, value, **limits)`.
+
+    With a default of None, the setting may be left open.
+    """
     metadata = {"check": functools.partial(check, **limits)}
     return dataclasses.field(default=default, metadata=metadata)
 
 
 def checks_of(kind: Any) -> dict[str, Check]:
-    """The settings that a class declares, in their order."""
+    """Return the check of each setting that a class or its instance declares, by name."""
     return {f.name: f.metadata["check"] for f in dataclasses.fields(kind) if "check" in f.metadata}
 
 
 def values_of(settings: object) -> dict[str, Any]:
+    """Return the value of each field that is declared by `setting`, open ones included."""
     return {name: getattr(settings, name) for name in checks_of(settings)}
 
 
 def given(settings: object) -> dict[str, Any]:
-    """The values that are not left open."""
+    """Return the values of the settings that are not left open."""
     return {name: value for name, value in values_of(settings).items() if value is not None}
 
 
 def check(settings: Any) -> None:
+    """Check each setting that is not left open, and replace it in place by its standard form."""
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if "check" in field.metadata and (value is not None or field.default is not None):
@@ -43,12 +48,17 @@ def check(settings: Any) -> None:
 
 
 class Settings:
+    """The base class of dataclasses whose settings are checked when an instance is made."""
+
     def __post_init__(self) -> None:
         check(self)
 
 
 def of_kind(name: str, kinds: Mapping[str, type[S]], table: Mapping[str, Any], default: str) -> S:
-    """From a table whose `kind` names the class."""
+    """Return an instance of the class that the table's `kind` names, made from its other keys.
+
+    `name` is the table's name in errors, and `default` is the kind of a table that names none.
+    """
     values = dict(table)
     kind = quantities.choice(f"{name}.kind", values.pop("kind", default), kinds)
     known = checks_of(kinds[kind])

@@ -49,8 +49,8 @@ class Stage(Settings):
     Whatever is left out is the run's.
 
     Args:
-        share: of the run's steps or time. The last stage takes the rest.
-        steps: in place of `share`.
+        share: the stage's fraction of the run's steps or time. The last stage takes the rest.
+        steps: the stage's number of steps, in place of `share`.
         symmetry: the projection, as for `VMC`. The result has that of the last stage.
         sampler: a `Metropolis`, or a dict of its arguments.
         optimizer: an optimiser, or a dict of changes to the run's. Its schedules span the stage.

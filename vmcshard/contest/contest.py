@@ -81,6 +81,7 @@ class Contest:
     _trials: list[Trial] = field(default_factory=list)
 
     def _lateness(self) -> float:
+        """Return the contest's seconds so far, divided by those that it is allowed."""
         return self.budget.lateness(self.clock() - self.began, numbers.TRIAL_SHARE)
 
     def _best_after(self, some: list[Trial], round_: int) -> Trial:
@@ -125,7 +126,11 @@ class Contest:
         return self._best_after([self._best_after(some, 0) for some in kinds.values()], 1)
 
     def _finalists(self) -> list[Trial]:
-        """Return the best trial, and the first model's best, which gains more by projection."""
+        """Try the candidates while time allows, and return one or two trials after the last round.
+
+        One is the best of all. The best of the first candidate's class goes on too, since that
+        gains more by projection.
+        """
         best: list[Trial] = []
         for number, candidate in enumerate(offered(self.choice, self.problem)):
             has_begun = self.progress.recall(f"starts {self._label(number, candidate)}")
@@ -139,7 +144,10 @@ class Contest:
         return [self._best_after([trial], 2) for trial in found[: 1 + (found[0] is not found[1])]]
 
     def _group(self, plan: Plan, symmetry: Any, most: float = math.inf) -> Projector | None:
-        """Return the projector of that setting for a trial's plan, with any unknown sector open."""
+        """Return the projector of a `symmetry` setting for the model of a trial's plan.
+
+        It is `learned` if the sector is still to be found. "auto" takes at most `most` symmetries.
+        """
         problem, model, named = plan.problem, traits(plan.model), self.choice.named
         # With shared weights, a large group leaves few terms.
         whole = model.has_signs or (not named and bool(model.cells()))
@@ -156,7 +164,10 @@ class Contest:
         return known.within(known.elements[signs != 0], known.description)
 
     def _sector(self, trial: Trial) -> Sector:
-        """Return the trial's sector, in a group whose step fits into `max_time` often enough."""
+        """Return the sector in which the trial's projection has the lowest energy.
+
+        In a timed run, the group is kept so small that a step takes at most `LONGEST_STEP` of it.
+        """
         plan, most = trial.simulation.plan, math.inf
         if self.budget.is_timed and trial.seconds:
             seconds = max(exchange.share(min(trial.seconds)))
@@ -182,6 +193,8 @@ class Contest:
         return *listed, Stage()
 
     def _record(self, winner: Trial, found: Sector) -> Record:
+        """Return what settings.json says of the contest."""
+
         def entry(trial: Trial) -> Record:
             plan = trial.simulation.plan
             return {

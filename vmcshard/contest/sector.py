@@ -62,7 +62,7 @@ class Images:
     def of(cls, trial: Trial, group: np.ndarray, task: str) -> "Images":
         """Draw samples of the trial, and evaluate φ and Hφ at their images under `group`.
 
-        It goes on from any progress that the trial's notes hold for `task`. All ranks must call
+        It goes on from any progress that the trial has saved for `task`. All ranks must call
         this.
         """
         simulation, state, notes = trial.simulation, trial.state_for_measuring, trial.progress

@@ -50,6 +50,7 @@ def possible(problem: Problem) -> list[float]:
 
 
 def _candidate(problem: Problem) -> Candidate:
+    """Return the small RBM that is tried in every sector, with its sign rule."""
     cells, is_positive = Cells.of(problem.graph), problem.is_stoquastic
     problem = problem if is_positive else candidates.classical(problem)
     is_uniform = bool(cells and any(cells.periodic) and problem.has_translations(cells))
@@ -73,7 +74,7 @@ class Search:
     budget: Budget
     progress: ProgressStore
     clock: Callable[[], float]
-    """The seconds that the run has taken."""
+    """Gives the seconds that the run has taken."""
     _trials: dict[float, Trial] = field(default_factory=dict)
     _aligned: dict[float, float] = field(default_factory=dict)
     """The energies of the fully polarised sectors, which have one state each."""
@@ -83,7 +84,10 @@ class Search:
         return trials.simulation_for(_candidate(self.problem), self.config)
 
     def _energy(self, value: float, steps: int) -> float:
-        """Return that sector's energy after so many steps. It starts from the nearest so far."""
+        """Return the energy of the sector with total Sz `value`, after a trial of so many steps.
+
+        A new trial starts from the weights of the nearest sector that has had one.
+        """
         space = self.problem.space
         if abs(value) == space.sites * space.spin:
             level = 0 if value > 0 else space.local_size - 1
@@ -128,7 +132,10 @@ class Search:
         return best
 
     def held(self) -> Record:
-        """Return the sector that was found, each trial's energy, and rivals too close to tell."""
+        """Hold the trials, or go on with them, and return their record for settings.json.
+
+        It has the total Sz that was found, each trial's energy, and the rivals too close to tell.
+        """
         values = possible(self.problem)
         found = values[self._lowest(values)]
         energies = {value: trial.lowest() for value, trial in self._trials.items()} | self._aligned

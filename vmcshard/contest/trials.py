@@ -60,6 +60,7 @@ class Trial:
     kind: str
     """How its start was made."""
     start: Arrays
+    """The weights that it starts from."""
     progress: ProgressStore
     energies: list[float] = field(default_factory=list)
     """The energy of each step. The last is infinite if the trial has failed."""
@@ -77,6 +78,7 @@ class Trial:
 
     @functools.cached_property
     def state(self) -> State:
+        """The current state. The first use compiles the step, and restores any saved progress."""
         simulation, kept = self.simulation, self._kept
         parameters = trees.restore(part(kept, "parameters") or self.start, simulation.parameters)
         carried = trees.restore(part(kept, "carried"), simulation.optimizers(parameters))
@@ -85,11 +87,15 @@ class Trial:
 
     @property
     def state_for_measuring(self) -> State:
-        """The state, with all chains where ψ alone has led them."""
+        """The state, without any chains that were moved onto a hidden peak that has since gone."""
         return self._recovery.for_measuring(self.state)
 
     def energy(self, steps: int | None = None) -> float:
-        """Return the median over the last quarter of so many steps, which going on leaves alone."""
+        """Return the median energy in the last quarter of the first `steps` steps, or of all.
+
+        Later steps do not change it, so a resumed contest decides alike. It is infinite if the
+        trial has failed or made no step.
+        """
         energies = self.energies[:steps]
         if not energies or energies[-1] == np.inf:
             return np.inf
@@ -115,6 +121,7 @@ class Trial:
         )
 
     def _saved(self) -> Arrays:
+        """Return the arrays from which the trial can go on. All ranks must call this."""
         state = self.state
         chains = positions.collect(self.simulation.layout, state.spins, state.memory)
         carried = {"parameters": state.parameters, "carried": {"optimizer": state.optimizer}}

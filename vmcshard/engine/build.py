@@ -165,6 +165,7 @@ class _Stage:
         )
 
     def devices_worth_using(self, layout: Layout, most: int) -> int:
+        """Return how many CPU devices, up to `most`, make this stage's step faster."""
         shapes, solver = self.shapes(layout), None
         if self.sr:
             solver = Method(self.sr.solver or resources.rank_solvers(shapes)[0]).implementation
@@ -221,7 +222,10 @@ class _Stage:
         )
 
     def programs(self, engine: Engine) -> Programs:
-        """Return the engine's programs. Mixed precision also gets a set in the model's own."""
+        """Return the engine's programs, with a GPU's kernels if these pass their trial.
+
+        In mixed precision, their `exact` is a second set in the model's own precision.
+        """
 
         def built(engine: Engine, exact: Programs | None = None) -> Programs:
             if self.plan.compute.kernels:

@@ -1,4 +1,4 @@
-"""Decides whether a run uses a GPU's kernels, by holding them against the JAX path on that GPU.
+"""Decides whether a run uses a GPU's kernels, by comparing them with the JAX path on that GPU.
 
 Triton compiles the kernels for each model and card, so a run may be the first to use that code.
 The verdict is kept beside the compiled programs.

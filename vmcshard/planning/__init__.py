@@ -1,1 +1,1 @@
-"""From what the user asked for to an engine, with every open choice made and recorded."""
+"""Checks the problem, turns a complete recipe into a plan, and records that for a resume."""

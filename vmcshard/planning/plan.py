@@ -27,7 +27,7 @@ class StagePlan:
     """One stage of a plan."""
 
     asked: Stage
-    """The stage as the recipe has it, with its length."""
+    """The stage in the completed recipe, with its length and with the defaults filled in."""
     symmetry: Symmetry
     projector: Projector | None
     """What `symmetry` came to, without the terms that the model's own symmetry makes equal."""
@@ -48,6 +48,7 @@ class StagePlan:
 
     @functools.cached_property
     def sampling(self) -> Sampling:
+        """The sampler's settings in the form that the engine takes, with samples per chain."""
         s = values_of(self.sampler)
         wide = Distribution(s["power"], s["blur"])
         lengths = self.samples // self.chains, s["sweep"], s["discard"]
@@ -55,10 +56,12 @@ class StagePlan:
 
     @functools.cached_property
     def follows_progress(self) -> bool:
+        """Whether a schedule has no `steps`, so that the run must keep `State.progress` current."""
         rates = values_of(self.optimizer) if isinstance(self.optimizer, Optimizer) else {}
         return any(isinstance(rate, Schedule) and not rate.steps for rate in rates.values())
 
     def record(self) -> Record:
+        """Return the stage's symmetry, sampler and optimiser as settings.json holds them."""
         return {
             "symmetry": {
                 "asked": describe_symmetry(self.symmetry),
@@ -84,6 +87,7 @@ class Plan:
     origins: Mapping[str, str]
     """Whether each setting was "given", "stored" or "chosen", by its dotted key."""
     notes: tuple[str, ...]
+    """Remarks for the user on what the sign rule does to the model's sector."""
 
     @property
     def last(self) -> StagePlan:

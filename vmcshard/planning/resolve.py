@@ -21,6 +21,7 @@ from vmcshard.planning.problem import Problem
 
 
 def _stage(stage: Stage, model: Model, problem: Problem) -> StagePlan:
+    """Return the plan of a completed stage, with samples rounded up to a multiple of the chains."""
     chains, optimizer = stage.sampler["chains"], stage.optimizer
     rounded = {**stage.sampler, "samples": ceil_div(stage.sampler["samples"], chains) * chains}
     if isinstance(optimizer, Mapping):
@@ -59,6 +60,7 @@ def _origins(config: Config, stored: Recipe, recipe: Recipe, count: int) -> dict
 
 
 def _check_start(start: Any, model: Model) -> None:
+    """Refuse a `start` setting that this model cannot use."""
     if start == "centred" and not (isinstance(model, RBM) and model.is_modulus()):
         raise InputError('start = "centred" needs a positive RBM with complex weights. Remove it.')
     if start != "random" and not kind_of(model):

@@ -25,12 +25,16 @@ _MOST_ELEMENTS = 4 * 10**7
 
 
 def within(problem: Problem, total_sz: float | None) -> Problem:
+    """Return the problem in the sector with that total Sz, or with a free Sz for None."""
     hilbert = nk.hilbert.Spin(problem.space.spin, problem.space.sites, total_sz=total_sz)
     return dataclasses.replace(problem, space=Space.of(hilbert), sz_is_open=False)
 
 
 def _can_be_fixed(problem: Problem) -> bool:
-    """Exchanges might not reach all that a constraint allows."""
+    """Return whether the total Sz is conserved and free, in a space without a constraint.
+
+    With a constraint, exchanges might not reach all the configurations that it allows.
+    """
     is_plain = isinstance(problem.space.hilbert, nk.hilbert.Spin) and not problem.space.constraint
     return is_plain and problem.has_free_total_sz
 
@@ -53,12 +57,17 @@ def with_lower_states(problem: Problem) -> Problem:
 
 
 def _lanczos_can_tell(problem: Problem, symmetries: int) -> bool:
-    """Over all values of Sz, there are five times the states of a problem that `is_small`."""
+    """Return whether Lanczos is fast enough over all values of Sz, with so many symmetries.
+
+    Together these have about five times the states of one sector, so the limit is higher than
+    that of `Problem.is_small`.
+    """
     changes = max(len(problem.hamiltonian.by_change), problem.space.sites, symmetries)
     return problem.space.dimension * changes <= _MOST_ELEMENTS
 
 
 def _by_lanczos(problem: Problem, named: tuple | None) -> float:
+    """Return the total Sz of the lowest state in any `named` sector. Of several, the least |Sz|."""
     space = problem.space
     _, amplitudes = lowest_state(problem.hamiltonian, space, named, tolerance=ROUGH)
     weights = np.bincount(space.all_levels().sum(axis=1), np.abs(amplitudes) ** 2)
@@ -67,6 +76,7 @@ def _by_lanczos(problem: Problem, named: tuple | None) -> float:
 
 
 def _flips_spins(symmetry: Symmetry | None) -> bool:
+    """Return whether the setting names the spin flip, which leaves any sector but Sz = 0."""
     if isinstance(symmetry, Mapping):
         return "spin_flip" in symmetry
     return "flip" in str(symmetry).lower()

@@ -1,1 +1,1 @@
-"""Chooses whatever the user leaves open. Every tuned number stands in `numbers.py`."""
+"""Chooses whatever the user leaves open. The main tuned numbers stand in `numbers.py`."""

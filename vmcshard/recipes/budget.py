@@ -34,7 +34,10 @@ class Budget:
 
     @property
     def length(self) -> float:
-        """The run's length for the trials and the pair product, where five minutes count as 1."""
+        """The run's length in units of five minutes, or of 1,000 steps if it is not timed.
+
+        It sizes the trials and the pair product, as `growth` sizes the RBM.
+        """
         return self._by_time / 4 if self.is_timed else self._by_steps
 
     @property
@@ -49,7 +52,11 @@ class Budget:
         return math.ceil(full * min((self.limits.steps or 0) / numbers.OPEN_ENDED[0], 1))
 
     def lateness(self, seconds: float, share: float) -> float:
-        """Return these seconds over that share of `max_time`. All ranks must call this."""
+        """Return `seconds` divided by the time allowed, which is that `share` of `max_time`.
+
+        Above 1 the time is up, and without `max_time` the result is 0. All ranks must call this,
+        and get the largest of their values.
+        """
         if not self.limits.max_time:
             return 0
         return max(exchange.share(self.limits.time_fraction(seconds) / share))
@@ -57,7 +64,8 @@ class Budget:
     def affordable_terms(self, sites: int, measured: float) -> float:
         """Return how many symmetry terms of a pair product fit into one step's time.
 
-        `measured` is the time of one term's local energy. With `steps` it is estimated instead.
+        `measured` is the seconds of one term's local energy. Unless the run is timed, an estimate
+        from `sites` takes its place.
         """
         if self.is_timed:
             return self.length**0.65 / (numbers.TRIAL_SAMPLES * measured)

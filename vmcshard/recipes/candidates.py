@@ -38,7 +38,11 @@ def classical(problem: Problem) -> Problem:
 
 
 def _pair_products(problem: Problem) -> Iterator[PairProduct]:
-    """Yield the smallest cell that holds a flux of π, with each distinct boundary condition."""
+    """Yield pair products with the smallest cell that holds a flux of π.
+
+    There is one for each distinct boundary condition. A lattice without such a cell gets a single
+    one that shares no weights.
+    """
     cells = Cells.of(problem.graph)
     if cells is None or not any(cells.periodic) or not problem.has_translations(cells):
         yield PairProduct()
@@ -70,7 +74,10 @@ def _can_pair(problem: Problem) -> bool:
 
 
 def has_valence_bonds(problem: Problem) -> bool:
-    """Return whether an unfrustrated problem is an isotropic antiferromagnet, which pairs suit."""
+    """Return whether this is an isotropic antiferromagnet that a pair product can describe.
+
+    It is asked only of unfrustrated problems.
+    """
     if not (_can_pair(problem) and problem.sign_is_open):
         return False
     written = problem.varying

@@ -33,7 +33,10 @@ _COMPUTE = Compute(precision="full", shortcuts=True, kernels=True)
 
 @contextlib.contextmanager
 def _on_this_rank() -> Iterator[None]:
-    """Let a model be evaluated without the other ranks, who may have to wait long for that."""
+    """Enable double precision, and evaluate models within the block on this rank alone.
+
+    The block counts as the phase "compiling", which sets how long it may take.
+    """
     jax.config.update("jax_enable_x64", True)
     with activity.doing("compiling"), mesh.on_this_process():
         yield
@@ -46,17 +49,22 @@ class Choice:
     problem: Problem
     """The problem, with the sign rule that the model gets."""
     asked: Recipe
+    """The user's recipe, merged with what an earlier run has stored or trials have found."""
     budget: Budget | None
-    """None unless the run is new and has no weights to start from."""
+    """The run's length, if the run is new, has no weights to start from and has had no contest."""
     named: bool
     """Whether the user has named the model. One from trials or from another run is not named."""
     notes: tuple[str, ...]
+    """Remarks for the user on what the sign rule does to the model's sector."""
 
     @classmethod
     def of(
         cls, config: Config, problem: Problem, budget: Budget | None, *known: Recipe
     ) -> "Choice":
-        """Merge the user's recipe with `known` ones, which are stored or were found by trials."""
+        """Merge the user's recipe with `known` ones, and decide which sign rule the model gets.
+
+        The known recipes are stored or were found by trials. Of two, the earlier one wins.
+        """
         asked = functools.reduce(Recipe.over, known, config.recipe)
         if config.model is not None:
             model, variables = unbound(config.model)
@@ -81,7 +89,11 @@ class Choice:
 
     @property
     def has_own_recipe(self) -> bool:
-        """Whether the model is a pair product or a network, which is not to take NetKet's step."""
+        """Whether a named pair product, CNN or ViT gets the built-in symmetry and stages.
+
+        It does in a new run for a ground state, unless it comes with weights or the user asks for
+        an optimiser that NetKet has too.
+        """
         model, has_weights = self.asked.model, self.asked.variables is not None
         if not self.budget or has_weights or self.problem.lower_states:
             return False
@@ -89,7 +101,10 @@ class Choice:
         return kind_of(model) in training.OWN_TABLES and not training.is_plain(kind)
 
     def symmetry_of(self, stage: Stage) -> Any:
-        """Return the stage's setting. Only Lanczos can tell the sector of an excited state."""
+        """Return the stage's `symmetry` setting, or the default if it has none.
+
+        On a large system an excited state gets "none", since only Lanczos can tell its sector.
+        """
         if stage.symmetry is not None:
             return stage.symmetry
         is_default = self.asked.model is None and (
@@ -99,7 +114,7 @@ class Choice:
 
     @property
     def symmetry(self) -> Any:
-        """The setting of the last stage."""
+        """The `symmetry` setting of the last stage, which may be a `Projection`."""
         return self.symmetry_of(self.asked.last)
 
     def takes_real_part(self, problem: Problem, symmetry: Any) -> bool:
@@ -134,9 +149,8 @@ def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:
     if kind_of(model) not in training.OWN_TABLES:
         if choice.named:
             table = {**table, "sweep": 1}  # as NetKet's
-        elif (
-            problem.is_small and not problem.lower_states
-        ):  # an excited state's penalty is too noisy
+        elif problem.is_small and not problem.lower_states:
+            # The penalty of an excited state would be too noisy for these longer steps.
             table = {**table, **numbers.SMALL}
     model = wavefunction.fitted(model, problem, last.projector)
 
@@ -164,6 +178,7 @@ def _optimizer(choice: Choice, model: Model, table: Table, asked: Any) -> Table 
 
 
 def _is_steered(choice: Choice, model: Model, table: Table) -> bool:
+    """Return whether the last stage's optimiser will be steered, as asked or by default."""
     asked = choice.asked.last.optimizer
     usual = _optimizer(choice, model, table, asked)
     return bool(usual and {**usual, **(asked or {})}.get("steered"))
@@ -215,5 +230,9 @@ def plan_of(config: Config, choice: Choice, stored: Recipe = OPEN) -> Plan:
 
 
 def plan_for(config: Config, problem: Problem, stored: Recipe = OPEN, found: Recipe = OPEN) -> Plan:
-    """Return the plan of a run whose length chooses nothing, since trials or a run came before."""
+    """Return a plan whose choices do not depend on the run's length, and that needs no trials.
+
+    `stored` comes from an earlier run and `found` from trials. Without either, this is the plan
+    of `VMC.init` and `VMC.step`.
+    """
     return plan_of(config, Choice.of(config, problem, None, stored, found), stored)

@@ -1,4 +1,4 @@
-"""Every tuned number, each beside the reason for it.
+"""The main tuned numbers, each beside the reason for it.
 
 This file imports nothing, so any layer may read it. Energies are in units of Σ, the sum of the
 Hamiltonian's off-diagonal coefficients, and N is the number of sites.
@@ -10,19 +10,19 @@ from typing import Any
 
 USUAL: dict[str, Any] = {
     "optimizer": "spring",
-    "rate": 0.04,  # times N/Σ; plain SR turns unstable at about three times this
-    "shift": 1e-3,  # times the number of translations that share a weight
+    "rate": 0.04,  # the learning rate in units of N/Σ; plain SR is unstable at three times this
+    "shift": 1e-3,  # diag_shift for each translation that shares a weight (`whitened`: their root)
     "norm_limit": None,  # None: as NORM_LIMITS says
-    # Times the rate, and only for shared weights. Without it, filters grow and cancel each other
-    # on the samples, until ψ has a peak where no chain has been.
+    # This is the weight decay times the starting rate. Without it, shared filters grow and cancel
+    # each other on the samples, until ψ has a peak where no chain has been.
     "decay": 5e-4,
-    "decays_unshared": False,
+    "decays_unshared": False,  # whether the decay also applies where `copies` of the model is 1
     "samples": 512,
     "chains": 256,
     "sweep": 0.5,  # proposals a site, where every proposal exchanges two antiparallel spins
     "power": None,  # None: as `training.power` says
     "first_stage": 0.12,  # the share of a run before the point group joins the projection
-    "trial_norm_limit": None,  # None: as in the run
+    "trial_norm_limit": None,  # the norm limit in trials; None: as "norm_limit" says
 }
 # On a small system the samples cover much of the space, so they bear a longer and a finer step.
 SMALL = {"rate": 0.08, "shift": 1e-4, "norm_limit": 0.4}
@@ -51,7 +51,10 @@ NORM_LIMITS = 0.2, 0.3
 MOMENTA = 0.95, 0.9
 """SPRING's momentum for a positive state, and for any other."""
 LOW_MOMENTUM = 0.8
-"""For `whitened`, for trials, and above spin 1/2, where more would carry ψ across zeros of cosh."""
+"""The momentum of `whitened`, of trials, and above spin 1/2.
+
+There, more would carry ψ across zeros of cosh.
+"""
 MEMORIES = {"march": 0.995, "whitened": 0.95}
 """The `beta` of these optimisers."""
 ADAM_RATE = 0.01
@@ -63,8 +66,9 @@ OPEN_ENDED = 300, 2400
 # The samplers.
 
 BLUR = 0.5
+"""The share of the samples that a term of the Hamiltonian moves."""
 WARM_UP = 10
-"""Sweeps of a new chain."""
+"""The number of sweeps that a new chain makes before its first sample counts."""
 WIDE_SITES = 16
 """Up to so many sites, chains follow |ψ| itself. Beyond, its weights would be too uneven."""
 
@@ -83,7 +87,7 @@ PAIRS_FROM = 48
 MOST_PAIRED_SITES = 400
 """Beyond this, a step of a pair product takes too long to be tried."""
 STARTING_WEIGHTS = 0.2
-"""Their size, times √N."""
+"""The size of an RBM's random starting weights, in units of 1/√N."""
 CENTRE = 0.7
 """A filter's one large starting weight. From small ones, some filters idle and others run away."""
 
@@ -94,23 +98,33 @@ UNIT_SECONDS, UNIT_STEPS = 75, 1000
 GROWTH = 0.7
 """A model's cost grows as the budget to this power, so a longer run also gets more steps."""
 MOST_SAMPLES = 8192
-"""What time is left after the largest pair product doubles the samples, up to so many."""
+"""Time that the chosen pair product leaves over goes into more samples, up to so many."""
 OVERRUNS = 4, 2
-"""A pair product's first larger cell, and each later one, gain enough to cost so much too much."""
+"""The factors by which a pair product's first larger cell, and a later one, may exceed the budget.
+
+A larger cell gains so much that it pays even with fewer steps.
+"""
 
 # The trials.
 
 TRIAL_SAMPLES = 256
 TRIAL_STEPS = 40, 120, 240
-"""The steps of every start, of the best of each kind, and of the winner."""
+"""The total steps of every start, of the best start of each kind, and of the finalists."""
 TRIAL_SHARE, SZ_SHARE = 0.12, 0.2
 """Trials for the model, and for the total Sz, are cut short after this share of `max_time`."""
 OVERDUE = 3
 """At so many times their share, trials make no further step."""
 LONGEST_STEP = 0.05
-"""Of `max_time`. The final estimate needs a few steps' worth of samples within its fifth."""
+"""The largest share of `max_time` that one step may take, which limits the projection's group.
+
+The final estimate needs a few steps' worth of samples within a fifth of that time.
+"""
 LONGEST_FIRST_STAGE = 0.4
+"""A model that exceeds the budget gets a longer first stage, up to this share of the run."""
 NUDGE = 0.1
-"""A symmetric start is a stationary point of a projection, so a larger model leaves it by this."""
+"""The relative noise on the weights that a larger model takes over from a trial.
+
+Without it, the symmetric start would be a stationary point of the projection.
+"""
 FREE_NORM = 10
-"""The norm of parameters that have no scale. It gives the norm limit its meaning."""
+"""Parameters whose scale only rescales ψ leave a trial with this norm, to suit the norm limit."""

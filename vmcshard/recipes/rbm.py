@@ -32,6 +32,7 @@ def _units(problem: Problem, growth: float, real: bool) -> float:
 
 
 def _translations(problem: Problem) -> np.ndarray | None:
+    """Return the lattice's translations, or None if H lacks them or their table is too large."""
     cells = Cells.of(problem.graph) if problem.space.sites <= MOST_SYMMETRIC_SITES else None
     return cells.translations if cells and problem.has_translations(cells) else None
 
@@ -84,7 +85,10 @@ def takes_real_part(problem: Problem, symmetry: Symmetry) -> bool:
 
 
 def _without_spin_flip(problem: Problem, projector: Projector) -> Projector | None:
-    """Return what is left to project, if an RBM without biases has the sector's spin flip."""
+    """Return the projector without its spin flip, or None unless the sector is even under that.
+
+    An RBM without biases is even by itself, and so needs only half of the terms.
+    """
     space = problem.space
     if projector.learned or not space.is_centred:
         return None

@@ -24,11 +24,13 @@ def terms(model: Model, projector: Projector, problem: Problem) -> int:
 def pretrained(
     model: Model, problem: Problem, last: Projection, steered: bool
 ) -> tuple[Stage, ...]:
-    """Return the stages of a run that begins without a projection, if its terms can cancel.
+    """Return a pre-training stage and the main one, or one stage if no terms of `last` can cancel.
 
     Projecting a random model leaves a polynomial with nodes in arbitrary places, and these trap the
     optimisation. The model alone soon finds a state of broken symmetry, whose projection has nearly
     the right signs. Conserved products are kept, since it would end with other values of them.
+
+    `steered` says whether the main stage's optimiser is steered. Its schedules then begin anew.
     """
     projector = wavefunction.reduced(last.projector, model, problem)
     if not (projector and (projector.learned or not projector.is_positive)):
@@ -73,7 +75,11 @@ class Enlarged(NamedTuple):
 
 
 def enlarged(model: Any, projector: Projector, problem: Problem, affordable: float) -> Enlarged:
-    """Return the largest model that a step of so many terms pays for, and samples for the rest."""
+    """Return the largest of the model's `larger_models` that the run can afford, with its samples.
+
+    `affordable` is the cost that a step may have, counted in terms of `model`. The rest goes
+    into more samples.
+    """
     models: list[Any] = traits(model).larger_models()
     counts = (terms(other, projector, problem) for other in models)
     costs = [n and traits(m).cost(n) / affordable for m, n in zip(models, counts, strict=True)]

@@ -37,12 +37,15 @@ def kind_in(optimizer: Any, table: Table) -> str | None:
 
 
 def is_plain(kind: str | None) -> bool:
-    """Return whether NetKet has that optimiser too. With a named model, users expect its step."""
+    """Return whether that kind of optimiser is outside the SPRING family. None stands for optax.
+
+    With such an optimiser and a model of their own, users expect the step that NetKet would make.
+    """
     return kind is None or not issubclass(OPTIMIZERS[kind], SPRING)
 
 
 def sizes(problem: Problem) -> tuple[float, float]:
-    """Return the size a site of the Hamiltonian's off-diagonal terms, and that of all its terms.
+    """Return two energy scales per site: of the Hamiltonian's off-diagonal terms, and of all.
 
     The two are equal for an isotropic exchange, of which two thirds are off the diagonal.
     """
@@ -57,7 +60,10 @@ def steering(problem: Problem) -> Steering:
 
 
 def rate(problem: Problem, table: Table, steered: bool = True) -> float:
-    """Return the table's learning rate. Unless steered, it must be stable under every term."""
+    """Return the table's learning rate, divided by the Hamiltonian's energy scale.
+
+    Unless the step is steered, the diagonal terms count too, since it must be stable under them.
+    """
     return 1.5 * table["rate"] / sizes(problem)[0 if steered else 1]
 
 
@@ -129,7 +135,10 @@ def chains(samples: int, table: Table) -> int:
 
 
 def sampler(problem: Problem, table: Table, kind: str, chains: int, plain: bool) -> Table:
-    """Return all settings of a sampler of that kind. `plain` asks for NetKet's."""
+    """Return all settings of a sampler of that kind.
+
+    With `plain` it samples as NetKet does: |ψ|² without a blur, with one proposal a site.
+    """
     space = problem.space
     exchanges = space.total is not None
     sweep = table["sweep"] * (space.local_size - 1) if exchanges and not plain else 1

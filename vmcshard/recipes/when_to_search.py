@@ -59,7 +59,8 @@ def offered(choice: Choice, problem: Problem) -> Iterable[Candidate]:
 def first_guess(config: Config, problem: Problem, budget: Budget | None) -> tuple[Plan, bool]:
     """Return the plan of a new run, and whether trials will come first and change it.
 
-    It then has their first candidate, and serves to refuse bad settings before they begin.
+    If so, the plan has the first model that they will try, and serves only to refuse bad settings
+    before they begin.
     """
     if not needs_trials(choice := Choice.of(config, problem, budget)):
         return plan_of(config, choice), False

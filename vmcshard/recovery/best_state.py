@@ -179,9 +179,10 @@ class Recovery:
         return found
 
     def for_measuring(self, state: State) -> State:
-        """Return the state without the chains that were moved onto a peak, and may be stuck there.
+        """Return the state with other chains in place of those that were moved onto a peak.
 
-        They stay if the peak is still high, since an estimate must not miss it.
+        These might be stuck there. They stay if the peak is still high, since an estimate must not
+        miss it.
         """
         if "exposed" not in self.kept or peaks.occupied(self.programs, self.problem, state)[1]:
             return state
