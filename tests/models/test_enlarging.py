@@ -1,4 +1,4 @@
-"""Weights that pass from a small lattice to a larger one, or to a larger_models model."""
+"""Weights that pass from a small lattice to a larger one, or to a larger model."""
 
 import jax
 import netket as nk

@@ -72,6 +72,8 @@ def recipe_of(settings: Record, problem: Problem) -> Recipe:
     for stage in settings["stages"]:
         # A stage has only what differs from the run, so a change to the run reaches it too.
         own: Record = {n: changes(_without_code(stage[n]), run[n]) for n in tables if n in stage}
+        if own.get("optimizer"):  # these settings may not suit another kind
+            own["optimizer"]["kind"] = stage["optimizer"]["kind"]
         symmetry = _projection(stage["symmetry"]) if "symmetry" in stage else None
         stages.append(Stage(**stage["asked"], symmetry=symmetry, **own))
     sign = problem.sign, None

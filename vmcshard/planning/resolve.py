@@ -82,7 +82,8 @@ def resolve(
     """
     model = recipe.model
     assert model is not None
-    _check_start(recipe.start, model)
+    if config.start is not None:
+        _check_start(config.start, model)
     stages = tuple(_stage(stage, model, problem) for stage in recipe.stages or ())
     if len({(s.sampler.kind, getattr(s.sampler, "replicas", None)) for s in stages}) > 1:
         raise InputError(

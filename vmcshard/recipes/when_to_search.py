@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from vmcshard.config.config import Config
 from vmcshard.config.recipe import Recipe, as_asked
 from vmcshard.config.stage import Stage
+from vmcshard.errors import InputError
 from vmcshard.models.built_in import kind_of, traits
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
@@ -59,11 +60,16 @@ def offered(choice: Choice, problem: Problem) -> Iterable[Candidate]:
 def first_guess(config: Config, problem: Problem, budget: Budget | None) -> tuple[Plan, bool]:
     """Return the plan of a new run, and whether trials will come first and change it.
 
-    If so, the plan has the first model that they will try, and serves only to refuse bad settings
+    If so, the plan has the first of their models that suits the settings, and serves only to refuse bad settings
     before they begin.
     """
     if not needs_trials(choice := Choice.of(config, problem, budget)):
         return plan_of(config, choice), False
-    model, signed = next(iter(offered(choice, problem)))
-    guess = Recipe(model=model, symmetry="none", stages=(Stage(),), compute=MIXED)
-    return plan_for(config, signed, found=guess), True
+    refusals = []
+    for model, signed in offered(choice, problem):
+        guess = Recipe(model=model, symmetry="none", stages=(Stage(),), compute=MIXED)
+        try:
+            return plan_for(config, signed, found=guess), True
+        except InputError as error:  # a later model may have the sector that this one lacks
+            refusals.append(error)
+    raise refusals[0]
