@@ -29,6 +29,9 @@ WITHOUT_TRIALS = {
     "named sector": FRUSTRATED + "[model]\nsymmetry = {momentum = [1], spin_flip = -1}",
     "netket's step": FRUSTRATED + "[model]\nalpha = 2\n[optimizer]\nlearning_rate = 0.02",
     "stages": FRUSTRATED + STAGES,
+    "a stage of another kind": FRUSTRATED
+    + '[optimizer]\nmomentum = 0.5\n[[stage]]\nsteps = 2\n[[stage]]\noptimizer = {kind = "adam"}',
+    "a lone stage": FRUSTRATED + "[[stage]]",
     "tempering": ring(6, 'kind = "ising"') + '[sampler]\nkind = "tempering"\nchains = 8',
 }
 WITH_TRIALS = {"default": FRUSTRATED, "pair": FRUSTRATED + '[model]\nkind = "pair"'}
@@ -79,9 +82,10 @@ def test_the_recipe_of_a_file_says_what_trials_may_change(tmp_path, capsys):
     text = commands.call(capsys, "recipe", file, "--set=max_time=5m")[1]
     assert "# Trials will still choose: model, sector, stages." in text
     assert tomllib.loads(text)["max_time"] == 300
+    assert tomllib.loads(text)["model"]["symmetry"] == "auto"
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-1-pretraining"])
 def test_a_run_of_an_earlier_release_has_a_recipe(name, tmp_path, capsys):
     folder = shutil.copytree(commands.ROOT / "tests/data" / name, tmp_path / "run")
     folder = next(folder.rglob("settings.json")).parent
@@ -98,6 +102,7 @@ def test_a_run_of_an_earlier_release_has_a_recipe(name, tmp_path, capsys):
         ("lattice.extent=[8]", "no permutations of these 8 sites"),
         ("lattice.periodic=false", "lacks some of the symmetries"),
         ('model.symmetry.terms=["x"]', "no permutations"),
+        ("model.symmetry.momentum=[1]", "and so does momentum"),
     ],
 )
 def test_a_recipe_is_refused_for_a_problem_without_its_symmetry(change, words, tmp_path, capsys):

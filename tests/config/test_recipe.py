@@ -12,7 +12,7 @@ from vmcshard.config.recipe import Recipe
 from vmcshard.config.run import Limits
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes.budget import Budget
-from vmcshard.recipes.choice import Choice, plan_of
+from vmcshard.recipes.choice import Choice, completed_plan
 
 TABLES = st.dictionaries(st.sampled_from(["samples", "sweep", "warmup"]), st.integers(1, 9))
 
@@ -32,7 +32,7 @@ def test_settings_of_another_kind_are_not_inherited():
 def record(model=None, **settings):
     problem = Problem.of(oracles.heisenberg(8), nk.graph.Chain(8), "auto")
     config = Config(model=model, **settings)
-    return plan_of(config, Choice.of(config, problem, Budget(Limits(300)))).record()
+    return completed_plan(config, Choice.of(config, problem, Budget(Limits(300)))).record()
 
 
 @pytest.mark.parametrize("model", [None, vmcshard.models.RBM(), vmcshard.models.CNN(2, 1)])

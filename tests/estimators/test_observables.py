@@ -75,14 +75,18 @@ def test_local_values_weighted_by_all_states_are_exact(hamiltonian):
     levels, psi = written(simulation, hamiltonian, simulation.parameters)
     found = {}
     for name in ("magnetization", "structure_factor", "lanczos"):
-        recipe = observables.recipe(name, context_of(simulation, -3.0)._replace(batch=50))
+        estimator = observables.estimator_for(name, context_of(simulation, -3.0)._replace(batch=50))
 
-        def values(parameters, recipe=recipe):
+        def values(parameters, estimator=estimator):
             ratios, spins = simulation.ansatz.ratios(parameters), jnp.asarray(levels)
-            rows, _ = rows_of(ratios, (*simulation.programs.on_host[1], *recipe.operators), spins)
-            return recipe.values(ratios, rows, spins, jnp.arange(len(spins)))
+            rows, _ = rows_of(
+                ratios, (*simulation.programs.on_host[1], *estimator.operators), spins
+            )
+            return estimator.values(ratios, rows, spins, jnp.arange(len(spins)))
 
-        found |= recipe.finish(abs(psi) ** 2 @ np.asarray(jax.jit(values)(simulation.parameters)))
+        found |= estimator.finish(
+            abs(psi) ** 2 @ np.asarray(jax.jit(values)(simulation.parameters))
+        )
     for name, expected in sums_over_states(hamiltonian, graph, psi).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-9, err_msg=name)
 
@@ -98,13 +102,15 @@ def test_a_lanczos_step_from_some_neighbours_is_unbiased(origin):
     )
     simulation = building.simulation(hamiltonian, MODEL)
     levels, psi = written(simulation, hamiltonian, simulation.parameters)
-    recipe = observables.recipe("lanczos", context_of(simulation, origin)._replace(batch=50))
+    estimator = observables.estimator_for(
+        "lanczos", context_of(simulation, origin)._replace(batch=50)
+    )
 
     @jax.jit
     def values(slot):
         ratios, spins = simulation.ansatz.ratios(simulation.parameters), jnp.asarray(levels)
         rows, _ = rows_of(ratios, simulation.programs.on_host[1], spins)
-        return recipe.values(ratios, rows, spins, jnp.full(len(spins), slot))
+        return estimator.values(ratios, rows, spins, jnp.full(len(spins), slot))
 
     means = np.array([abs(psi) ** 2 @ np.asarray(values(slot)) for slot in range(800)])
     shifted = oracles.dense(hamiltonian) - origin * np.eye(len(psi))

@@ -44,6 +44,9 @@ def _of_file(path: Path, overrides: list[str]) -> tuple[dict[str, Any], list[str
         plan, limits, search = execution.preview(run)
     settings = plan.record() | {"source": plan.config.source, "run": vars(limits)}
     comments = [f"This is the scan's last point, {point}."] * bool(point)
+    if search and "sector" in search["chooses"] and plan.config.symmetry is None:
+        # The first guess has no projection, which nobody should pin by running this file.
+        settings["symmetry"] = {"asked": "auto", "projector": None}
     if search:
         comments.append(f"Trials will still choose: {', '.join(search['chooses'])}.")
         comments.append(

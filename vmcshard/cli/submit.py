@@ -123,7 +123,7 @@ def submit(
         )
     if content and output:
         waits = any(option.startswith(("--dependency", "-d")) for option in job.extra)
-        _rehearse(content, output, bool(setup), waits)
+        _check_before_queueing(content, output, bool(setup), waits)
     if dry_run:
         print(script, end="")
         return
@@ -159,7 +159,7 @@ def _array(content: Any, asked: int | None, file: Path) -> int | None:
     return None
 
 
-def _rehearse(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
+def _check_before_queueing(content: Any, output: Path, has_setup: bool, waits: bool) -> None:
     """Make the run's checks here on the CPU, so that a mistake shows before the job is queued.
 
     `has_setup` says that the job has --setup lines. A factory may need these, so a run with

@@ -32,7 +32,7 @@ _BY_STEP = ("energies", "errors", "excesses", "seconds")
 
 def simulation_for(candidate: Candidate, config: Config) -> Simulation:
     """Build the candidate without a projection, with few samples and a constant rate."""
-    table = training.table_of(candidate.model)
+    table = training.tuning_of(candidate.model)
     optimizer = {"kind": table["optimizer"], "momentum": numbers.LOW_MOMENTUM, "steered": True}
     optimizer["learning_rate"] = training.rate(candidate.problem, table)
     optimizer["norm_limit"] = table["trial_norm_limit"]

@@ -205,7 +205,7 @@ class _Stage:
         scale_free, problem, penalty = traits(self.plan.model).scale_free, self.plan.problem, None
         if problem.lower_states:
             sizes = layout, self.stage.sampling.samples, found.batches.forward
-            scale, largest = training.sizes(problem)
+            scale, largest = training.energy_scales(problem)
             penalty = Penalty(problem.lower_states, problem.sign, scale, largest, *sizes)
         about = self.parameters, scale_free, training.steering(problem)
         rule = update_rule.rule_for(self.stage.optimizer, found.method, *about)

@@ -259,9 +259,9 @@ class Programs:
             return self._repeat().local_half(state)
         if not self.engine.rule.steering:
             return samples, local
-        gauges, probed = state.optimizer[steering.KEY], local
-        if steering.is_due({"steps": to_host(gauges["steps"])}):
-            probed = self.local(gauges["probe"], self.optimising, *drawn)
+        steering_state, probed = state.optimizer[steering.KEY], local
+        if steering.is_due({"steps": to_host(steering_state["steps"])}):
+            probed = self.local(steering_state["probe"], self.optimising, *drawn)
         return samples, local._replace(probed=probed.values[0])
 
     def _overflowed(self, found: Samples | Local) -> bool:

@@ -150,7 +150,7 @@ class Simulation:
         if len(levels) == count:
             return saved
         fresh = starting_levels(space, seed, range(len(levels), count))
-        if not own_signs.has_no_zeros_or_signs(self.plan.model):
+        if not own_signs.needs_no_probing(self.plan.model):
             fresh = within_support(fresh, functools.partial(self.log_psi, parameters), space, seed)
         return jax.tree.map(lambda *rows: np.concatenate(rows), saved, self._new_chains(fresh))
 

@@ -39,7 +39,7 @@ class System(NamedTuple):
     x: Jacobian
     residual: RowVector
     """The right-hand side e, divided by `frequency`."""
-    gauges: SteeringState
+    steering_state: SteeringState
     """The steering's measurements, updated by this step."""
     frequency: jax.Array
     """The energy ω by which this step is scaled."""
@@ -47,30 +47,34 @@ class System(NamedTuple):
 
 def system(
     steering: Steering,
-    gauges: SteeringState,
+    steering_state: SteeringState,
     parameters: Parameters,
     jacobian: Callable[[PerChainSample], Jacobian],
     weights: PerChainSample,
     energies: Energies,
     samples: int,
 ) -> System:
-    """Return X and e for the update rule, and the gauges after this step's measurement of ω.
+    """Return X and e for the update rule, and the steering's state with this step's ω.
 
     Args:
         jacobian: a function that returns X for given weights of the samples.
         samples: the number of samples on all devices.
     """
-    weights, deviations, on_peak = steering.capped(gauges, weights, energies.deviations, samples)
-    damping = steering.damping(gauges, weights, energies.diagonal)
-    limit = jnp.maximum(deviations.real / (_PUSH * gauges["frequency"]), 1)
+    weights, deviations, on_peak = steering.capped(
+        steering_state, weights, energies.deviations, samples
+    )
+    damping = steering.damping(steering_state, weights, energies.diagonal)
+    limit = jnp.maximum(deviations.real / (_PUSH * steering_state["frequency"]), 1)
     damping = jnp.where(on_peak, 1, damping)
     weights *= damping / all_sum((weights * damping).sum())
     x, deviations = jacobian(weights), deviations / jnp.where(on_peak, limit, damping)
     response = x.residual(jnp.where(on_peak, 0, energies.response / damping).ravel())
-    gauges = steering.measured(gauges, x, parameters, response, x.by_row(deviations.real.ravel()))
-    frequency = gauges["frequency"]
+    steering_state = steering.measured(
+        steering_state, x, parameters, response, x.by_row(deviations.real.ravel())
+    )
+    frequency = steering_state["frequency"]
     if energies.penalty is not None:
         # The probe sees neither the penalty's strength nor its noise.
         frequency = jnp.maximum(frequency, jnp.maximum(energies.penalty / 3, steering.frequency))
     deviations -= all_sum(jnp.where(weights > 0, weights * deviations, 0).sum())
-    return System(x, x.residual(deviations.ravel() / frequency), gauges, frequency)
+    return System(x, x.residual(deviations.ravel() / frequency), steering_state, frequency)

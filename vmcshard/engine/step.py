@@ -169,10 +169,10 @@ class Engine:
         drawn = operators, samples.spins, samples.stats.stream, wide
         local = self.local(state.parameters, *drawn)
         if self.rule.steering:
-            gauges = state.optimizer[steering.KEY]
+            steering_state = state.optimizer[steering.KEY]
             probed = jax.lax.cond(
-                steering.is_due(gauges),
-                lambda: self.local(gauges["probe"], *drawn).values[0],
+                steering.is_due(steering_state),
+                lambda: self.local(steering_state["probe"], *drawn).values[0],
                 lambda: local.values[0],
             )
             local = local._replace(probed=probed)
@@ -350,8 +350,10 @@ class Engine:
         response, count = local.probed - local.values[0], self.layout.chains * self.sampling.samples
         energies = steered.Energies(deviations, local.diagonal, response, penalty)
         about = self.rule.steering, state.optimizer[steering.KEY], state.parameters
-        x, residual, gauges, frequency = steered.system(*about, jacobian, weights, energies, count)
-        return x, residual, state.optimizer | {steering.KEY: gauges}, frequency
+        x, residual, steering_state, frequency = steered.system(
+            *about, jacobian, weights, energies, count
+        )
+        return x, residual, state.optimizer | {steering.KEY: steering_state}, frequency
 
     def weights(self, samples: Samples, local: Local) -> PerChainSample:
         """Return the samples' weights, which sum to 1 over all devices and are 0 for padding."""

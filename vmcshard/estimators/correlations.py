@@ -12,7 +12,7 @@ from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Recipe, averaged, copies, product
+from vmcshard.estimators.observables import Context, Estimator, averaged, copies, product
 from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.geometry.cluster import CellLattice
@@ -32,8 +32,8 @@ def _geometry(graph: Graph, bonds: Any) -> dict[str, Any]:
     return found | ({"positions": distances.compact_positions(graph)} if Cells.of(graph) else {})
 
 
-def correlations(context: Context) -> Recipe:
-    """Return the recipe for ⟨σ_i·σ_j⟩ of all pairs of sites, and for its xx, yy and zz parts."""
+def correlations(context: Context) -> Estimator:
+    """Return the estimator for ⟨σ_i·σ_j⟩ of all pairs of sites, and for its xx, yy and zz parts."""
     space, sites = context.space, context.space.sites
     if not 2 <= sites <= MOST_CORRELATED_SITES:
         raise InputError(
@@ -63,15 +63,15 @@ def correlations(context: Context) -> Recipe:
             x = y = frame * z
         return dict(zip(_CORRELATIONS, (x + y + z, x, y, z), strict=True))
 
-    graph, recipe = context.graph, copies(parts, space, finish)
+    graph, estimator = context.graph, copies(parts, space, finish)
     if Cells.of(graph):
         geometry = _geometry(graph, distances.nearest_bonds(graph))
-        recipe = replace(recipe, labels={"correlations": geometry})
-    return averaged(recipe, dict.fromkeys(_CORRELATIONS, averaging.words()))
+        estimator = replace(estimator, labels={"correlations": geometry})
+    return averaged(estimator, dict.fromkeys(_CORRELATIONS, averaging.words()))
 
 
-def structure_factor(context: Context) -> Recipe:
-    """Return the recipe for S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N.
+def structure_factor(context: Context) -> Estimator:
+    """Return the estimator for S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N.
 
     Its results also hold the zz part of S(q), and the correlations that both come from.
     """
@@ -80,10 +80,10 @@ def structure_factor(context: Context) -> Recipe:
             "The structure factor needs the sites' positions. Use a lattice (graph= in a script), "
             "or measure the correlations."
         )
-    recipe, zones = correlations(context), Zones(context.graph)
+    estimator, zones = correlations(context), Zones(context.graph)
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        found = recipe.finish(means)
+        found = estimator.finish(means)
         for part in ("", "_zz"):
             found[f"structure_factor{part}"] = zones.transform(found[f"correlations{part}"])
         return found
@@ -93,25 +93,25 @@ def structure_factor(context: Context) -> Recipe:
         "vectors": distances.vectors_of(context.graph),
     }
     zone |= {"averaged": context.averaging.words()}
-    labels = recipe.labels | {"structure_factor": zone, "structure_factor_zz": zone}
-    return replace(recipe, finish=finish, labels=labels)
+    labels = estimator.labels | {"structure_factor": zone, "structure_factor_zz": zone}
+    return replace(estimator, finish=finish, labels=labels)
 
 
-def total_spin(context: Context) -> Recipe:
-    """Return the recipe for ⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units.
+def total_spin(context: Context) -> Estimator:
+    """Return the estimator for ⟨S²⟩ = S(S + 1), with S = σ/2 whatever the Hamiltonian's units.
 
     With a `singlet` in the averaging, it is the total spin in that singlet's frame: σˣ and σʸ are
     inverted on the sites that have −1 there.
     """
-    recipe = correlations(context._replace(unit=0.5))
+    estimator = correlations(context._replace(unit=0.5))
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        found = recipe.finish(means)
+        found = estimator.finish(means)
         if context.averaging.singlet is None:
             return {"total_spin": found["correlations"].sum()}
         return {"total_spin": 3 * found["correlations_zz"].sum()}
 
-    return replace(recipe, finish=finish, labels={})
+    return replace(estimator, finish=finish, labels={})
 
 
 def _bonds(context: Context) -> np.ndarray:
@@ -132,8 +132,8 @@ def _bonds(context: Context) -> np.ndarray:
     return bonds
 
 
-def dimer_correlations(context: Context) -> Recipe:
-    """Return the recipe for ⟨B_a⟩ and ⟨B_a B_b⟩ − ⟨B_a⟩⟨B_b⟩, where B = σ_i·σ_j on a bond.
+def dimer_correlations(context: Context) -> Estimator:
+    """Return the estimator for ⟨B_a⟩ and ⟨B_a B_b⟩ − ⟨B_a⟩⟨B_b⟩, where B = σ_i·σ_j on a bond.
 
     ⟨B_a B_b⟩ is the overlap of the states B_a ψ and B_b ψ, so it needs only single bonds' local
     values.
@@ -142,7 +142,7 @@ def dimer_correlations(context: Context) -> Recipe:
     upper, size = np.triu_indices(len(bonds)), space.local_size
     across = (product(size, axis, axis).terms.items() for axis in "XY")
     parts = Operator.collect(size, itertools.chain(*across)), product(size, "Z", "Z")
-    recipe = copies([(part, bonds) for part in parts], space, None)
+    estimator = copies([(part, bonds) for part in parts], space, None)
     of_bonds, of_pairs = context.averaging.of_bonds(bonds)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
@@ -158,5 +158,7 @@ def dimer_correlations(context: Context) -> Recipe:
 
     about = _geometry(context.graph, bonds) | {"averaged": context.averaging.words(rotations=False)}
     labels = dict.fromkeys(("dimers", "dimer_correlations"), about)
-    room = recipe.sample_bytes + 64 * len(upper[0])
-    return Recipe(values, recipe.operators, recipe.ratios, room, finish, labels, quadratic=True)
+    room = estimator.sample_bytes + 64 * len(upper[0])
+    return Estimator(
+        values, estimator.operators, estimator.ratios, room, finish, labels, quadratic=True
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from vmcshard.axes import Levels
 from vmcshard.batching import in_batches
 from vmcshard.estimators.local import Row, rows_of
-from vmcshard.estimators.observables import Context, Recipe
+from vmcshard.estimators.observables import Context, Estimator
 from vmcshard.models.ansatz import Ratios
 
 # The local energy is computed at only this many neighbours of a sample, since the moments scatter
@@ -110,8 +110,8 @@ def _moments(
     return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real
 
 
-def lanczos(context: Context) -> Recipe:
-    """Return the recipe for the lowest energy of (1 + αH)ψ, and how far it lies below that of ψ."""
+def lanczos(context: Context) -> Estimator:
+    """Return the estimator for the lowest energy of (1 + αH)ψ, and its gain over that of ψ."""
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         return _moments(ratios, rows[0], context.energy, levels, slots, context.batch)
@@ -128,4 +128,6 @@ def lanczos(context: Context) -> Recipe:
 
     changes = context.hamiltonian.changes
     size = 128 * changes + 3 * NEIGHBOURS * context.space.sites + 24 * context.hamiltonian.pieces
-    return Recipe(values, (), min(NEIGHBOURS, changes) * changes, size, finish, unit=context.scale)
+    return Estimator(
+        values, (), min(NEIGHBOURS, changes) * changes, size, finish, unit=context.scale
+    )

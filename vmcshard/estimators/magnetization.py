@@ -12,7 +12,7 @@ import numpy as np
 from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Recipe, averaged, copies, product
+from vmcshard.estimators.observables import Context, Estimator, averaged, copies, product
 from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.models.ansatz import Ratios
@@ -20,8 +20,8 @@ from vmcshard.models.layers import abs2
 from vmcshard.operators.algebra import Operator
 
 
-def magnetization(context: Context) -> Recipe:
-    """Return the recipe for each site's ⟨σ⟩, their mean, and the squared magnetisation along z.
+def magnetization(context: Context) -> Estimator:
+    """Return the estimator for each site's ⟨σ⟩, their mean, and the squared magnetisation along z.
 
     The square is ⟨m²⟩ for m = Σ σᶻ / N. A bipartite graph also gets that of the staggered
     magnetisation.
@@ -54,18 +54,18 @@ def magnetization(context: Context) -> Recipe:
     return averaged(replace(by_site_only, values=values), {"magnetization": averaging.words()})
 
 
-def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Recipe:
-    """Return a recipe for ⟨M²⟩/N² and ⟨M⁴⟩/N⁴ in a singlet, for the vector M = Σ sides · σ.
+def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Estimator:
+    """Return an estimator for ⟨M²⟩/N² and ⟨M⁴⟩/N⁴ in a singlet, for the vector M = Σ sides · σ.
 
     `sides` holds each site's sublattice as ±1. Without it, both columns are zero. `finish` is the
-    recipe's own.
+    estimator's own.
     """
     space, sites, size = context.space, context.space.sites, context.space.local_size
     if sides is None:
-        return Recipe(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
+        return Estimator(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
     pairs = np.stack(np.triu_indices(sites, 1), axis=1)
     across = itertools.chain(*(product(size, axis, axis).terms.items() for axis in "XY"))
-    recipe = copies([(Operator.collect(size, across), pairs)], space, finish)
+    estimator = copies([(Operator.collect(size, across), pairs)], space, finish)
     factors = 2 * (sides * context.signs * context.averaging.singlet)[pairs].prod(axis=1)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
@@ -74,11 +74,11 @@ def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Re
         square = by_copy(rows[-1], len(levels), len(pairs)) @ factors + on_sites + (z @ sides) ** 2
         return jnp.stack([square.real / sites**2, abs2(square) / sites**4], axis=1)
 
-    return replace(recipe, values=values)
+    return replace(estimator, values=values)
 
 
-def _of_singlet(context: Context, sides: np.ndarray | None) -> Recipe:
-    """Return the recipe of `magnetization` for a singlet.
+def _of_singlet(context: Context, sides: np.ndarray | None) -> Estimator:
+    """Return the estimator of `magnetization` for a singlet.
 
     A singlet has no magnetic moment, and each axis has a third of its staggered order.
     """
@@ -95,8 +95,8 @@ def _of_singlet(context: Context, sides: np.ndarray | None) -> Recipe:
     )
 
 
-def _binder_of_singlet(context: Context, sides: np.ndarray) -> Recipe:
-    """Return the recipe of `binder` for a singlet, from the moments of the whole vector M.
+def _binder_of_singlet(context: Context, sides: np.ndarray) -> Estimator:
+    """Return the estimator of `binder` for a singlet, from the moments of the whole vector M.
 
     Averaged over all axes, ⟨M_z⁴⟩ is (3⟨M⁴⟩ − 16⟨M²⟩)/15, since M's components do not commute.
     """
@@ -105,8 +105,8 @@ def _binder_of_singlet(context: Context, sides: np.ndarray) -> Recipe:
         second, fourth = means[0] / 3, (3 * means[1] - 16 * means[0] / context.space.sites**2) / 15
         return {"binder": np.float64(np.nan), "staggered_binder": 1 - fourth / (3 * second**2)}
 
-    recipe = replace(_whole_vector(context, sides, finish), quadratic=True)
-    return averaged(recipe, {"staggered_binder": context.averaging.words(spatial=False)})
+    estimator = replace(_whole_vector(context, sides, finish), quadratic=True)
+    return averaged(estimator, {"staggered_binder": context.averaging.words(spatial=False)})
 
 
 def _sublattices(graph: Graph) -> np.ndarray | None:
@@ -118,8 +118,8 @@ def _sublattices(graph: Graph) -> np.ndarray | None:
     return 1.0 - 2 * np.array(sides) if bipartite and nearest.is_connected() else None
 
 
-def binder(context: Context) -> Recipe:
-    """Return the recipe for the Binder cumulant 1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z.
+def binder(context: Context) -> Estimator:
+    """Return the estimator for the Binder cumulant 1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z.
 
     It tends to 2/3 in a phase with Ising order, and to 0 in a disordered one. It is NaN where m is
     always 0. A bipartite graph also gets the cumulant of the staggered magnetisation.
@@ -139,4 +139,4 @@ def binder(context: Context) -> Recipe:
         with np.errstate(invalid="ignore"):  # it is undefined at total_sz = 0
             return dict(zip(patterns, 1 - fourth / (3 * second**2), strict=True))
 
-    return Recipe(values, (), 0, 16 * space.sites, finish)
+    return Estimator(values, (), 0, 16 * space.sites, finish)

@@ -21,7 +21,7 @@ from vmcshard.operators.tables import Tables
 
 
 class Context(NamedTuple):
-    """The facts about a run from which an observable's recipe is built."""
+    """The facts about a run from which an observable's estimator is built."""
 
     space: Space
     graph: nk.graph.AbstractGraph
@@ -42,13 +42,13 @@ class Context(NamedTuple):
 Values = Callable[[Ratios, list[Row], jax.Array, jax.Array], jax.Array]
 """A function from (ratios, rows, levels, slots) to real local values, shape (n, columns).
 
-In `rows`, the Hamiltonian's row comes first, and those of the recipe's own operators last. `slots`
-numbers the samples of a draw, in the same way on every layout of devices.
+In `rows`, the Hamiltonian's row comes first, and those of the estimator's own operators last.
+`slots` numbers the samples of a draw, in the same way on every layout of devices.
 """
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Estimator:
     """The way to measure an observable: average the columns of `values`, then call `finish`."""
 
     values: Values
@@ -70,14 +70,14 @@ class Recipe:
     """The natural size of its results, which sets the rounding error of one that is zero."""
 
 
-def averaged(recipe: Recipe, words: dict[str, str | None]) -> Recipe:
-    """Return the recipe, with labels that say what each of these results is averaged over."""
-    labels = {name: recipe.labels.get(name, {}) | {"averaged": words[name]} for name in words}
-    return replace(recipe, labels=recipe.labels | labels)
+def averaged(estimator: Estimator, words: dict[str, str | None]) -> Estimator:
+    """Return the estimator, with labels that say what each of these results is averaged over."""
+    labels = {name: estimator.labels.get(name, {}) | {"averaged": words[name]} for name in words}
+    return replace(estimator, labels=estimator.labels | labels)
 
 
-def recipe(name: str, context: Context) -> Recipe:
-    """Return the recipe of the observable that is registered under `name`."""
+def estimator_for(name: str, context: Context) -> Estimator:
+    """Return the estimator of the observable that is registered under `name`."""
     return registry.load(registry.OBSERVABLES[name])(context)
 
 
@@ -94,8 +94,8 @@ def product(local_size: int, *letters: str) -> Operator:
     return Operator.collect(local_size, multiply_out(factors, 1))
 
 
-def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) -> Recipe:
-    """Return a recipe that measures small operators on many tuples of sites.
+def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) -> Estimator:
+    """Return an estimator that measures small operators on many tuples of sites.
 
     Each part is an operator and its places, as `tiled` takes them. The values have a column for
     each place of each operator, in that order.
@@ -110,4 +110,4 @@ def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) 
 
     changes = sum(tables.changes for tables in operators)
     size = 64 * changes + 24 * sum(tables.pieces for tables in operators)
-    return Recipe(values, operators, changes, size, finish)
+    return Estimator(values, operators, changes, size, finish)

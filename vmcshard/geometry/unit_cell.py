@@ -118,7 +118,7 @@ class UnitCell:
         """Return the displacement from a bond's first site to its second."""
         return self.basis[bond.second] - self.basis[bond.first] + bond.offset @ self.vectors
 
-    def round_triangles(self, bonds: list[CellBond]) -> list[CellBond]:
+    def anticlockwise_bonds(self, bonds: list[CellBond]) -> list[CellBond]:
         """Return the bonds that belong to a triangle, each pointing anticlockwise round it.
 
         The list is empty if the lattice is not planar, or if two triangles share a bond, which then

@@ -80,7 +80,7 @@ class FlaxAnsatz(Ansatz):
         return next((fast for fast in cls.__subclasses__() if fast.serves(module)), cls)
 
     @staticmethod
-    def has_no_zeros_or_signs(module: Model) -> bool:
+    def needs_no_probing(module: Model) -> bool:
         """Return whether planning may skip probing the module for zeros, signs or a sector.
 
         That holds for every built-in model, even one whose ψ changes sign, since `BuiltIn` declares

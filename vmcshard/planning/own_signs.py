@@ -115,9 +115,9 @@ def sector_note(problem: Problem, group: np.ndarray, characters: Any = 1) -> lis
     ]
 
 
-def has_no_zeros_or_signs(model: Model) -> bool:
+def needs_no_probing(model: Model) -> bool:
     """Return whether the model's class tells that it has no zeros, signs or sector of its own."""
-    return FlaxAnsatz.fastest_for(model).has_no_zeros_or_signs(model)
+    return FlaxAnsatz.fastest_for(model).needs_no_probing(model)
 
 
 def with_rule_for(
@@ -141,7 +141,7 @@ def with_rule_for(
         return problem.without_sign(SUPPLIED), []
     if traits(model).has_signs:
         return problem.without_sign("it is a determinant"), []
-    if model is None or has_no_zeros_or_signs(model):
+    if model is None or needs_no_probing(model):
         return problem, []
     ansatz = FlaxAnsatz(model, problem.space, None, fixed)
     parameters = ansatz.init(config.seed, int(config.compute.memory or memory.node_bytes()) // 4)

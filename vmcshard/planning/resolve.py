@@ -92,7 +92,7 @@ def resolve(
         )
     if stages[-1].projector:
         notes = ()
-    elif problem.sign_is_open and own_signs.has_no_zeros_or_signs(model):
+    elif problem.sign_is_open and own_signs.needs_no_probing(model):
         symmetries = traits(model).invariance(problem.space, generators=True)
         notes = tuple(own_signs.sector_note(problem, *symmetries))
     compute = dataclasses.replace(recipe.compute, profile=config.compute.profile)

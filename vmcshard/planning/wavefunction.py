@@ -60,6 +60,8 @@ def _written_out(problem: Problem, table: Mapping[str, Any]) -> Projector:
     """Return the projector whose terms a printed recipe lists, if it suits this Hamiltonian."""
     table, space = quantities.table("symmetry", table, sectors.KEYS), problem.space
     flags = {key: quantities.flag(key, table.get(key, False)) for key in ("real", "learned")}
+    if named := sorted(table.keys() - {"terms", *flags}):
+        raise InputError(f"symmetry.terms fix the sector, and so does {named[0]}. Remove one.")
     fix = 'Print the recipe again for this problem, or set symmetry = "auto".'
     try:
         projector = Projector.from_record(

@@ -73,7 +73,7 @@ class Choice:
         named = config.model is not None or asked.variables is not None or is_custom
         problem = problem.with_sign(*asked.sign) if asked.sign else problem
         choice = cls(problem, asked, budget, named, ())
-        if choice.has_own_recipe and not traits(asked.model).has_signs:
+        if choice.uses_model_recipe and not traits(asked.model).has_signs:
             return dataclasses.replace(choice, problem=candidates.classical(choice.problem))
         with _on_this_rank():
             about = asked.model, asked.variables, asked.fixed
@@ -88,7 +88,7 @@ class Choice:
         return self.budget.growth > 1 and self.problem.is_positive and not self.problem.is_small
 
     @property
-    def has_own_recipe(self) -> bool:
+    def uses_model_recipe(self) -> bool:
         """Whether a named pair product, CNN or ViT gets the built-in symmetry and stages.
 
         It does in a new run for a ground state, unless it comes with weights or the user asks for
@@ -97,8 +97,8 @@ class Choice:
         model, has_weights = self.asked.model, self.asked.variables is not None
         if not self.budget or has_weights or self.problem.lower_states:
             return False
-        kind = training.kind_in(self.asked.last.optimizer, training.table_of(model))
-        return kind_of(model) in training.OWN_TABLES and not training.is_plain(kind)
+        kind = training.kind_in(self.asked.last.optimizer, training.tuning_of(model))
+        return kind_of(model) in training.OWN_TABLES and not training.is_netket_optimizer(kind)
 
     def symmetry_of(self, stage: Stage) -> Any:
         """Return the stage's `symmetry` setting, or the default if it has none.
@@ -110,7 +110,7 @@ class Choice:
         is_default = self.asked.model is None and (
             self.problem.is_small or not self.problem.lower_states
         )
-        return "auto" if is_default or self.has_own_recipe else "none"
+        return "auto" if is_default or self.uses_model_recipe else "none"
 
     @property
     def symmetry(self) -> Any:
@@ -121,7 +121,7 @@ class Choice:
         """Return whether ψ is the real part of the projection, where that is possible."""
         if isinstance(symmetry, Projection) and symmetry.real:
             return True
-        is_free = self.asked.model is None or self.has_own_recipe
+        is_free = self.asked.model is None or self.uses_model_recipe
         return is_free and rbm.takes_real_part(problem, as_asked(symmetry))
 
     def projection(self, symmetry: Any) -> Projection:
@@ -137,7 +137,7 @@ class Choice:
 def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:
     """Return the built-in recipe for the last stage's projection, and the numbers to train by."""
     problem, asked, budget = choice.problem, choice.asked, choice.budget
-    model, table = asked.model, training.table_of(asked.model)
+    model, table = asked.model, training.tuning_of(asked.model)
     if budget and choice.is_long:
         model = rbm.for_long_run(problem, last.projector, budget.growth)
         table = {**table, **numbers.LONG}
@@ -154,7 +154,7 @@ def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:
             table = {**table, **numbers.SMALL}
     model = wavefunction.fitted(model, problem, last.projector)
 
-    if choice.is_long or choice.has_own_recipe:
+    if choice.is_long or choice.uses_model_recipe:
         start = "centred" if choice.is_long and cast(RBM, model).positive else "random"
         order = stages.translations_first(model, problem, last)
         return Recipe(model=model, start=start, stages=order, compute=MIXED), table
@@ -173,7 +173,7 @@ def _optimizer(choice: Choice, model: Model, table: Table, asked: Any) -> Table 
     """Return the defaults for a stage's optimiser, or None for an optax transformation."""
     if (kind := training.kind_in(asked, table)) is None:
         return None
-    table = table if kind == table["optimizer"] else training.table_of(model)
+    table = table if kind == table["optimizer"] else training.tuning_of(model)
     return training.optimizer(choice.problem, model, table, kind, choice.named)
 
 
@@ -209,7 +209,9 @@ def choose(choice: Choice) -> Recipe:
     chains = _chains(listed, table)
 
     def completed(stage: Stage) -> Stage:
-        plain = choice.named and training.is_plain(training.kind_in(stage.optimizer, table))
+        plain = choice.named and training.is_netket_optimizer(
+            training.kind_in(stage.optimizer, table)
+        )
         kind = (stage.sampler or {}).get("kind", Metropolis.kind)
         defaults = Stage(
             symmetry=last,  # it counts only for a stage that asks for the same
@@ -223,7 +225,7 @@ def choose(choice: Choice) -> Recipe:
     return dataclasses.replace(recipe, stages=tuple(map(completed, listed)))
 
 
-def plan_of(config: Config, choice: Choice, stored: Recipe = OPEN) -> Plan:
+def completed_plan(config: Config, choice: Choice, stored: Recipe = OPEN) -> Plan:
     """Return the plan that completes the choice. `stored` is what an earlier run gave to it."""
     with _on_this_rank():
         return resolve(config, choice.problem, choose(choice), stored, choice.notes)
@@ -235,4 +237,4 @@ def plan_for(config: Config, problem: Problem, stored: Recipe = OPEN, found: Rec
     `stored` comes from an earlier run and `found` from trials. Without either, this is the plan
     of `VMC.init` and `VMC.step`.
     """
-    return plan_of(config, Choice.of(config, problem, None, stored, found), stored)
+    return completed_plan(config, Choice.of(config, problem, None, stored, found), stored)

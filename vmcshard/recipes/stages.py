@@ -59,7 +59,7 @@ def translations_first(
         return (Stage(),)
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     part = dataclasses.replace(part, description=words + ", real part" * whole.real)
-    share = training.table_of(model)["first_stage"]
+    share = training.tuning_of(model)["first_stage"]
     share = max(share, min(overrun * share, numbers.LONGEST_FIRST_STAGE))
     share = math.ceil(round(100 * min(spent + share * (1 - spent), 0.9), 9)) / 100
     return Stage(share=share, symmetry=last._replace(projector=part)), Stage()

@@ -24,7 +24,7 @@ OWN_TABLES = {"pair": numbers.PAIR, "cnn": numbers.NETWORK, "vit": numbers.NETWO
 """The kinds of model that have a built-in recipe of their own."""
 
 
-def table_of(model: Model | None) -> Table:
+def tuning_of(model: Model | None) -> Table:
     """Return the numbers by which that kind of model is trained."""
     return numbers.USUAL | OWN_TABLES.get(kind_of(model) or "", {})
 
@@ -36,7 +36,7 @@ def kind_in(optimizer: Any, table: Table) -> str | None:
     return None
 
 
-def is_plain(kind: str | None) -> bool:
+def is_netket_optimizer(kind: str | None) -> bool:
     """Return whether that kind of optimiser is outside the SPRING family. None stands for optax.
 
     With such an optimiser and a model of their own, users expect the step that NetKet would make.
@@ -44,7 +44,7 @@ def is_plain(kind: str | None) -> bool:
     return kind is None or not issubclass(OPTIMIZERS[kind], SPRING)
 
 
-def sizes(problem: Problem) -> tuple[float, float]:
+def energy_scales(problem: Problem) -> tuple[float, float]:
     """Return two energy scales per site: of the Hamiltonian's off-diagonal terms, and of all.
 
     The two are equal for an isotropic exchange, of which two thirds are off the diagonal.
@@ -55,7 +55,7 @@ def sizes(problem: Problem) -> tuple[float, float]:
 
 def steering(problem: Problem) -> Steering:
     """Return the first guess of the mean excitation energy, which a steered run then measures."""
-    frequency = 3 * sizes(problem)[0]
+    frequency = 3 * energy_scales(problem)[0]
     return Steering(frequency, frequency * problem.space.sites**0.5 / 5, problem.is_small)
 
 
@@ -64,7 +64,7 @@ def rate(problem: Problem, table: Table, steered: bool = True) -> float:
 
     Unless the step is steered, the diagonal terms count too, since it must be stable under them.
     """
-    return 1.5 * table["rate"] / sizes(problem)[0 if steered else 1]
+    return 1.5 * table["rate"] / energy_scales(problem)[0 if steered else 1]
 
 
 def _momentum(problem: Problem, kind: str) -> float:
@@ -89,7 +89,7 @@ def optimizer(problem: Problem, model: Model, table: Table, kind: str, named: bo
         "tolerance": 1e-5,
         "steered": steered,
     }
-    if not is_plain(kind):
+    if not is_netket_optimizer(kind):
         decays = sharing > 1 or suited.get("decays_unshared", False)
         values |= {
             "learning_rate": Schedule("cosine", start, start * numbers.FINAL_RATE),

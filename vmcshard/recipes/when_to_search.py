@@ -12,7 +12,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.recipes import candidates, numbers, rbm
 from vmcshard.recipes.budget import Budget
 from vmcshard.recipes.candidates import Candidate
-from vmcshard.recipes.choice import MIXED, Choice, plan_for, plan_of
+from vmcshard.recipes.choice import MIXED, Choice, completed_plan, plan_for
 from vmcshard.symmetry.sectors import is_word
 
 
@@ -40,8 +40,8 @@ def needs_trials(choice: Choice) -> bool:
     if not isinstance(asked.start, str | None) or _lacks_sector(choice):
         return True
     if traits(asked.model).has_signs:
-        return is_hard or choice.has_own_recipe
-    is_projected = choice.has_own_recipe and not is_word(choice.symmetry, "none")
+        return is_hard or choice.uses_model_recipe
+    is_projected = choice.uses_model_recipe and not is_word(choice.symmetry, "none")
     return is_projected and not problem.is_stoquastic
 
 
@@ -60,11 +60,11 @@ def offered(choice: Choice, problem: Problem) -> Iterable[Candidate]:
 def first_guess(config: Config, problem: Problem, budget: Budget | None) -> tuple[Plan, bool]:
     """Return the plan of a new run, and whether trials will come first and change it.
 
-    If so, the plan has the first of their models that suits the settings, and serves only to refuse bad settings
-    before they begin.
+    If so, the plan has the first of their models that suits the settings, and serves only to
+    refuse bad settings before they begin.
     """
     if not needs_trials(choice := Choice.of(config, problem, budget)):
-        return plan_of(config, choice), False
+        return completed_plan(config, choice), False
     refusals = []
     for model, signed in offered(choice, problem):
         guess = Recipe(model=model, symmetry="none", stages=(Stage(),), compute=MIXED)

@@ -144,8 +144,11 @@ class Recovery:
         # A resumed run may have other chains.
         chains = now if trees.mismatch(then, now) else then
         fresh = programs.engine.rule.init(parameters, programs.engine.coordinates)
-        gauges = jax.tree.map(to_host, state.optimizer[steering.KEY])
-        fresh[steering.KEY] |= {"frequency": gauges["frequency"], "caution": 2 * gauges["caution"]}
+        steering_state = jax.tree.map(to_host, state.optimizer[steering.KEY])
+        fresh[steering.KEY] |= {
+            "frequency": steering_state["frequency"],
+            "caution": 2 * steering_state["caution"],
+        }
         replicated = programs.replicate({"parameters": parameters, "optimizer": fresh})
         return state._replace(**replicated, **positions.placed(layout, chains))
 

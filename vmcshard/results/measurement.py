@@ -15,7 +15,7 @@ from vmcshard.engine.progress_store import NoProgressStore, ProgressStore
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import State
 from vmcshard.errors import RunError
-from vmcshard.estimators import observables
+from vmcshard.estimators import observables, training
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.jackknife import BLOCKS, Average, jackknife
 from vmcshard.estimators.statistics import Accumulator, Estimate, Support
@@ -25,7 +25,6 @@ from vmcshard.operators.properties import fingerprint, hermitian_parts
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.plan import Plan
-from vmcshard.recipes import training
 from vmcshard.results.chains import Batch, Chains, Cursor, Source
 from vmcshard.sampling.blur import BORN
 from vmcshard.trees import Arrays
@@ -254,33 +253,33 @@ class Measurement:
         accumulator.restore(self.run_pass(f"{name} {samples} {error}", source, samples, start, add))
         return accumulator.estimate(), accumulator.support()
 
-    def _needs_forward(self, recipe: observables.Recipe) -> bool:
-        """Return whether this recipe needs forward passes in place of fast updates.
+    def _needs_forward(self, estimator: observables.Estimator) -> bool:
+        """Return whether this estimator needs forward passes in place of fast updates.
 
-        A recipe that squares local values counts the nodes of a projection, and fast updates give
-        no ratios there.
+        An estimator that squares local values counts the nodes of a projection, and fast updates
+        give no ratios there.
         """
         ansatz = self.programs.engine.ansatz
         has_nodes = isinstance(ansatz, Projected) and not ansatz.projector.is_positive
-        return recipe.quadratic and has_nodes and bool(ansatz.cache_size)
+        return estimator.quadratic and has_nodes and bool(ansatz.cache_size)
 
     def _summing(
         self, name: str, energy: float, averaging: Averaging
-    ) -> tuple[observables.Recipe, Callable, tuple]:
-        """Return a named observable's recipe, its program for block sums, and its operators.
+    ) -> tuple[observables.Estimator, Callable, tuple]:
+        """Return a named observable's estimator, its program for block sums, and its operators.
 
         The operators are on the devices. All three are made once and then kept.
         """
         if (key := f"{name} {energy} {averaging.words()}") not in self._prepared:
             simulation, programs = self.simulation, self.programs
             context = context_of(simulation, energy)._replace(averaging=averaging)
-            recipe = observables.recipe(name, context)
+            estimator = observables.estimator_for(name, context)
             room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
-            rows = room // (recipe.sample_bytes + simulation.shapes.connection_bytes)
-            programs = programs.forward if self._needs_forward(recipe) else programs
+            rows = room // (estimator.sample_bytes + simulation.shapes.connection_bytes)
+            programs = programs.forward if self._needs_forward(estimator) else programs
             groups = min(simulation.layout.chains, BLOCKS)
-            sum_up = programs.block_sums(recipe.values, groups, max(rows, 8))
-            self._prepared[key] = recipe, sum_up, programs.replicate(recipe.operators)
+            sum_up = programs.block_sums(estimator.values, groups, max(rows, 8))
+            self._prepared[key] = estimator, sum_up, programs.replicate(estimator.operators)
         return self._prepared[key]
 
     def _average(
@@ -292,7 +291,7 @@ class Measurement:
         """
         programs, chains = self.programs, self.simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
-        recipe, sum_up, own = self._summing(name, energy, averaging)
+        estimator, sum_up, own = self._summing(name, energy, averaging)
         task = f"{name} {energy} {samples} {averaging.words()}"
         members, length = np.bincount(np.arange(chains) % groups), ceil_div(samples, chains)
         edges = np.arange(stretches + 1) * length // stretches
@@ -317,7 +316,7 @@ class Measurement:
         counts = np.outer(np.diff(edges), members).ravel()
         weights, squares = blocks[:, :2].T
         averages = jackknife(
-            recipe.finish, blocks[:, 2:], weights, counts, self.rounding, recipe.unit
+            estimator.finish, blocks[:, 2:], weights, counts, self.rounding, estimator.unit
         )
         return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())
 
@@ -338,14 +337,14 @@ class Measurement:
                 about as much time as the energy.
             averaging: the symmetries to average over.
         """
-        simulation, recipe = self.simulation, self._summing(name, energy, averaging)[0]
+        simulation, estimator = self.simulation, self._summing(name, energy, averaging)[0]
         if limit_cost:
-            cost = 1 + recipe.ratios / (
+            cost = 1 + estimator.ratios / (
                 self.programs.on_host[1][0].changes + simulation.shapes.sweep
             )
-            cost *= _FORWARD_COST if self._needs_forward(recipe) else 1
+            cost *= _FORWARD_COST if self._needs_forward(estimator) else 1
             samples = min(max(int(2 * samples / cost), simulation.plan.last.samples), samples)
         found, support = self._average(name, energy, source, samples, averaging)
-        for key, labels in recipe.labels.items():
+        for key, labels in estimator.labels.items():
             found[key] = dataclasses.replace(found[key], **labels)
         return found, support

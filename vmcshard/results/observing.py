@@ -8,7 +8,7 @@ import netket as nk
 from vmcshard.config.run import Measuring, Region
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.jackknife import Average
-from vmcshard.estimators.observables import recipe
+from vmcshard.estimators.observables import estimator_for
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import Unsupported
@@ -44,7 +44,7 @@ def check(plan: Plan, asked: Measuring) -> None:
     context = functools.cache(lambda: context_for(plan, problem.tables(problem.hamiltonian), 1))
     for name, given in asked.observables.items():
         if given is None:
-            recipe(name, context())
+            estimator_for(name, context())
         elif isinstance(prepared(problem, given), Region):
             amplitudes.check_region(given, problem.space, plan.last.chains)
 

@@ -90,7 +90,7 @@ class Lattice:
         if self.cluster is None:
             return []
         own = list(itertools.chain(*self.in_cell("bonds").values()))
-        return self.cluster.cell.round_triangles(own)
+        return self.cluster.cell.anticlockwise_bonds(own)
 
     def doubled_bond(self, on: int | str) -> Pair | None:
         """Return two sites that `on` joins both ways round a short direction, if there are any."""

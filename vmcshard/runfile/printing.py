@@ -31,15 +31,19 @@ def _given(table: Record, *without: str) -> Record:
     return {k: _given(v) if isinstance(v, dict) else v for k, v in kept.items()}
 
 
-def _symmetry(record: Record, has_trials: bool) -> Any:
+def _symmetry(record: Record, has_trials: bool, is_last: bool) -> Any:
     """Return the `symmetry` setting that gives this record's projector again.
 
-    It is "none" or a table that lists the projector's terms, beside any quantum numbers that the
-    user named. `has_trials` says whether trials came before the run.
+    A sector that the user named for the result stays as it was written. Any other projector is
+    listed by its terms. `has_trials` says whether trials came before the run.
     """
     asked, projector = record["asked"], record["projector"]
-    if not projector or (asked == "none" and len(projector["terms"]) == 1):
+    if not projector:
+        return asked
+    if asked == "none" and len(projector["terms"]) == 1:
         return "none"
+    if is_last and isinstance(asked, dict) and CUSTOM not in asked.values():
+        return asked
     terms = projector["terms"]
     if has_trials and projector["real"]:  # trials choose the phase of the real part anew
         values = [complex(*map(float, term.partition("|")[0].split())) for term in terms]
@@ -48,8 +52,7 @@ def _symmetry(record: Record, has_trials: bool) -> Any:
             f"{round(z.real, 15)} {round(z.imag, 15)}|{term.partition('|')[2]}"
             for z, term in zip(ratios, terms, strict=True)
         ]
-    named = _given(asked, "terms", "group", "characters") if isinstance(asked, dict) else {}
-    return named | {key: True for key in ("real", "learned") if projector[key]} | {"terms": terms}
+    return {key: True for key in ("real", "learned") if projector[key]} | {"terms": terms}
 
 
 def _model(settings: Record, given: Record) -> Record:
@@ -62,7 +65,8 @@ def _model(settings: Record, given: Record) -> Record:
     if model["kind"] != CUSTOM:
         own = _given(model, *_FACTS) | {"start": start if isinstance(start, str) else _given(start)}
     sign = "classical" if model.get("classical_order") else given.get("sign", "auto")
-    return own | {"sign": sign, "symmetry": _symmetry(settings["symmetry"], "contest" in settings)}
+    symmetry = _symmetry(settings["symmetry"], "contest" in settings, is_last=True)
+    return own | {"sign": sign, "symmetry": symmetry}
 
 
 def _schedules(optimizer: Record) -> Record:
@@ -94,7 +98,7 @@ def _stages(settings: Record, run: Record) -> list[Record]:
     for stage in settings["stages"]:
         table, record = _given(stage["asked"], "own_schedules"), settings | stage
         if "symmetry" in stage:
-            table["symmetry"] = _symmetry(stage["symmetry"], "contest" in settings)
+            table["symmetry"] = _symmetry(stage["symmetry"], "contest" in settings, is_last=False)
         own = {name: changes(_given(record[name], "solver"), run[name]) for name in run}
         # A schedule spans its stage exactly if the stage names it.
         schedules = _schedules(record["optimizer"])

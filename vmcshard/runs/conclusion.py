@@ -90,7 +90,7 @@ def _extended(start: Start, loop: Loop, limits: Limits) -> Start:
     return dataclasses.replace(start, limits=limits, settings=settings)
 
 
-def of(start: Start, loop: Loop) -> Result:
+def run_to_end(start: Start, loop: Loop) -> Result:
     """Optimise, measure and store the run, and return its result.
 
     A run of the default model for which the user set no limit takes more steps if it needs them.

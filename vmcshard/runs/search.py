@@ -31,7 +31,7 @@ from vmcshard.runs.start import Build, Start, prepare
 
 
 @dataclass
-class Searching:
+class Planner:
     """Turns a request into a `Start`, by way of any trials. All ranks must call `start`."""
 
     config: Config

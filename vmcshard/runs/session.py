@@ -24,7 +24,7 @@ from vmcshard.runs.journal import Journal
 from vmcshard.runs.loop import Loop
 from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.request import Request, RunArguments
-from vmcshard.runs.search import Searching
+from vmcshard.runs.search import Planner
 from vmcshard.runs.start import Build, Start
 from vmcshard.runs.timetable import Timetable
 from vmcshard.storage.history import History
@@ -62,10 +62,10 @@ def run(
             if journal.claim() and journal.directory:
                 on_disk = Stored.read(journal.directory, journal.warn)
             request = Request.of(arguments, on_disk, journal)
-            searching = Searching(config, problem, request, build, journal, started)
-            start = searching.start()
-            loop = _begin(start, arguments, journal, searching.started, on_disk)
-            result = conclusion.of(start, loop)
+            planner = Planner(config, problem, request, build, journal, started)
+            start = planner.start()
+            loop = _begin(start, arguments, journal, planner.started, on_disk)
+            result = conclusion.run_to_end(start, loop)
             # No rank returns before result.json is there.
             if (number := vote().signal) and number not in lasting:
                 journal.interrupt(number, result.steps, ", and with its result")

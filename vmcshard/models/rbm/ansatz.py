@@ -58,7 +58,7 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         return type(module) is RBM or (netket and usual)
 
     @staticmethod
-    def has_no_zeros_or_signs(module: Model) -> bool:
+    def needs_no_probing(module: Model) -> bool:
         # NetKet's symmetric RBM lies in a sector of its group, which `BuiltIn` knows nothing of.
         return type(module) is not nk.models.RBMSymm
 
