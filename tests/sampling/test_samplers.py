@@ -13,6 +13,7 @@ from tests import building, oracles
 from tests.commands import with_core
 from tests.sampling.test_metropolis import rbm
 from vmcshard import Direct, InputError, Metropolis, Tempering
+from vmcshard.operators.convert import space_of
 
 
 def biased(key, spins):
@@ -115,3 +116,16 @@ HALVES = nk.hilbert.Spin(
 def test_a_sampler_that_would_be_biased_is_refused(hamiltonian, model, sampler, message):
     with pytest.raises(InputError, match=message):
         vmcshard.VMC(hamiltonian, model, sampler=sampler)
+
+
+def test_a_fixed_sum_holds_beside_another_constraint():
+    kinds = nk.hilbert.constraint
+
+    def hamiltonian(other):
+        both = kinds.ExtraConstraint(kinds.SumConstraint(0), other)
+        return nk.operator.spin.sigmaz(nk.hilbert.Spin(0.5, 4, constraint=both), 0)
+
+    space = space_of(hamiltonian(oracles.Blockade()))
+    assert sorted(space.to_values(space.all_levels()).tolist()) == [[-1, 1, -1, 1], [1, -1, 1, -1]]
+    with pytest.raises(InputError, match="No configuration satisfies"):
+        vmcshard.VMC(hamiltonian(kinds.SumConstraint(2)))

@@ -55,17 +55,13 @@ def added(hilbert: nk.hilbert.HomogeneousHilbert, given: Any) -> nk.hilbert.Spin
 def split(constraint: Any) -> tuple[float | None, list[Callable]]:
     """Split a NetKet constraint into a fixed sum of the spins' values and a list of conditions.
 
-    The sum is None if the constraint is not known to fix one.
+    The sum is None if the constraint is not known to fix one. Constraints that NetKet has
+    combined stay a single condition.
     """
     if type(constraint) is _kinds.SumConstraint:
         return constraint.sum_value, []
     if type(constraint) is _kinds.SumOnPartitionConstraint:
         return sum(constraint.sum_values), [constraint]
-    if type(constraint) is _kinds.ExtraConstraint:
-        (total, some), (other, more) = map(
-            split, (constraint.base_constraint, constraint.extra_constraint)
-        )
-        return other if total is None else total, some + more
     return None, [constraint] * (constraint is not None)
 
 
