@@ -18,6 +18,8 @@ import harness
 
 TUNED = harness.HERE / "netket.json"
 CHUNKS = (None, 512, 2048, 8192)
+OURS_ALONE = ("pair-10x10", "projected-6x6")
+"""The workloads that NetKet has no counterpart of."""
 
 
 def run_netket(
@@ -98,7 +100,7 @@ def pairs(theirs: harness.Timing, ours: harness.Timing) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    shipped = sorted(p.stem for p in harness.WORKLOADS.glob("*.toml") if "projected" not in p.stem)
+    shipped = sorted({path.stem for path in harness.WORKLOADS.glob("*.toml")} - set(OURS_ALONE))
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--seconds", type=float, default=60, help="NetKet's time on each")
     parser.add_argument("--tune", action="store_true", help="search NetKet's settings; save them")

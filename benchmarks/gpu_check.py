@@ -5,6 +5,7 @@ Every run has its own process, so that a failure does not stop the rest. What ha
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import re
@@ -29,6 +30,7 @@ TIMED = {
     "ising-80k": ("cg", None),
     "j1j2-6x6": ("cg", None),
     "chain-small": ("parameter", None),
+    **dict.fromkeys(compare.OURS_ALONE, ()),
 }
 STEPS = 8
 _DESCRIBE = (
@@ -55,7 +57,11 @@ class Bench:
         # These runs share the GPU.
         variables |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         command += harness.sets(settings)
-        rows = harness.measure(command, output / "history.jsonl", self.patience, **variables).rows
+        timing = harness.measure(command, output / "history.jsonl", self.patience, **variables)
+        # The run would be right without them, and so hide a fault in the kernels.
+        if refusal := re.search("kernels: .*Triton kernels (gave|failed).*", timing.output):
+            raise RuntimeError(refusal[0])
+        rows = timing.rows
         result = json.loads((output / "result.json").read_text())
         final = [result["energy"], *(o.get("peak", o) for o in result["observables"].values())]
         return [(row["energy"], row["error"]) for row in rows] + [
@@ -80,7 +86,11 @@ class Bench:
 
     def timed(self, name: str) -> str:
         file, profile = harness.workload(name), "--set=compute.profile=true"
-        ours = harness.run_vmcshard(file, STEPS, profile, patience=self.patience)
+        before = 0 if TIMED[name] else harness.pretraining_steps(file)
+        ours = harness.run_vmcshard(file, before + STEPS, profile, patience=self.patience)
+        ours = dataclasses.replace(ours, rows=ours.rows[-STEPS:])
+        if not TIMED[name]:
+            return f"vmcshard {phases(ours)}"
         try:
             theirs = compare.run_netket(file, STEPS, *TIMED[name], self.patience, "--phases")
         except RuntimeError as error:
@@ -99,7 +109,8 @@ def agreement(found: list[tuple], expected: list[tuple], equal: bool) -> str:
 
 def phases(timing: harness.Timing) -> str:
     parts = re.findall("milliseconds by phase: (.*)", timing.output)[0]
-    return f"{1e3 * timing.seconds:.1f} ms ({parts}), first step at {timing.first_step:.0f} s"
+    words = f"{1e3 * timing.seconds:.1f} ms ({parts}), first step at {timing.first_step:.0f} s"
+    return ", ".join([words, *re.findall("kernels: .*", timing.output)[:1]])
 
 
 def outcome(name: str, check: Check) -> tuple[bool, str]:

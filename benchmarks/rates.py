@@ -104,6 +104,7 @@ def row(name: str, settings: list[str], rates: dict[bool, float]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     shipped = sorted(path.stem for path in harness.WORKLOADS.glob("*.toml"))
+    shipped.remove("pair-10x10")  # `operations` has no count for determinants
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--set", action="append", default=[], help="as for vmcshard run")
     options = parser.parse_args()

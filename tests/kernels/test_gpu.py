@@ -1,6 +1,5 @@
 """The GPU's kernels against the JAX path and NumPy. Without a GPU they run in an interpreter."""
 
-import dataclasses
 import functools
 
 import jax
@@ -48,9 +47,9 @@ def chains(case, ansatz, parameters, power=1.5, sweep=SWEEP):
     return on_host(sample, parameters, case.space.probes(CHAINS))
 
 
-def assert_same_chains(case, parameters, card=CARD, **given):
+def assert_same_chains(case, parameters, **given):
     expected = chains(case, case.ansatz, parameters, **given)
-    found = chains(case, case.ansatz.on_card(card), parameters, **given)
+    found = chains(case, case.ansatz.on_card(CARD), parameters, **given)
     assert expected.accepted.sum() > 0
     np.testing.assert_array_equal(found.levels, expected.levels)
     np.testing.assert_array_equal(found.accepted, expected.accepted)
@@ -64,7 +63,8 @@ def test_chains_make_the_moves_of_the_jax_path(name):
 @pytest.mark.parametrize("name", ["real, with phases", "real pairs, mostly down"])
 def test_chains_in_several_launches_and_tiles(name, monkeypatch):
     monkeypatch.setattr("vmcshard.models.on_card.PROPOSALS_A_LAUNCH", 2 * SWEEP)
-    assert_same_chains(case_of(name), case_of(name).parameters, dataclasses.replace(CARD, tile=16))
+    monkeypatch.setattr("vmcshard.kernels.gpu.card.TILE", 16)
+    assert_same_chains(case_of(name), case_of(name).parameters)
 
 
 def test_chains_pass_through_determinants_that_almost_vanish():

@@ -1,7 +1,6 @@
 """The launch of the Triton kernels from JAX, and the shapes of their tiles."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +16,12 @@ from vmcshard.kernels.gpu.packing import Constants, pack, unpack
 Arrays = Mapping[str, Any]
 _WARP = 32
 _LARGEST_SIDE = 128
-
-
-def knob(name: str, default: int) -> int:
-    return int(os.environ.get(name, default))
+TILE = 2048
+"""The most numbers of a chain's cache that its threads work on at once."""
+# A thread holds so many numbers of such a tile, and of a matrix that is being inverted.
+_OF_TILE, _OF_MATRIX = 8, 16
+# A tile's rows are no narrower than this, so that their loads fill a sector of the memory.
+_NARROWEST = 8
 
 
 @triton.jit
@@ -50,7 +51,7 @@ def _power_of_two(least: int) -> int:
 def _for_inverses(count: int, warps: int) -> dict[str, Any]:
     """Return the tile of a matrix with `count` rows, and its threads along rows and columns."""
     side, threads = _power_of_two(count), warps * _WARP
-    across = min(side, knob("ACROSS", _power_of_two(math.isqrt(threads))))
+    across = min(side, _power_of_two(math.isqrt(threads)))
     return {"side": side, "threads": (min(side, threads // across), across)}
 
 
@@ -60,8 +61,6 @@ class Card:
 
     capability: int
     """The card's compute capability, such as 90 for an H100."""
-    tile: int = 2048
-    """The most numbers of a chain's cache that its threads work on at once."""
 
     @classmethod
     def of(cls, device: jax.Device) -> "Card":
@@ -111,7 +110,7 @@ class Card:
             "logs": jnp.zeros(programs, f.real.dtype),
             "phases": jnp.zeros(programs, f.dtype),
         }
-        warps = min(max(_power_of_two(count) ** 2 // (knob("EACH", 16) * _WARP), 1), 32)
+        warps = min(max(_power_of_two(count) ** 2 // (_OF_MATRIX * _WARP), 1), 32)
         constants = {**limits, **_for_inverses(count, warps)}
         found = self._call(inverse.inverses, warps, {"f": f}, own, constants)
         return found["inverses"][..., 0], found["logs"] + 1j * jnp.angle(found["phases"])
@@ -123,16 +122,15 @@ class Card:
         longest = _power_of_two(max(own[k].shape[2] for k in ("u", "fields") if own[k] is not None))
         side = _power_of_two(count)
         work = _power_of_two(terms) * max(longest, side**2)
-        tile = min(work, knob("TILE", self.tile))
-        warps = knob("WARPS", max(tile // (8 * _WARP), 1))
-        block = min(_power_of_two(terms), max(tile // max(side, knob("NARROW", 8)), 1))
+        tile = min(work, TILE)
+        warps = max(tile // (_OF_TILE * _WARP), 1)
+        block = min(_power_of_two(terms), max(tile // max(side, _NARROWEST), 1))
         tiles = {
             "terms": terms,
             "padded_terms": _power_of_two(terms),
             "block": block,
             "width": min(tile // block, longest),
             "depth": max(min(tile // (block * side), side), 1),
-            "unroll": knob("UNROLL", 2),
             "words": _power_of_two(own["memory"].shape[1]),
             **_for_inverses(count, warps),
         }

@@ -29,7 +29,7 @@ def _contracted(m: tl.tuple, S: tl.constexpr, term: tl.tensor, left: tl.constexp
     """Return `S.left` times B if `left` is set, and else B times `S.right`."""
     inner = tl.arange(0, S.side)[None, :, None]
     sums = numbers.like(m, S.f, tl.full((S.depth, S.side, S.block), 0, tl.int32))
-    for start in tl.range(0, S.ups.rows, S.depth, loop_unroll_factor=S.unroll):
+    for start in tl.range(0, S.ups.rows, S.depth, loop_unroll_factor=2):
         outer = start + tl.arange(0, S.depth)[:, None, None]
         entries = _inverse(m, S, outer, inner, term) if left else _inverse(m, S, inner, outer, term)
         vector = load(m, S.left if left else S.right, outer, term)
