@@ -70,7 +70,6 @@ def test_shastry_sutherland(study):
         "shastry-sutherland-gaps",
         size,
         "steps=250",
-        "model.alpha=3",
         "sampler.samples=256",
         f"scan={{{scan}, 'model.symmetry.spin_flip'=[1,-1]}}",
     )
