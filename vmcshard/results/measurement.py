@@ -15,7 +15,7 @@ from vmcshard.engine.progress_store import NoProgressStore, ProgressStore
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import State
 from vmcshard.errors import RunError
-from vmcshard.estimators import observables, training
+from vmcshard.estimators import observables
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.jackknife import BLOCKS, Average, jackknife
 from vmcshard.estimators.statistics import Accumulator, Estimate, Support
@@ -25,6 +25,7 @@ from vmcshard.operators.properties import fingerprint, hermitian_parts
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.plan import Plan
+from vmcshard.recipes import training
 from vmcshard.results.chains import Batch, Chains, Cursor, Source
 from vmcshard.sampling.blur import BORN
 from vmcshard.trees import Arrays
