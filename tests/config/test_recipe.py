@@ -42,7 +42,9 @@ def record(model=None, **settings):
 )
 def test_a_key_changes_only_what_it_names(model, table, change):
     usual = record(model)
-    assert record(model, **{table: change}) == usual | {table: usual[table] | change}
+    for part in (usual, *usual["stages"]):
+        part.get(table, {}).update(change)
+    assert record(model, **{table: change}) == usual
 
 
 @pytest.mark.parametrize("key", ["learning_rate", "diag_shift"])

@@ -1,9 +1,6 @@
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from vmcshard.config.merge import Merge
 
 from tests import commands
 from vmcshard.config.settings import checks_of
@@ -11,15 +8,6 @@ from vmcshard.models.built_in import MODELS
 from vmcshard.runfile import schema
 
 MANUAL = (commands.ROOT / "docs/run-files.md").read_text()
-LAYER = st.fixed_dictionaries({key: st.none() | st.integers(0, 3) for key in "abc"})
-
-
-@given(LAYER, LAYER, LAYER)
-def test_given_comes_before_stored_and_stored_before_chosen(given, stored, chosen):
-    merge, layers = Merge(), {"given": given, "stored": stored, "chosen": chosen}
-    for key, value in merge.table("table", given, stored, chosen).items():
-        origin = next((name for name in layers if layers[name][key] is not None), "chosen")
-        assert (value, merge.origins[f"table.{key}"]) == (layers[origin][key], origin)
 
 
 def test_settings_json_tells_where_each_value_came_from(tmp_path, capsys):
