@@ -66,7 +66,7 @@ def _over_terms(function: Any) -> Any:
 class PairRatios(Products):
     """The amplitude ratios and gradients of a projected pair product in JAX.
 
-    They are always in double precision. `up` is the value of the spins in U.
+    The determinants have the precision of the parameters. `up` is the value of the spins in U.
     """
 
     def __init__(
