@@ -59,7 +59,7 @@ class Bench:
         command += harness.sets(settings)
         timing = harness.measure(command, output / "history.jsonl", self.patience, **variables)
         # The run would be right without them, and so hide a fault in the kernels.
-        if refusal := re.search("kernels: .*Triton kernels (gave|failed).*", timing.output):
+        if refusal := re.search("kernels: .*since Triton (gave|failed).*", timing.output):
             raise RuntimeError(refusal[0])
         rows = timing.rows
         result = json.loads((output / "result.json").read_text())

@@ -1,6 +1,7 @@
 """The GPU's kernels against the JAX path and NumPy. Without a GPU they run in an interpreter."""
 
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from tests.building import local_values
 from tests.kernels.test_models import CASES, case_of
 from vmcshard.engine import card_trial
 from vmcshard.models import RBM
+from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.pair.determinant import pivot_limits
 from vmcshard.parallel.mesh import on_this_process
 from vmcshard.sampling.sampler import Sampling
@@ -25,6 +27,7 @@ CARD = any_card()
 # The interpreter takes a tenth of a second for a proposal, so it gets one case of each kind.
 IS_SLOW = isinstance(CARD, Interpreter)
 CHAINS, SWEEP = (2, 5) if IS_SLOW else (21, 150)
+LARGE = [(32, complex), (50, "complex64"), (50, complex), (72, "complex64"), (128, "complex64")]
 KINDS = [
     "exchange, two words of bonds",
     "real part, spin 3/2",
@@ -63,7 +66,7 @@ def test_chains_make_the_moves_of_the_jax_path(name):
 @pytest.mark.parametrize("name", ["real, with phases", "real pairs, mostly down"])
 def test_chains_in_several_launches_and_tiles(name, monkeypatch):
     monkeypatch.setattr("vmcshard.models.on_card.PROPOSALS_A_LAUNCH", 2 * SWEEP)
-    monkeypatch.setattr("vmcshard.kernels.gpu.card.TILE", 16)
+    monkeypatch.setattr("vmcshard.kernels.gpu.card._DEPTH", 2)
     assert_same_chains(case_of(name), case_of(name).parameters)
 
 
@@ -87,16 +90,32 @@ def test_chains_beyond_the_range_of_floats_say_nan():
     assert np.isnan(chains(case, single, large, sweep=5).accepted).all()
 
 
-def test_local_values_and_logarithms_of_a_pair_product_equal_the_dense_matrix():
-    case, count = case_of("real part of a singlet with a cell"), CHAINS
-    ansatz, levels = case.ansatz.on_card(CARD), case.space.probes(21)[:count]
+@pytest.mark.parametrize("name", KINDS if IS_SLOW else CASES)
+def test_local_values_and_logarithms_equal_the_dense_matrix(name):
+    case = case_of(name)
+    levels, ansatz = case.space.probes(21)[:CHAINS], case.ansatz.on_card(CARD)
+    expected = case.exact_local_values(case.parameters)[:CHAINS]
+    for version, precision in [(ansatz, 1e-10), (ansatz.in_single_precision(), 2e-3)]:
+
+        def both(p, levels, a=version):
+            return local_values(a.ratios(p), case.tables, levels), a.log_values(p, levels)
+
+        values, logs = on_host(both, case.parameters, levels)
+        assert oracles.relative(values, expected) < precision
+        ratios = np.exp(logs - case.log_psi(case.parameters, levels) + 0j)
+        np.testing.assert_allclose(ratios, 1, atol=precision)
+
+
+@pytest.mark.parametrize("name", ["real pairs, mostly down", "real part of a singlet with a cell"])
+def test_the_jacobian_of_a_pair_product_equals_automatic_differentiation(name):
+    case = case_of(name)
+    coordinates, levels = case.ansatz.coordinates(case.parameters), case.space.probes(CHAINS)
 
     def both(p, levels):
-        return local_values(ansatz.ratios(p), case.tables, levels), ansatz.log_values(p, levels)
+        found = case.ansatz.on_card(CARD).derivatives(p, coordinates).dense(levels)
+        return found, RecomputedDerivatives(case.ansatz, p, coordinates).dense(levels)
 
-    values, logs = on_host(both, case.parameters, levels)
-    assert oracles.relative(values, case.exact_local_values(case.parameters)[:count]) < 1e-10
-    np.testing.assert_allclose(np.exp(logs - case.log_psi(case.parameters, levels)), 1)
+    assert oracles.relative(*on_host(both, case.parameters, levels)) < 1e-10
 
 
 @functools.cache
@@ -105,7 +124,7 @@ def inverter(dtype):
 
 
 @pytest.mark.parametrize(
-    ("side", "dtype"), [(1, float), (5, "complex64"), (11, float)] + [(50, complex)] * (not IS_SLOW)
+    ("side", "dtype"), [(1, float), (5, "complex64"), (11, float)] + LARGE * (not IS_SLOW)
 )
 @settings(max_examples=3)
 @given(seed=st.integers(0, 100), exponent=st.integers(-6, 6))
@@ -137,7 +156,7 @@ def test_a_singular_matrix_has_its_cofactors():
 @pytest.fixture
 def lent(monkeypatch, tmp_path):
     """A run takes this card for the fastest, and finds no verdict from earlier."""
-    seconds = iter([1, 2] * 9)
+    seconds = itertools.cycle([1, 2])
     monkeypatch.setattr(card_trial, "_timed", lambda f, a: (next(seconds), jax.device_get(f(*a))))
     monkeypatch.setattr(card_trial, "_verdicts", {})
     monkeypatch.setenv("VMCSHARD_CACHE", str(tmp_path))
@@ -151,7 +170,7 @@ def energies(**compute):
         sampler=vmcshard.Metropolis(chains=5, samples=10, sweep=2, warmup=0),
         optimizer=vmcshard.SR(0.02, 0.1),
         compute=vmcshard.Compute(**compute),
-    ).run(2, measure=10)
+    ).run(2, measure={"samples": 10})
     return [row["energy"] for row in result.history]
 
 
@@ -160,7 +179,7 @@ def test_a_run_on_three_devices_takes_the_steps_of_the_jax_path(lent, devices, c
     lent(CARD)
     devices(3)
     np.testing.assert_allclose(energies(), expected, rtol=1e-9)
-    assert "kernels: Triton, which drew the JAX path's samples" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("in Triton, which gave the JAX path's results") == 2
 
 
 class Stuck(type(CARD)):
@@ -174,7 +193,7 @@ class Broken(type(CARD)):
 
 
 @pytest.mark.parametrize(
-    ("kind", "reason"), [(Stuck, "gave other samples"), (Broken, "no such instruction")]
+    ("kind", "reason"), [(Stuck, "gave other results"), (Broken, "no such instruction")]
 )
 def test_a_run_does_without_kernels_that_are_wrong(kind, reason, lent, capsys):
     expected = energies(kernels=False)
@@ -189,4 +208,4 @@ def test_the_verdict_on_a_card_is_kept_for_later_runs(lent, monkeypatch, capsys)
     monkeypatch.setattr(card_trial, "_verdicts", {})
     monkeypatch.delattr(card_trial, "_timed")
     energies()
-    assert capsys.readouterr().err.count("gave other samples") == 2
+    assert capsys.readouterr().err.count("gave other results") == 4

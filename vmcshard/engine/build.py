@@ -229,7 +229,7 @@ class _Stage:
 
         def built(engine: Engine, exact: Programs | None = None) -> Programs:
             if self.plan.compute.kernels:
-                engine = card_trial.fitted(engine, self.sampler, self.parameters)
+                engine = card_trial.fitted(engine, self.sampler, self.operators[0], self.parameters)
             return Programs(engine, self.sampler, self.operators, exact)
 
         wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)

@@ -1,28 +1,45 @@
 """Decides whether a run uses a GPU's kernels, by comparing them with the JAX path on that GPU.
 
 Triton compiles the kernels for each model and card, so a run may be the first to use that code.
-The verdict is kept beside the compiled programs.
+The kernel for chains and those for local values each have their own trial. The verdicts are kept
+beside the compiled programs.
 """
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import importlib.resources
 import timeit
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from vmcshard.engine.step import Engine
+from vmcshard.estimators.local import rows_of
 from vmcshard.models.ansatz import Ansatz, Parameters
-from vmcshard.parallel import activity, cache, exchange, mesh
+from vmcshard.operators.tables import Tables
+from vmcshard.parallel import activity, cache, compiler, exchange, mesh
 from vmcshard.sampling.sampler import Sampler
 from vmcshard.sampling.streams import starting_levels
 
 _USED = "Triton, which"
+_NO_MOVE = "Triton's kernel has no move of a user's own, and no constraint"
+# The most samples whose local values are compared, and whose rows of the Jacobian are.
+_SAMPLES, _ROWS = 512, 4
 _verdicts: dict[str, str] = {}
+
+
+class _Trial(NamedTuple):
+    """A piece of a step that can be done in two ways. Its results have a first axis of `count`."""
+
+    work: Callable[..., tuple]
+    """A function of an ansatz, its parameters and some configurations."""
+    count: int
+    chance: float
+    """The probability that rounding alone spoils one row, in units of the rounding's size."""
 
 
 def card_of(device: jax.Device) -> Any:
@@ -34,34 +51,47 @@ def card_of(device: jax.Device) -> Any:
     return Card.of(device)
 
 
-def _chains(engine: Engine, ansatz: Ansatz, sampler: Sampler) -> Any:
-    """Return a function that samples as one step does, and gives log ψ at the chains' starts."""
+def _of_chains(engine: Engine, sampler: Sampler) -> _Trial:
+    """Return the trial that samples as one step does."""
 
-    def draw(parameters: Parameters, levels: jax.Array, memory: Any) -> tuple:
-        with jax.default_matmul_precision("highest"):
-            ratios = dataclasses.replace(engine, ansatz=ansatz).ratios(parameters)
-            keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), len(levels))
-            power = engine.sampling.distribution.power
-            found = sampler.sample(ratios, engine.sampling, power, levels, memory, keys)
-            return found.levels, found.accepted, ansatz.log_values(parameters, levels)
+    def draw(ansatz: Ansatz, parameters: Parameters, levels: jax.Array) -> tuple:
+        keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), len(levels))
+        memory = sampler.init(starting_levels(ansatz.space, 0, range(len(levels))))
+        about = engine.sampling, engine.sampling.distribution.power, levels, memory, keys
+        return sampler.sample(engine.ratios(parameters, ansatz=ansatz), *about)[:2]
 
-    return jax.jit(draw)
+    # Rounding turns a decision with about its own size as the probability, and chains part for good.
+    count = min(engine.layout.per_device, engine.batches.chains)
+    return _Trial(draw, count, engine.sampling.proposals)
 
 
-def _arguments(engine: Engine, sampler: Sampler, parameters: Parameters) -> tuple:
-    """Return weights, levels and a sampler's memory to try the kernels on.
+def _of_local_values(engine: Engine, hamiltonian: Tables) -> _Trial:
+    """Return the trial that computes local energies, |ψ|, and some rows of the Jacobian."""
 
-    The weights are random. A model's own start is so flat that any kernel would accept every move.
-    """
-    space, rng = engine.ansatz.space, np.random.default_rng(0)
+    def evaluate(ansatz: Ansatz, parameters: Parameters, levels: jax.Array) -> tuple:
+        tables = jax.tree.map(jax.numpy.asarray, hamiltonian)
+        (row,), _ = rows_of(engine.ratios(parameters, ansatz=ansatz), [tables], levels)
+        found = row.local_values(len(levels)), row.log_modulus
+        if ansatz.factored:
+            return found
+        derivatives = ansatz.derivatives(engine.coordinates.cast(parameters), engine.coordinates)
+        assert derivatives
+        return *found, derivatives.dense(derivatives.prepare(levels[:_ROWS]))
+
+    # Near a node of ψ, a local value loses more digits than the tolerance allows.
+    own = engine.layout.per_device * engine.sampling.samples
+    return _Trial(evaluate, min(own, engine.batches.samples, _SAMPLES), 300)
+
+
+def _random_like(parameters: Parameters, ansatz: Ansatz) -> Parameters:
+    """Return random weights. A model's own start is so flat that any kernel would pass on it."""
+    space, rng = ansatz.space, np.random.default_rng(0)
 
     def random(like: np.ndarray) -> np.ndarray:
         parts = rng.normal(0, 0.3 / np.sqrt(space.sites) / space.spin / 2, (2, *like.shape))
         return (parts[0] + 1j * parts[1] if np.iscomplexobj(like) else parts[0]).astype(like.dtype)
 
-    count = min(engine.layout.per_device, engine.batches.chains)
-    levels = starting_levels(space, 0, range(count))
-    return jax.tree.map(random, parameters), levels, sampler.init(levels)
+    return jax.tree.map(random, parameters)
 
 
 def _timed(function: Callable, arguments: tuple) -> tuple[float, tuple]:
@@ -70,18 +100,19 @@ def _timed(function: Callable, arguments: tuple) -> tuple[float, tuple]:
     return min(seconds), jax.device_get(function(*arguments))
 
 
-def _agree(found: tuple, expected: tuple, engine: Engine) -> bool:
-    """Return whether two sets of chains differ by no more than rounding can explain.
+def _agree(found: tuple, expected: tuple, trial: _Trial, dtype: np.dtype) -> bool:
+    """Return whether two sets of results differ by no more than rounding in `dtype` can explain."""
+    rounding = np.sqrt(np.finfo(dtype).eps) / 10
+    chance = -np.expm1(-rounding * trial.chance)
 
-    Rounding turns a decision with about its own relative size as the probability, and the chains
-    then part for good.
-    """
-    rounding = np.sqrt(np.finfo(engine.coordinates.dtype).eps) / 10
-    parted = (found[0] != expected[0]).any(axis=(1, 2)) | (found[1] != expected[1])
-    chance = -np.expm1(-rounding * engine.sampling.proposals)
-    allowed = chance * len(parted) + 4 * np.sqrt(chance * len(parted))
-    is_close = np.allclose(np.exp(found[2] - expected[2]), 1, atol=100 * rounding)
-    return bool(is_close and parted.sum() <= min(allowed, len(parted) / 2))
+    def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
+        ours, theirs = (np.nan_to_num(a.reshape(len(a), -1), neginf=0) for a in (ours, theirs))
+        sizes = np.abs(theirs).max(axis=1)
+        spoilt = np.abs(ours - theirs).max(axis=1) > 100 * rounding * (sizes + np.median(sizes))
+        likely = chance * len(spoilt)
+        return spoilt.sum() <= min(likely + 4 * np.sqrt(likely), len(spoilt) / 2)
+
+    return all(map(agree, found, expected))
 
 
 def _key(function: Callable, arguments: tuple, device: jax.Device) -> str:
@@ -94,50 +125,79 @@ def _key(function: Callable, arguments: tuple, device: jax.Device) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _verdict(engine: Engine, fused: Ansatz, sampler: Sampler, parameters: Parameters) -> str:
-    """Return this rank's verdict for the log: words that begin with `_USED`, or else a reason."""
-    arguments = _arguments(engine, sampler, parameters)
-    ours, theirs = (_chains(engine, ansatz, sampler) for ansatz in (fused, engine.ansatz))
-    key = _key(ours, arguments, jax.local_devices()[0])
+def _started(
+    trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters
+) -> Callable[[], str]:
+    """Start to compile a trial, and return the function that gives this rank's verdict on it.
+
+    A verdict is words for the log. They begin with `_USED`, or else give a reason against it.
+    """
+    arguments = _random_like(parameters, fused), starting_levels(fused.space, 0, range(trial.count))
+    both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (fused, engine.ansatz)]
+    key = _key(both[0], arguments, jax.local_devices()[0])
     if known := _verdicts.get(key) or cache.recall(key):
-        return known
-    ours, theirs = (function.lower(*arguments).compile() for function in (ours, theirs))
-    # A kernel that faults takes the process with it. This verdict then serves the next start.
-    cache.remember(key, "an earlier trial of the Triton kernels on this kind of GPU did not end")
-    (seconds, found), (usual, expected) = _timed(ours, arguments), _timed(theirs, arguments)
-    times = f"{1e3 * seconds:.3g} ms against {1e3 * usual:.3g}"
-    if not _agree(found, expected, engine):
-        verdict = "the Triton kernels gave other samples on this GPU"
-    elif seconds > usual:
-        verdict = f"the Triton kernels were slower on this GPU, with {times}"
-    else:
-        verdict = f"{_USED} drew the JAX path's samples in {times}"
-    _verdicts[key] = verdict
-    cache.remember(key, verdict)
+        return lambda: known
+    futures = [compiler.for_a_trial(function.lower(*arguments)) for function in both[::-1]]
+
+    def verdict() -> str:
+        theirs, ours = (future.result() for future in futures)
+        # A kernel that faults takes the process with it. This verdict then serves the next start.
+        cache.remember(key, "an earlier trial of Triton on this kind of GPU did not end")
+        placed = jax.device_put(arguments)
+        (seconds, found), (usual, expected) = _timed(ours, placed), _timed(theirs, placed)
+        times = f"{1e3 * seconds:.3g} ms against {1e3 * usual:.3g}"
+        if not _agree(found, expected, trial, engine.coordinates.dtype):
+            words = "Triton gave other results on this GPU"
+        elif seconds > usual:
+            words = f"Triton was slower on this GPU, with {times}"
+        else:
+            words = f"{_USED} gave the JAX path's results in {times}"
+        _verdicts[key] = words
+        cache.remember(key, words)
+        return words
+
     return verdict
 
 
-def fitted(engine: Engine, sampler: Sampler, parameters: Parameters) -> Engine:
-    """Return the engine with a GPU's kernels if they agree with the JAX path and are faster.
+def _or_failure(attempt: Callable[[], Any]) -> Any:
+    """Return what `attempt` returns, or else the reason why it failed."""
+    try:
+        with activity.doing("compiling"), mesh.on_this_process():
+            with jax.default_matmul_precision("highest"):
+                return attempt()
+    except ImportError:
+        return 'Triton is missing. Install vmcshard with its extra "cuda12" or "cuda13"'
+    except Exception as error:  # what Triton cannot compile or launch, JAX may still do
+        return f"Triton failed with {type(error).__name__}: {str(error)[:200]}"
+
+
+def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Parameters) -> Engine:
+    """Return the engine with those of a GPU's kernels that agree with the JAX path and are faster.
 
     Its `kernel_note` says what was found. All ranks must call this, and all decide alike.
     """
-    if not engine.ansatz.cache_size or engine.sampling.forward:
+    if not engine.ansatz.cache_size:
         return engine
-    try:
-        if not (card := card_of(engine.layout.mesh.local_devices[0])):
-            return engine
-        fused = engine.ansatz.on_card(card)
-        if not hasattr(getattr(sampler, "move", None), "for_kernels"):
-            verdict = "the Triton kernels have no move of a user's own, and no constraint"
-        else:
-            with activity.doing("compiling"), mesh.on_this_process():
-                verdict = _verdict(engine, fused, sampler, parameters)
-    except ImportError:
-        verdict = 'Triton is missing. Install vmcshard with its extra "cuda12" or "cuda13"'
-    except Exception as error:  # what Triton cannot compile or launch, JAX may still do
-        verdict = f"the Triton kernels failed with {type(error).__name__}: {str(error)[:200]}"
-    refusals = [each for each in exchange.share(verdict) if not each.startswith(_USED)]
-    if refusals:
-        return dataclasses.replace(engine, kernel_note=f"the JAX path, since {refusals[0]}")
-    return dataclasses.replace(engine, ansatz=fused, kernel_note=verdict)
+    if not (card := _or_failure(lambda: card_of(engine.layout.mesh.local_devices[0]))):
+        return engine
+    fused = engine.ansatz.on_card(card)
+
+    def started(trial: _Trial) -> Any:
+        attempt = functools.partial(_started, trial, engine, fused, parameters)
+        return card if isinstance(card, str) else _or_failure(attempt)
+
+    has_move = hasattr(getattr(sampler, "move", None), "for_kernels")
+    has_move &= not engine.sampling.forward
+    waiting = {
+        "chains": started(_of_chains(engine, sampler)) if has_move else _NO_MOVE,
+        "local values": started(_of_local_values(engine, hamiltonian)),
+    }
+    chosen, notes = [], []
+    for name, verdict in waiting.items():
+        words = verdict if isinstance(verdict, str) else _or_failure(verdict)
+        refusals = [each for each in exchange.share(words) if not each.startswith(_USED)]
+        chosen.append(engine.ansatz if refusals else fused)
+        notes.append(f"{name} in " + (f"JAX, since {refusals[0]}" if refusals else words))
+    return dataclasses.replace(
+        engine, for_chains=chosen[0], ansatz=chosen[1], kernel_note="; ".join(notes)
+    )

@@ -115,7 +115,7 @@ def _finite_here(*arrays: jax.Array, zero: bool = False) -> bool:
 
     If `zero` is true, the arrays are logarithms of numbers that may be zero, so −∞ is allowed.
     """
-    parts = (np.asarray(shard.data) for array in arrays for shard in array.addressable_shards)
+    parts = jax.device_get([shard.data for array in arrays for shard in array.addressable_shards])
     return all((part < np.inf if zero else np.isfinite(part)).all() for part in parts)
 
 

@@ -153,6 +153,8 @@ class Engine:
     """Whether the Jacobian's dense rows are computed once per step and kept in memory."""
     kernels: Kernels | None = None
     penalty: Penalty | None = None
+    for_chains: Ansatz | None = None
+    """The same wave function as the sampler evaluates it, if that is with other kernels."""
     kernel_note: str = ""
     """What came of trying a GPU's kernels for this model, in words for the log."""
 
@@ -188,7 +190,7 @@ class Engine:
         """
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
-        ratios = self.ratios(state.parameters, not self.sampling.forward)
+        ratios = self.ratios(state.parameters, not self.sampling.forward, self.for_chains)
         draw = in_batches(
             lambda batch: sampler.sample(ratios, self.sampling, power, *batch),
             (space.to_levels(state.spins), state.memory, keys),
@@ -399,10 +401,12 @@ class Engine:
         )
         return DenseDerivatives(found) if self.store_jacobian else found
 
-    def ratios(self, parameters: Parameters, fast: bool = True) -> Ratios:
+    def ratios(
+        self, parameters: Parameters, fast: bool = True, ansatz: Ansatz | None = None
+    ) -> Ratios:
         """Return the evaluator of amplitude ratios. Unless `fast`, it uses the forward pass."""
-        batch, on_cpu = self.batches.forward, self.layout.platform == "cpu"
-        return ratios_for(self.ansatz, parameters, fast and self.cached_ratios, batch, on_cpu)
+        about = fast and self.cached_ratios, self.batches.forward, self.layout.platform == "cpu"
+        return ratios_for(ansatz or self.ansatz, parameters, *about)
 
 
 def _weigh(

@@ -1,6 +1,5 @@
 """Changes of the parameters' coordinates, θ = W u, in which a step's length is measured."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -60,34 +59,44 @@ def metric_blocks(rows: jax.Array) -> jax.Array:
     return jnp.einsum("bni,bnj->bij", blocks.conj(), blocks)
 
 
-def _by_block(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """Apply a batched function of linear algebra to the blocks, one at a time on a CPU.
+def _cholesky(blocks: jax.Array) -> jax.Array:
+    return jax.lax.linalg.cholesky(blocks, symmetrize_input=False)
 
-    A batched LAPACK call waits for work in XLA's threads, and two devices can block all of them.
-    """
-    return jax.lax.platform_dependent(
-        *arrays, cpu=lambda *a: jax.lax.map(lambda one: function(*one), a), default=function
-    )
+
+def _inverse_factors(blocks: jax.Array) -> jax.Array:
+    identity = jnp.broadcast_to(jnp.eye(blocks.shape[1], dtype=blocks.dtype), blocks.shape)
+    return jax.lax.linalg.triangular_solve(_cholesky(blocks), identity, lower=True)
 
 
 class Whitening(NamedTuple):
-    """A scaling for which W W† is the inverse of a block-diagonal metric."""
+    """A scaling for which W W† is the inverse of a block-diagonal metric L L†, so that W = L⁻†.
+
+    A CPU solves with L, for one block at a time: a batched LAPACK call waits for work in XLA's
+    threads, and two devices can block all of them. A GPU multiplies by L⁻¹, since each of its
+    solves is a long series of launches.
+    """
 
     factors: jax.Array
-    """The Cholesky factor L of each block, so that W = L⁻†."""
+    """The Cholesky factor L of each block on a CPU, and its inverse elsewhere."""
 
     @classmethod
     def of(cls, blocks: jax.Array, shift: jax.Array) -> "Whitening":
         """Return the whitening for the metric with these blocks, plus `shift` on its diagonal."""
         ridge = shift.astype(blocks.dtype) + _RIDGE * jnp.finfo(blocks.dtype).eps * blocks
         shifted = blocks + jnp.where(jnp.eye(blocks.shape[1], dtype=bool), ridge, 0)
-        return cls(_by_block(partial(jax.lax.linalg.cholesky, symmetrize_input=False), shifted))
+        ways = {"cpu": partial(jax.lax.map, _cholesky), "default": _inverse_factors}
+        return cls(jax.lax.platform_dependent(shifted, **ways))
 
     def _solve(self, rows: jax.Array, adjoint: bool) -> jax.Array:
         """Return A L⁻¹ for the matrix A of `rows`, or A L⁻† with `adjoint`."""
         options = {"lower": True, "transpose_a": adjoint, "conjugate_a": adjoint}
         solve = partial(jax.lax.linalg.triangular_solve, **options)
-        solved = _by_block(solve, self.factors, _in_blocks(rows).astype(self.factors.dtype))
+        solved = jax.lax.platform_dependent(
+            self.factors,
+            _in_blocks(rows).astype(self.factors.dtype),
+            cpu=lambda *both: jax.lax.map(lambda one: solve(*one), both),
+            default=lambda inverse, a: a @ (inverse.conj().mT if adjoint else inverse),
+        )
         return solved.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]].astype(rows.dtype)
 
     def of_vector(self, vector: ParameterVector) -> ParameterVector:

@@ -58,6 +58,11 @@ def quickly(lowered: Any) -> Any:
     return _compile(lowered, RUN_ONCE | options)
 
 
+def for_a_trial(lowered: Any) -> Future:
+    """Return a future of a GPU's executable that only this rank runs, and that is not cached."""
+    return _THREADS.submit(_compile, lowered, GPU_OPTIONS)
+
+
 def submit(lowered: Any, mesh: Mesh, algebra: bool) -> Future:
     """Return a future of the executable, which is loaded from the cache or compiled in a thread.
 

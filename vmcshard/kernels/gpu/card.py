@@ -1,6 +1,5 @@
-"""The launch of the Triton kernels from JAX, and the shapes of their tiles."""
+"""The launch of the Triton kernels from JAX, and the number of threads that each gets."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +9,21 @@ import jax.numpy as jnp
 import triton
 import triton.language as tl
 
-from vmcshard.kernels.gpu import inverse, metropolis
-from vmcshard.kernels.gpu.packing import Constants, pack, unpack
+from vmcshard.batching import ceil_div, even_size
+from vmcshard.kernels.gpu import inverse, local, metropolis
+from vmcshard.kernels.gpu.packing import ByColumns, Constants, pack, unpack
 
 Arrays = Mapping[str, Any]
 _WARP = 32
 _LARGEST_SIDE = 128
-TILE = 2048
-"""The most numbers of a chain's cache that its threads work on at once."""
-# A thread holds so many numbers of such a tile, and of a matrix that is being inverted.
-_OF_TILE, _OF_MATRIX = 8, 16
-# A tile's rows are no narrower than this, so that their loads fill a sector of the memory.
-_NARROWEST = 8
+MOST_THREADS = 512
+"""The most threads of one program. With more, each has too few registers."""
+# The bytes of a matrix that one thread holds while it is inverted.
+_OF_MATRIX = 512
+# A chain has a thread for about so many numbers of its cache, and each reads so many at once.
+_OF_CACHE, _DEPTH = 8, 10
+# The threads of a program for hidden units, and the changes that each of them follows.
+_SAMPLES, _CHANGES = 128, 8
 
 
 @triton.jit
@@ -48,11 +50,13 @@ def _power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def _for_inverses(count: int, warps: int) -> dict[str, Any]:
-    """Return the tile of a matrix with `count` rows, and its threads along rows and columns."""
-    side, threads = _power_of_two(count), warps * _WARP
-    across = min(side, _power_of_two(math.isqrt(threads)))
-    return {"side": side, "threads": (min(side, threads // across), across)}
+def _threads(wanted: int) -> int:
+    return min(max(_power_of_two(wanted), _WARP), MOST_THREADS)
+
+
+def _to_invert(f: jax.Array, count: int) -> int:
+    """Return the number of threads whose registers hold a matrix with `count` rows."""
+    return _threads(ceil_div(ceil_div(count, _WARP) * _WARP * count * f.itemsize, _OF_MATRIX))
 
 
 @dataclass(frozen=True)
@@ -83,14 +87,15 @@ class Card:
         )
 
     def _call(
-        self, body: Any, warps: int, shared: Arrays, own: Arrays, constants: Arrays
+        self, body: Any, threads: int, shared: Arrays, own: Arrays, constants: Arrays
     ) -> dict[str, jax.Array]:
         """Run `body` once for each row of the `own` arrays, and return what it leaves in them."""
         programs = len(next(iter(own.values())))
         (common, places), (rows, own_places) = pack(shared, None), pack(own, programs)
         strides = tuple(buffer.shape[1] for buffer in rows)
-        named = Constants(tuple({**places, **own_places, **constants, "strides": strides}.items()))
-        found = self.launch([*common, *rows], warps, BODY=body, S=named)
+        named = {**places, **own_places, **constants, "strides": strides, "threads": threads}
+        given = {"BODY": body, "S": Constants(tuple(named.items()))}
+        found = self.launch([*common, *rows], threads // _WARP, **given)
         return {k: unpack(found, place, own[k].shape) for k, place in own_places.items() if place}
 
     def invert(
@@ -106,32 +111,70 @@ class Card:
         own = {
             "ups": ups[..., None],
             "downs": downs[..., None],
+            "order": jnp.zeros((programs, count, 1), int),
             "inverses": jnp.zeros((programs, count, count, 1), f.dtype),
-            "logs": jnp.zeros(programs, f.real.dtype),
-            "phases": jnp.zeros(programs, f.dtype),
+            "logs": jnp.zeros(programs),
+            "phases": jnp.zeros(programs, jnp.promote_types(f.dtype, float)),
         }
-        warps = min(max(_power_of_two(count) ** 2 // (_OF_MATRIX * _WARP), 1), 32)
-        constants = {**limits, **_for_inverses(count, warps)}
-        found = self._call(inverse.inverses, warps, {"f": f}, own, constants)
+        found = self._call(inverse.inverses, _to_invert(f, count), {"f": f}, own, limits)
         return found["inverses"][..., 0], found["logs"] + 1j * jnp.angle(found["phases"])
+
+    def hidden_products(self, g: jax.Array, u: jax.Array, rows: jax.Array) -> jax.Array:
+        """Return Π (1 + u g) / (1 + u) over the hidden units, shape (n, changes, terms).
+
+        u has the shape (n, terms, units). `rows`, of shape (n, changes, terms, k), selects the k
+        rows of the table whose product is g.
+        """
+        count, changes, terms, sites = rows.shape
+        each = even_size(changes, _CHANGES)
+        blocks, groups = ceil_div(count * terms, _SAMPLES), ceil_div(changes, each)
+        shared = {
+            "g": ByColumns(g),
+            "u": ByColumns(u.swapaxes(0, 1).reshape(count * terms, -1)),
+            "rows": rows.transpose(1, 3, 2, 0).reshape(changes * sites, -1),
+        }
+        wide = jnp.promote_types(u.dtype, float)
+        own = {"products": jnp.zeros((blocks * groups, each, _SAMPLES), wide)}
+        limits = {"span": 16, "largest": float(jnp.finfo(u.dtype).max ** 0.75)}
+        constants = {"groups": groups, "sites": sites, **limits}
+        found = self._call(local.hidden_products, _SAMPLES, shared, own, constants)["products"]
+        found = found.reshape(blocks, -1, _SAMPLES).swapaxes(0, 1).reshape(groups * each, -1)
+        return found[:changes, : count * terms].reshape(changes, terms, count).transpose(2, 0, 1)
+
+    def pair_gradients(
+        self, shares: jax.Array, inverses: jax.Array, as_up: jax.Array, as_down: jax.Array
+    ) -> jax.Array:
+        """Return ∂ log ψ/∂f of each sample, from arrays with the leading axes (n, terms).
+
+        The arguments are described in `local.pair_gradients`.
+        """
+        dtype = jnp.promote_types(inverses.dtype, "complex64")
+        sums = jnp.zeros((len(shares), as_down.shape[-1], as_up.shape[-1]), dtype)
+        own = {"shares": shares.astype(dtype), "inverses": inverses, "sums": sums}
+        own |= {"as_up": as_up, "as_down": as_down}
+        return self._call(local.pair_gradients, _threads(sums[0].size), {}, own, {})["sums"].mT
 
     def sweeps(self, shared: Arrays, own: Arrays, constants: Arrays) -> dict[str, jax.Array]:
         """Run `metropolis.sweeps` on the chains in `own`, and return the arrays that it leaves."""
         terms = own["values"].shape[1]
-        count = 0 if shared["f"] is None else own["ups"].shape[1]
-        longest = _power_of_two(max(own[k].shape[2] for k in ("u", "fields") if own[k] is not None))
-        side = _power_of_two(count)
-        work = _power_of_two(terms) * max(longest, side**2)
-        tile = min(work, TILE)
-        warps = max(tile // (_OF_TILE * _WARP), 1)
-        block = min(_power_of_two(terms), max(tile // max(side, _NARROWEST), 1))
-        tiles = {
+        units, sites, count = (
+            1 if own.get(name) is None else own[name].shape[1] for name in ("u", "fields", "ups")
+        )
+        threads = _threads(terms * max(ceil_div(max(units, sites), _OF_CACHE), count))
+        if shared["f"] is not None:
+            threads = max(threads, _to_invert(shared["f"], count))
+        block = min(_power_of_two(terms), threads)
+        slots = threads // block
+        grid = {
             "terms": terms,
-            "padded_terms": _power_of_two(terms),
             "block": block,
-            "width": min(tile // block, longest),
-            "depth": max(min(tile // (block * side), side), 1),
+            "slots": slots,
+            "units": even_size(ceil_div(units, slots), _DEPTH),
+            "sites": even_size(ceil_div(sites, slots), _DEPTH),
+            "depth": even_size(count, _DEPTH),
             "words": _power_of_two(own["memory"].shape[1]),
-            **_for_inverses(count, warps),
         }
-        return self._call(metropolis.sweeps, warps, shared, own, {**constants, **tiles})
+        if block >= _WARP // 4:  # then a warp's threads differ in their terms, and so in their rows
+            tables = {name: shared[name] for name in ("g", "v") if shared[name] is not None}
+            shared = {**shared, **{name: ByColumns(table) for name, table in tables.items()}}
+        return self._call(metropolis.sweeps, threads, shared, own, {**constants, **grid})

@@ -1,14 +1,13 @@
-"""The hidden units and the Jastrow factor of a block of terms: their ratios and their updates.
+"""The hidden units and the Jastrow factor of each thread's term: their ratios and their updates.
 
 The formulas are those of `models/rbm/ratios.py`. A change is given by `rows`, a tuple with a
-tensor for each changed site: the row of the tables that each term sees. Tiles have the axes
-(terms, units or sites).
+tensor for each changed site: the row of the tables that each term sees.
 """
 
 import triton
 import triton.language as tl
 
-from vmcshard.kernels.gpu import numbers
+from vmcshard.kernels.gpu import numbers, threads
 from vmcshard.kernels.gpu.numbers import load, plus, scaled, store, times
 
 
@@ -29,22 +28,23 @@ def _changed(
     m: tl.tuple, S: tl.constexpr, u: tl.tuple, rows: tl.tuple, unit: tl.tensor
 ) -> tl.tuple:
     """Return u = exp(−2θ) after the change."""
-    g = load(m, S.g, rows[0][:, None], unit)
+    g = load(m, S.g, rows[0], unit)
     for k in tl.static_range(1, len(rows)):
-        g = times(g, load(m, S.g, rows[k][:, None], unit))
+        g = times(g, load(m, S.g, rows[k], unit))
     return times(u, g)
 
 
 @triton.jit
 def hidden_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> tl.tuple:
     """Return the ratio of the visible biases and the hidden units, or NaN if it is out of range."""
-    ratio = numbers.widened(numbers.like(m, S.u, tl.full((S.block, S.width), 1, tl.int32)))
-    for first in range(0, S.u.columns, S.width):
-        unit = first + tl.arange(0, S.width)[None]
-        u = load(m, S.u, term[:, None], unit)
-        after, low = plus(_changed(m, S, u, rows, unit), (1,)), numbers.reciprocal(plus(u, (1,)))
-        ratio = times(ratio, numbers.widened(times(after, low)))
-    whole = numbers.product(ratio, 1)
+    ratio = numbers.widened(numbers.like(m, S.u, 0 * term + 1))
+    for first in range(0, S.u.rows, S.slots * S.units):
+        for k in tl.static_range(tl.constexpr(S.units)):
+            unit = first + k * S.slots + threads.slot(S)
+            u = load(m, S.u, unit, term)
+            after = plus(_changed(m, S, u, rows, unit), (1,))
+            ratio = times(ratio, numbers.widened(times(after, numbers.reciprocal(plus(u, (1,))))))
+    whole = threads.column_product(ratio, S, S.block)
     for k in tl.static_range(len(rows)):
         whole = times(whole, load(m, S.gains, rows[k], 0))
     whole = numbers.within(whole, 1e150)
@@ -53,19 +53,20 @@ def hidden_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) 
 
 @triton.jit
 def update_hidden(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> None:
-    for first in range(0, S.u.columns, S.width):
-        unit = first + tl.arange(0, S.width)[None]
-        u = _changed(m, S, load(m, S.u, term[:, None], unit), rows, unit)
-        store(m, S.u, term[:, None], unit, numbers.within(u, S.largest_u))
+    for first in range(0, S.u.rows, S.slots * S.units):
+        units = threads.strided(first + threads.slot(S), S.slots, S.units)
+        after = [_changed(m, S, load(m, S.u, unit, term), rows, unit) for unit in units]
+        for k in tl.static_range(len(units)):
+            store(m, S.u, units[k], term, numbers.within(after[k], S.largest_u))
 
 
 @triton.jit
 def jastrow_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> tl.tuple:
     """Return the ratio of the Jastrow factor, from the fields v σ."""
-    exponent = numbers.like(m, S.fields, tl.full((S.block,), 0, tl.int32))
+    exponent = numbers.like(m, S.fields, 0 * term)
     for k in tl.static_range(len(rows)):
         site = site_of(S, rows[k])
-        field = load(m, S.fields, term, site)
+        field = load(m, S.fields, site, term)
         for other in tl.static_range(len(rows)):
             coupling = load(m, S.v, site, site_of(S, rows[other]))
             field = plus(field, scaled(coupling, jump_of(S, rows[other]) / 2))
@@ -74,11 +75,19 @@ def jastrow_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple)
 
 
 @triton.jit
+def _field_after(
+    m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple, site: tl.tensor
+) -> tl.tuple:
+    field = load(m, S.fields, site, term)
+    for k in tl.static_range(len(rows)):
+        field = plus(field, scaled(load(m, S.v, site_of(S, rows[k]), site), jump_of(S, rows[k])))
+    return field
+
+
+@triton.jit
 def update_jastrow(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> None:
-    for first in range(0, S.fields.columns, S.width):
-        site = first + tl.arange(0, S.width)[None]
-        fields = load(m, S.fields, term[:, None], site)
-        for k in tl.static_range(len(rows)):
-            row = rows[k][:, None]
-            fields = plus(fields, scaled(load(m, S.v, site_of(S, row), site), jump_of(S, row)))
-        store(m, S.fields, term[:, None], site, fields)
+    for first in range(0, S.fields.rows, S.slots * S.sites):
+        sites = threads.strided(first + threads.slot(S), S.slots, S.sites)
+        after = [_field_after(m, S, term, rows, site) for site in sites]
+        for k in tl.static_range(len(sites)):
+            store(m, S.fields, sites[k], term, after[k])

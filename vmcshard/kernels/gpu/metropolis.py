@@ -8,7 +8,7 @@ fit in registers, and a barrier stands between each write and its readers.
 import triton
 import triton.language as tl
 
-from vmcshard.kernels.gpu import determinant, factors, moves, numbers
+from vmcshard.kernels.gpu import determinant, factors, moves, numbers, threads
 from vmcshard.kernels.gpu.numbers import load, read, store, times
 
 
@@ -27,21 +27,22 @@ def _weight(S: tl.constexpr, sums: tl.tuple, sizes: tl.tensor) -> tl.tensor:
     return tl.where(weight <= 16 * noise * noise, 1e-12 * noise * noise, weight)
 
 
-@triton.jit
+@triton.jit(noinline=True)
 def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
     """Return |ψ(σ')/ψ(σ)|², or NaN if it is out of range, and write the terms' new values.
 
     The values start on the scale on which |ψ(σ)| is 1, and `_commit` keeps them on it. Only a
     determinant that is computed anew can change that, so only then is ψ(σ) summed as well.
     """
-    sums = numbers.like(m, S.values, tl.full((S.block,), 0, tl.int32))
-    sizes = tl.full((S.block,), 0, tl.float64)
+    sums = numbers.like(m, S.values, 0 * threads.each(S))
+    sizes = (0 * threads.each(S)).to(tl.float64)
     old_sums, old_sizes = sums, sizes
     for first in range(0, S.terms, S.block):
-        term = first + tl.arange(0, S.block)
+        term = first + threads.each(S) % S.block
         rows, value = _seen(m, S, change, term), load(m, S.values, 0, term)
+        counts = (term < S.terms) & (threads.slot(S) == 0)
         if S.f is not None:
-            old = times(value, load(m, S.determinants, 0, term))
+            old = times(value, load(m, S.determinants, 0, term, counts))
             old_sums, old_sizes = numbers.plus(old_sums, old), old_sizes + numbers.size(old)
             value = numbers.scaled(value, -1)
         for k in tl.static_range(len(change)):
@@ -53,7 +54,7 @@ def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
         store(m, S.proposed, 0, term, value)
         if S.f is not None:
             value = times(value, determinant.proposed(m, S, term, rows))
-        value = numbers.where(term < S.terms, value, 0)
+        value = numbers.where(counts, value, 0)
         sums, sizes = numbers.plus(sums, value), sizes + numbers.size(value)
     ratio = _weight(S, sums, sizes)
     if S.f is not None:
@@ -66,11 +67,11 @@ def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
     return read(m, S.ratio, 0, 0)
 
 
-@triton.jit
+@triton.jit(noinline=True)
 def _commit(m: tl.tuple, S: tl.constexpr, change: tl.tuple, ratio: tl.tensor) -> None:
     """Move the cache to the configuration that `_ratio` has just seen."""
     for first in range(0, S.terms, S.block):
-        term = first + tl.arange(0, S.block)
+        term = first + threads.each(S) % S.block
         rows, value = _seen(m, S, change, term), load(m, S.proposed, 0, term)
         store(m, S.values, 0, term, numbers.scaled(value, 1 / tl.sqrt(ratio)))
         if S.u is not None:
@@ -108,8 +109,8 @@ def sweeps(m: tl.tuple, S: tl.constexpr) -> None:
                 # The terms take turns, one a sweep, so that no rounding error lasts.
                 turn = tl.where(number == S.move_bits.columns - 1, sweep % S.terms, -1)
                 determinant.renew(m, S, turn)
-        for first in range(0, S.levels.columns, S.block * S.width):
-            site = first + tl.arange(0, S.block * S.width)
+        for first in range(0, S.levels.columns, S.threads):
+            site = first + threads.each(S)
             store(m, S.samples, sweep, site, load(m, S.levels, 0, site))
         sweep += 1
     store(m, S.accepted, 0, 0, (accepted,))

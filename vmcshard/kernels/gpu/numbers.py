@@ -11,7 +11,8 @@ import triton.language as tl
 @triton.jit
 def _locate(m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor) -> tl.tuple:
     """Return the pointers to these entries of a matrix, and whether each lies inside it."""
-    pointers = m[matrix.buffer] + (matrix.start + row * matrix.columns + column)
+    entry = column * matrix.rows + row if matrix.by_columns else row * matrix.columns + column
+    pointers = m[matrix.buffer] + matrix.start + entry
     return pointers, tl.maximum(row - matrix.rows, column - matrix.columns) < 0
 
 
@@ -37,6 +38,16 @@ def load(
 
 
 @triton.jit
+def fetch(m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor) -> tl.tuple:
+    """Return entries that are known to lie inside a matrix, at less cost than `load`."""
+    pointers = _locate(m, matrix, row, column)[0]
+    z = (tl.load(pointers),)
+    if matrix.parts == 2:
+        z += (tl.load(pointers + matrix.rows * matrix.columns),)
+    return z
+
+
+@triton.jit
 def store(
     m: tl.tuple,
     matrix: tl.constexpr,
@@ -54,9 +65,9 @@ def store(
 
 
 @triton.jit
-def like(m: tl.tuple, matrix: tl.constexpr, tile: tl.tensor) -> tl.tuple:
-    """Return a real tile as a number of the matrix's type."""
-    z = (tile.to(m[matrix.buffer].dtype.element_ty),)
+def like(m: tl.tuple, matrix: tl.constexpr, real: tl.tensor) -> tl.tuple:
+    """Return a real tensor as a number of the matrix's type."""
+    z = (real.to(m[matrix.buffer].dtype.element_ty),)
     if matrix.parts == 2:
         z += (tl.zeros_like(z[0]),)
     return z
@@ -97,6 +108,16 @@ def times(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def minus_product(z: tl.tuple, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    """Return z − a b for numbers of one type, in fused operations alone."""
+    if len(z) == 2:
+        found = (z[0] - a[0] * b[0] + a[1] * b[1], z[1] - a[0] * b[1] - a[1] * b[0])
+    else:
+        found = (z[0] - a[0] * b[0],)
+    return found
+
+
+@triton.jit
 def abs2(z: tl.tuple) -> tl.tensor:
     return z[0] * z[0] + z[1] * z[1] if len(z) == 2 else z[0] * z[0]
 
@@ -128,6 +149,15 @@ def where(condition: tl.tensor, z: tl.tuple, value: tl.tensor) -> tl.tuple:
     chosen = (tl.where(condition, z[0], value),)
     if len(z) == 2:
         chosen += (tl.where(condition, z[1], 0),)
+    return chosen
+
+
+@triton.jit
+def choose(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    """Return a where the condition holds, and b, which has its type, elsewhere."""
+    chosen = (tl.where(condition, a[0], b[0]),)
+    if len(a) == 2:
+        chosen += (tl.where(condition, a[1], b[1]),)
     return chosen
 
 

@@ -16,6 +16,8 @@ import numpy as np
 import triton.language as tl
 
 DTYPES = (np.int32, np.float32, np.float64)
+# Each array starts at a multiple of this, so that a warp's loads fill whole lines of the cache.
+_ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,15 @@ class Matrix:
     columns: int
     parts: int
     """1 for a real array. A complex one has 2: all real parts, and then all imaginary ones."""
+    by_columns: bool
+    """Whether the entries of a column are neighbours in memory, and not those of a row."""
+
+
+@dataclass(frozen=True)
+class ByColumns:
+    """A matrix that all programs read, and whose neighbouring threads read down its columns."""
+
+    matrix: jax.Array
 
 
 class _Known(tl.constexpr):
@@ -58,20 +69,27 @@ def pack(
     The arrays have a first axis of `programs`, unless that is None. An array may itself be None.
     """
     leading = () if programs is None else (programs,)
-    # A buffer is never empty, since its pointer would be null.
-    pieces = [[jnp.zeros((*leading, 1), dtype)] for dtype in DTYPES]
+    pieces: list[list[jax.Array]] = [[] for _ in DTYPES]
     places: dict[str, Matrix | None] = dict.fromkeys(arrays)
     for name, given in arrays.items():
         if given is None:
             continue
-        array = jnp.asarray(given)
+        by_columns = isinstance(given, ByColumns)
+        array = jnp.asarray(given.matrix if by_columns else given)
         parts = [array.real, array.imag] if jnp.iscomplexobj(array) else [array]
         kind = DTYPES.index(parts[0].dtype) if parts[0].dtype.kind == "f" else 0
         *rows, columns = array.shape[len(leading) :] or (1,)
-        start = sum(piece.shape[-1] for piece in pieces[kind][:-1])
-        places[name] = Matrix(kind + 3 * len(leading), start, math.prod(rows), columns, len(parts))
-        pieces[kind][-1:-1] = [part.astype(DTYPES[kind]).reshape(*leading, -1) for part in parts]
-    return [jnp.concatenate(each, axis=-1) for each in pieces], places
+        start = sum(piece.shape[-1] for piece in pieces[kind])
+        shape = math.prod(rows), columns, len(parts)
+        if start + math.prod(shape) >= 2**31:
+            raise ValueError(f"the array {name} is too large for indices of 32 bits")
+        places[name] = Matrix(kind + 3 * len(leading), start, *shape, by_columns)
+        parts = [part.T if by_columns else part for part in parts]
+        pieces[kind] += [part.astype(DTYPES[kind]).reshape(*leading, -1) for part in parts]
+        pieces[kind].append(jnp.zeros((*leading, -math.prod(shape) % _ALIGNMENT), DTYPES[kind]))
+    # A buffer is never empty, since its pointer would be null.
+    filled = (each or [jnp.zeros((*leading, 1), t)] for each, t in zip(pieces, DTYPES, strict=True))
+    return [jnp.concatenate(each, axis=-1) for each in filled], places
 
 
 def unpack(buffers: list[jax.Array], matrix: Matrix, shape: tuple[int, ...]) -> jax.Array:

@@ -83,7 +83,7 @@ class ProjectedPair(ClosedForm):
         return self.inner.module.matrices(parameters, self.space.sites)
 
     def _in_jax(self, parameters: Parameters) -> PairRatios:
-        return PairRatios(self, parameters, self._matrices(parameters), self._up)
+        return PairRatios(self, parameters, self._matrices(parameters), self._up, self.inner.single)
 
     def _hidden(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         """Return the hidden units alone, as a projected RBM without biases for the kernels."""

@@ -41,7 +41,7 @@ def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     start = matrix, jnp.eye(len(matrix), dtype=matrix.dtype), each >= 0
     found: tuple = jax.lax.scan(eliminate, start, each)
     (_, right, _), (rows, pivots) = found
-    return right[rows], jnp.log(pivots + 0j).sum()
+    return right[rows], jnp.log(pivots.astype(complex)).sum()
 
 
 @jax.custom_jvp
@@ -52,7 +52,7 @@ def _log_det(matrix: jax.Array) -> jax.Array:
 @_log_det.defjvp
 def _(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     inverse, log = inverted(primals[0])
-    return log, (inverse.T * tangents[0]).sum() + 0j
+    return log, (inverse.T * tangents[0]).sum().astype(complex)
 
 
 log_det = jnp.vectorize(_log_det, signature="(n,n)->()")

@@ -19,7 +19,7 @@ import numpy as np
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters
-from vmcshard.models.layers import abs2, exp, real_dot, tanh
+from vmcshard.models.layers import abs2, exp, in_single_precision, real_dot, tanh
 from vmcshard.models.on_card import Products
 from vmcshard.models.pair.determinant import inverted, log_det, pivot_limits
 from vmcshard.models.pair.module import lists
@@ -30,7 +30,7 @@ from vmcshard.operators.tables import Connections
 
 # An update of the inverse loses as many digits as its ratio is far from 1. Below this ratio, or
 # above its reciprocal, the cache is computed anew.
-_LEAST_RATIO = 1e-5
+_LEAST_RATIO = {64: 1e-5, 32: 3e-4}
 
 
 class _Term(NamedTuple):
@@ -63,20 +63,33 @@ def _over_terms(function: Any) -> Any:
     return jax.vmap(jax.vmap(function))
 
 
+def _pair_gradients(
+    shares: jax.Array, inverses: jax.Array, as_up: jax.Array, as_down: jax.Array
+) -> jax.Array:
+    """Return ∂ log ψ/∂f of each sample, as the kernel `kernels.gpu.local.pair_gradients` does."""
+
+    def of_term(inverse: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where((a[:, None] | b) >= 0, inverse.T[a[:, None], b], 0)
+
+    return (shares[..., None, None] * _over_terms(of_term)(inverses, as_up, as_down)).sum(axis=1)
+
+
 class PairRatios(Products):
     """The amplitude ratios and gradients of a projected pair product in JAX.
 
-    The determinants have the precision of the parameters. `up` is the value of the spins in U.
+    `up` is the value of the spins in U. With `single`, the inverses and the hidden units are in
+    single precision.
     """
 
     def __init__(
-        self, ansatz: Projected, parameters: Parameters, matrices: Matrices, up: int
+        self, ansatz: Projected, parameters: Parameters, matrices: Matrices, up: int, single: bool
     ) -> None:
         self.ansatz, self.parameters, self.up = ansatz, parameters, up
         f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
-        self.f = jnp.pad(f, ((0, f.shape[1] - len(f)), (0, 0)))
+        self.f = jnp.pad(in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0)))
+        self.least_ratio = _LEAST_RATIO[jnp.finfo(self.f.dtype).bits]
         a, b = (jnp.zeros(length, self.w.dtype) for length in self.w.shape)
-        self.hidden = RBMRatios(Weights(a, b, self.w), ansatz.space, False, False)
+        self.hidden = RBMRatios(Weights(a, b, self.w), ansatz.space, single, False, ansatz.card)
         projector = ansatz.projector
         self.slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
         self.signs = (1 - 2 * projector.masks).astype(np.int8)
@@ -126,12 +139,12 @@ class PairRatios(Products):
         order = jnp.argsort(is_down, axis=-1, stable=True)
         return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
 
-    def _factor(self, term: _Term, sites: jax.Array) -> jax.Array:
-        """Return the ratio of all factors but the determinant, if the sites (..., k) flip."""
+    def _jastrow(self, term: _Term, sites: jax.Array) -> jax.Array:
+        """Return the ratio of the Jastrow factor and the term's phase, if the sites (..., k) flip."""
         jumps = -2 * term.spins[sites]
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
         exponent = jumps * (term.fields[sites] + self.turns[sites] + among / 2)
-        return exp(exponent.sum(axis=-1)) * self.hidden.ratio(term.u, self._rows(term, sites))
+        return exp(exponent.sum(axis=-1))
 
     def _rows(self, term: _Term, sites: jax.Array) -> jax.Array:
         """Return the rows of the hidden units' tables for a flip of these sites."""
@@ -159,26 +172,26 @@ class PairRatios(Products):
             term.fields + 2 * self.up * (self.v[j] - self.v[i]),
             self.hidden.commit(term.u, self._rows(term, sites), jnp.asarray(True)),
         )
-        return after, -ratio, self._factor(term, sites)
+        hidden = self.hidden.ratio(term.u, self._rows(term, sites))
+        return after, -ratio, self._jastrow(term, sites) * hidden
 
     def _ratios(self, term: _Term, changes: list[jax.Array]) -> list[jax.Array]:
-        """Return one term's φ(σ')/φ(σ) for each array of flipped sites, shape (changes, k)."""
+        """Return one term's φ(σ')/φ(σ) without the hidden units, for each array (changes, k)."""
         f, ups, downs, inverse = self.f, term.ups, term.downs, term.inverse
         y, columns = f[downs[:, None], downs] @ inverse, f[ups[:, None], ups]
-        table = jnp.array(
-            [[y, f[downs[:, None], ups] - y @ columns], [-inverse, inverse @ columns]]
-        )
+        x, y_columns = inverse @ columns, y @ columns
 
         def ratio(sites: jax.Array) -> jax.Array:
             count, size = sites.shape
             if size % 2:
                 return jnp.zeros(count, f.dtype)
-            a, b = (term.place[part] for part in self._ups_first(term, sites))
-            blocks = table[:, :, b[:, :, None], a[:, None, :]].transpose(2, 0, 3, 1, 4)
-            blocks = blocks.reshape(count, size, size)
+            i, j = self._ups_first(term, sites)
+            i, j = i[:, None], j[..., None]
+            at = term.place[j], term.place[i]
+            blocks = jnp.block([[y[at], f[j, i] - y_columns[at]], [-inverse[at], x[at]]])
             determinant = jnp.linalg.det(blocks) if size == 2 else exp(log_det(blocks))
             determinant = determinant if jnp.iscomplexobj(f) else determinant.real
-            return (-1) ** (size // 2) * determinant * self._factor(term, sites)
+            return (-1) ** (size // 2) * determinant * self._jastrow(term, sites)
 
         return list(map(ratio, changes))
 
@@ -197,16 +210,17 @@ class PairRatios(Products):
         shared |= {"seen": rows, "signs": signs, "v": self.v, "f": self.f}
         by_term = {"ups": kept.ups, "downs": kept.downs, "places": kept.place}
         scratch = jnp.zeros(kept.ups.shape, self.f.dtype)
-        by_term |= {"inverses": kept.inverse, "left": scratch, "right": scratch}
+        by_term |= dict.fromkeys(("left", "right", "x", "y"), scratch)
+        by_term |= {"inverses": kept.inverse, "fields": kept.fields}
         own = {
             "values": terms / jnp.abs(self._total(terms)[0])[:, None] / phases,
             "determinants": phases,
             "logs": logs.real,
-            "u": kept.u if kept.u.size else None,
-            "fields": kept.fields,
+            "order": kept.ups[:, 0, :, None],
+            "u": kept.u.mT if kept.u.size else None,
             **{name: jnp.moveaxis(array, 1, -1) for name, array in by_term.items()},
         }
-        constants |= {"real": self._is_real, "up": self.up, "least_ratio": _LEAST_RATIO}
+        constants |= {"real": self._is_real, "up": self.up, "least_ratio": self.least_ratio}
         return shared, own, constants | pivot_limits(self.f.dtype)
 
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
@@ -217,7 +231,7 @@ class PairRatios(Products):
         )
         ratio = abs2(self._total(terms)[0]) / abs2(self._total(cache.terms)[0])
         ratio = jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan)
-        mild = (jnp.abs(jnp.log(jnp.abs(ratios))) < -np.log(_LEAST_RATIO)).all(axis=1)
+        mild = (jnp.abs(jnp.log(jnp.abs(ratios))) < -np.log(self.least_ratio)).all(axis=1)
         return jnp.where(change.steps.any(axis=1), ratio, 0), (_Cache(kept, terms), mild, proposed)
 
     def commit(self, cache: _Cache, pending: tuple, accept: PerSample) -> _Cache:
@@ -236,8 +250,12 @@ class PairRatios(Products):
         shares, total, node = self._shares(cache.terms)
         changes = [jnp.asarray(self.slots)[:, c.bucket.sites] for c in connections]
         found = jax.vmap(jax.vmap(self._ratios), (0, None))(cache.kept, changes)
-        signs = (jnp.asarray(self.signs)[:, c.bucket.sites].prod(axis=2) for c in connections)
-        sums = ((shares[..., None] * r * s).sum(axis=1) for r, s in zip(found, signs, strict=True))
+        sums = []
+        for connection, sites, part in zip(connections, changes, found, strict=True):
+            rows = jax.vmap(jax.vmap(self._rows), (0, None))(cache.kept, sites)
+            part *= self.hidden.ratios(cache.kept.u, rows.swapaxes(1, 2)).mT
+            part *= jnp.asarray(self.signs)[:, connection.bucket.sites].prod(axis=2)
+            sums.append((shares[..., None] * part).sum(axis=1))
         ratios = [part if jnp.iscomplexobj(total) else part.real for part in sums]
         return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
 
@@ -249,14 +267,12 @@ class PairRatios(Products):
         cache = self.cache(levels)
         kept, shares, sites = cache.kept, self._shares(cache.terms)[0], levels.shape[1]
 
-        def by_pairs(term: _Term) -> jax.Array:
-            is_up = jnp.pad(term.spins == self.up, (0, len(self.f) - sites))
-            spread = term.inverse.T[term.place[:sites, None], term.place]
-            return jnp.where(is_up[:sites, None] & ~is_up, spread, 0)
-
         def outer(right: jax.Array) -> jax.Array:
             return real_dot(kept.spins.swapaxes(1, 2), shares[..., None] * right)
 
-        pairs = (shares[..., None, None] * _over_terms(by_pairs)(kept)).sum(axis=1)
+        is_up = jnp.pad(kept.spins == self.up, ((0, 0), (0, 0), (0, len(self.f) - sites)))
+        places = jnp.where(is_up, kept.place, -1)[..., :sites], jnp.where(is_up, -1, kept.place)
+        summed = self.ansatz.card.pair_gradients if self.ansatz.card else _pair_gradients
+        pairs = summed(shares, kept.inverse, *places)
         slopes = tanh(real_dot(kept.spins, self.w))
         return Matrices(pairs, outer(kept.spins) / 2, outer(slopes)), shares

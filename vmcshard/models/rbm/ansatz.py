@@ -115,7 +115,7 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
 
     def in_jax(self, parameters: Parameters) -> RBMRatios:
         """Return the fast updates that run in JAX, without the compiled kernels."""
-        return RBMRatios(self.weights(parameters), self.space, self.single, self.modulus)
+        return RBMRatios(self.weights(parameters), self.space, self.single, self.modulus, self.card)
 
     def working_dtype(self, parameters: Parameters) -> np.dtype:
         """Return the dtype of the hidden units in a fast update."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector
+from vmcshard.batching import materialized
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import in_single_precision, real_dot, tanh
@@ -68,7 +69,8 @@ class RBMDerivatives:
         weights, spins = weights.astype(rows.tanh.dtype), self.spins(rows).T
         slopes = weights * rows.tanh.conj()
         parts = real_dot(spins, weights[:, 0]), slopes.sum(axis=0), real_dot(spins, slopes)
-        return self.from_weights(Weights(*parts))
+        # A GPU would compute each sum with a single thread, if it were fused into the joining.
+        return self.from_weights(Weights(*materialized(parts)))
 
     def dense(self, rows: Factors) -> JacobianRows:
         def one(spins: jax.Array, slopes: jax.Array) -> jax.Array:

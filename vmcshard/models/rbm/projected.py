@@ -158,12 +158,14 @@ class _Ratios(Products):
         node, floor = is_node(terms, total, self.base.g.dtype)
         return jnp.where(node, floor, total), node
 
-    def _changed(self, cache: _Cache, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return the terms after the changes `rows` (..., k), and the rows that each term sees."""
-        own = take(self.rows, rows).swapaxes(-1, -2)
-        signs = take(self.signs, rows).prod(axis=-2)
-        terms = cache.terms * signs * self.base.ratio(cache.u, own)
-        return terms if cache.fields is None else terms * self._outside(cache.fields, rows), own
+    def _changed(self, cache: _Cache, rows: jax.Array, ratios: jax.Array) -> jax.Array:
+        """Return the terms after the changes `rows` (..., k), given the ratios of their RBMs."""
+        terms = cache.terms * take(self.signs, rows).prod(axis=-2) * ratios
+        return terms if cache.fields is None else terms * self._outside(cache.fields, rows)
+
+    def _seen(self, rows: jax.Array) -> jax.Array:
+        """Return the rows that each term sees of the changes (..., k), shape (..., terms, k)."""
+        return take(self.rows, rows).swapaxes(-1, -2)
 
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]
@@ -171,17 +173,18 @@ class _Ratios(Products):
     def for_card(self, levels: Levels) -> tuple[dict, dict, dict]:
         ansatz, cache, (shared, constants) = self.ansatz, self.cache(levels), self.base.for_card()
         values = cache.terms / jnp.abs(self._total(cache.terms)[0])[:, None]
-        own = {"values": values, "u": cache.u, "fields": None}
+        own = {"values": values, "u": cache.u.mT, "fields": None}
         shared |= {"seen": self.rows, "signs": self.signs, "v": self.jastrow, "f": None}
         if self.jastrow is not None:
             # Every term leaves the Jastrow factor as it is, so each may have it as its own.
             spins = ansatz.space.to_values(ansatz.moved(levels))
-            own["fields"] = real_dot(spins, self.jastrow[:-1])
+            own["fields"] = real_dot(spins, self.jastrow[:-1]).mT
         return shared, own, constants | {"real": ansatz.projector.real}
 
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
         rows = self.base.rows(change.sites, change.steps)
-        terms, own = self._changed(cache, rows)
+        own = self._seen(rows)
+        terms = self._changed(cache, rows, self.base.ratio(cache.u, own))
         ratio = abs2(self._total(terms)[0]) / abs2(self._total(cache.terms)[0])
         return jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan), (terms, rows, own)
 
@@ -199,6 +202,9 @@ class _Ratios(Products):
         # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
         shares = cache._replace(terms=jnp.where(node[:, None], 0, cache.terms / total[:, None]))
         shares = jax.tree.map(lambda array: array[:, None], shares)
-        changed = (self._changed(shares, self.base.rows_of(bucket))[0] for bucket in connections)
+        changed = (
+            self._changed(shares, rows, self.base.ratios(cache.u, self._seen(rows)))
+            for rows in map(self.base.rows_of, connections)
+        )
         ratios = [self.ansatz.kept(terms.sum(axis=2)) for terms in changed]
         return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)

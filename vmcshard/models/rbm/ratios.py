@@ -82,16 +82,18 @@ class RBMRatios(Ratios):
     """The amplitude ratios of an unprojected RBM in JAX. The cache of a configuration is its u.
 
     With `single`, the hidden units are in single precision, and long products in double. With
-    `modulus`, the ratios are those of |ψ|.
+    `modulus`, the ratios are those of |ψ|. With a `card`, a GPU's kernel computes `ratios`.
 
     The tables have a row for each site and step. A change is given by its `rows` in them, shape
     (..., k), one for each of its sites.
     """
 
-    def __init__(self, weights: Weights, space: Space, single: bool, modulus: bool) -> None:
+    def __init__(
+        self, weights: Weights, space: Space, single: bool, modulus: bool, card: Any = None
+    ) -> None:
         wide = Weights(*map(_widened, weights))
         self.weights = in_single_precision(wide) if single else wide
-        self.space, self.modulus = space, modulus
+        self.space, self.modulus, self.card = space, modulus, card
         # One row for each site and step; the site past the last, which pads changes, has g = 1.
         jumps = space.spacing * jnp.arange(1 - space.local_size, space.local_size, dtype=float)
         angles = jumps[:, None] * jnp.pad(wide.kernel, ((0, 1), (0, 0)))[:, None]
@@ -121,6 +123,16 @@ class RBMRatios(Ratios):
         """Return ψ(σ')/ψ(σ) for the change with these rows, or NaN where it is out of range."""
         low = reciprocal(1 + u)
         hidden = jnp.prod(_widened(low + u * low * _product_of(self.g, rows)), axis=-1)
+        return self._with_gains(hidden, rows)
+
+    def ratios(self, u: jax.Array, rows: jax.Array) -> jax.Array:
+        """Return `ratio` for u (n, terms, units) and many changes, rows (n, changes, terms, k)."""
+        if not (self.card and u.size):
+            return self.ratio(u[:, None], rows)
+        return self._with_gains(self.card.hidden_products(self.g, u, rows), rows)
+
+    def _with_gains(self, hidden: jax.Array, rows: jax.Array) -> jax.Array:
+        """Return the whole ratio, from the product of (1 + u g) / (1 + u) over the hidden units."""
         ratio = _in_range(_product_of(self.gain, rows) * hidden)
         return jnp.abs(ratio) if self.modulus else ratio
 
@@ -144,5 +156,6 @@ class RBMRatios(Ratios):
 
     def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
         u, logs = self.at(levels)
-        ratios = [self.ratio(u[:, None], self.rows_of(bucket)) for bucket in connections]
+        changes = (self.rows_of(bucket)[:, :, None] for bucket in connections)
+        ratios = [self.ratios(u[:, None], rows)[..., 0] for rows in changes]
         return Amplitudes(ratios, logs.real, jnp.zeros(len(u), bool))
