@@ -65,7 +65,10 @@ def test_a_recipe_repeats_the_history(name, tmp_path, capsys, monkeypatch):
     assert commands.energies(again) == commands.energies(first)
     origins = commands.settings(again)["origins"]
     assert (
-        origins["model"] == origins["sampler.power"] == origins["optimizer.learning_rate"] == "given"
+        origins["model"]
+        == origins["sampler.power"]
+        == origins["optimizer.learning_rate"]
+        == "given"
     )
 
 

@@ -86,7 +86,7 @@ def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, m
 def test_a_trial_that_collapses_at_its_end_hands_on_its_best_state(too_large, monkeypatch):
     def update(self, state, *rest, usual=Engine.update):
         after, info = usual(self, state, *rest)
-        is_trial = self.layout.chains * self.sampling.samples == numbers.TRIAL_SAMPLES
+        is_trial = self.layout.chains * self.sampling.samples == numbers.FEW_SAMPLES
         factor = 1 - 0.999 * is_trial * (state.step == 35)
         return after._replace(parameters=optax.tree.scale(factor, after.parameters)), info
 
@@ -118,7 +118,7 @@ def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
 
 def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, monkeypatch, devices):
     devices(2)
-    monkeypatch.setattr(numbers, "TRIAL_SAMPLES", 32)
+    monkeypatch.setattr(numbers, "FEW_SAMPLES", 32)
     graph, hilbert = nk.graph.Triangular([3, 3]), nk.hilbert.Spin(0.5, 9, total_sz=0.5)
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False)
     vmc = vmcshard.VMC(
@@ -204,7 +204,7 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
 def test_shared_filters_keep_their_modulus_and_get_a_jastrow_factor(
     too_large, tmp_path, monkeypatch, devices
 ):
-    monkeypatch.setattr("vmcshard.recipes.numbers.MOST_COMPLEX", 100)
+    monkeypatch.setattr("vmcshard.recipes.numbers.MOST_PARAMETERS", 300)
     monkeypatch.setattr("vmcshard.recipes.numbers.MOST_PARAMETERS", 50)
     devices(3)
     hamiltonian, graph = oracles.heisenberg(12), nk.graph.Chain(12)

@@ -38,7 +38,7 @@ def test_trials_keep_to_their_share_and_a_faster_machine_affords_more(slow, tmp_
     timed.run(fast := tmp_path / "fast", FAST)
     # A step is three programs.
     share = 3 * SLOW * trial_steps(slow) / timed.MAX_TIME
-    assert numbers.TRIAL_SHARE / 2 < share < numbers.OVERDUE * numbers.TRIAL_SHARE
+    assert numbers.FIRST_SHARE / 2 < share < numbers.OVERDUE * numbers.FIRST_SHARE
     assert trial_steps(fast) > 2 * trial_steps(slow)
     assert work(fast) > work(slow)
     assert [commands.settings(f)["contest"]["too_short"] for f in (slow, fast)] == [True, False]

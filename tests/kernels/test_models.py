@@ -83,7 +83,7 @@ CASES = {
     "modulus": (oracles.ising(7), RBM(2, complex, scale=0.3, positive=True), None),
     "moduli, invariant": (
         oracles.heisenberg(8),
-        RBM(3, complex, True, False, 0.2, nk.graph.Chain(8), positive=True),
+        RBM(3, complex, True, False, 0.2, positive=True, graph=nk.graph.Chain(8)),
         (11, 0, True),
     ),
     "moduli, with phases": (STRINGS, RBM(1.5, complex, scale=0.3, positive=True), (10, 1j)),

@@ -82,7 +82,7 @@ class Contest:
 
     def _lateness(self) -> float:
         """Return the contest's seconds so far, divided by those that it is allowed."""
-        return self.budget.lateness(self.clock() - self.began, numbers.TRIAL_SHARE)
+        return self.budget.lateness(self.clock() - self.began, numbers.FIRST_SHARE)
 
     def _best_after(self, some: list[Trial], round_: int) -> Trial:
         """Advance the trials to the end of that round, and return the best."""
@@ -155,9 +155,9 @@ class Contest:
         asked = as_asked(symmetry)
         if not (model.has_signs and self.problem.is_positive and is_word(asked, "auto")):
             real = self.choice.takes_real_part(problem, symmetry)
-            return rbm.projector_for(problem, asked, whole or named, real, whole, most)
+            return rbm.projector_for(problem, asked, whole or named, real, most)
         # The sector is that of Perron and Frobenius, but the model goes without the sign rule.
-        known = rbm.projector_for(self.problem, "auto", True, True, whole, most)
+        known = rbm.projector_for(self.problem, "auto", True, True, most)
         assert known
         signs = math.prod(own_signs.rule_on(p, known.elements) for p in (self.problem, problem))
         known = dataclasses.replace(known, coefficients=known.coefficients * signs)
@@ -215,22 +215,21 @@ class Contest:
     def _recipe(self, plan: Plan, found: Sector) -> Recipe:
         """Return the model, samples and stages that the run can afford after that trial."""
         problem, model, projector = plan.problem, plan.model, found.projector
-        sampler, overrun, spent = None, 1.0, 0.0
+        sampler, spent = None, 0.0
         affordable = self.budget.affordable_terms(problem.space.sites, found.seconds)
         if projector and not self.choice.named and traits(model).larger_models():
-            model, samples, overrun = stages.enlarged(model, projector, problem, affordable)
+            model, samples = stages.enlarged(model, projector, problem, affordable)
             sampler = {"samples": samples}
         elif projector and self.budget.is_timed:
             is_slow = affordable < stages.terms(model, projector, problem)
-            sampler = {"samples": numbers.TRIAL_SAMPLES} if is_slow else None
+            sampler = {"samples": numbers.FEW_SAMPLES} if is_slow else None
         if self.budget.is_timed:
             spent = max(exchange.share(self.budget.limits.time_fraction(self.clock())))
         last = Projection(as_asked(self.choice.symmetry), projector)
         if self.choice.asked.stages:
             order = self._in_sector(plan, projector)
         else:
-            overrun = overrun if self.budget.is_timed else 1
-            order = stages.translations_first(model, problem, last, overrun, spent)
+            order = stages.translations_first(model, problem, last, spent)
         return Recipe(
             model=model,
             start=plan.model,

@@ -18,6 +18,7 @@ from vmcshard.contest.trials import Trial
 from vmcshard.parallel.exchange import from_first_rank
 from vmcshard.planning import own_signs, wavefunction
 from vmcshard.planning.problem import Problem
+from vmcshard.recipes import numbers
 from vmcshard.sampling.streams import Purpose
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.cells import Cells
@@ -26,14 +27,6 @@ from vmcshard.trees import Arrays
 
 _SETTLING = 3
 """The number of draws that are discarded while the chains settle at |φ|²."""
-# The choice may cost the local energies of this many images of a draw, and take at most this many
-# draws.
-_WORK, _MOST_DRAWS = 130, 8
-_KEPT = 6
-"""The number of sectors that the search keeps as it enlarges the group."""
-# The least norm of a projection, relative to the one it has if all images are orthogonal. Below
-# this it is noise, or has no nodes yet.
-_LEAST_WEIGHT = 0.1
 _PHASES = np.exp(1j * np.pi * np.arange(16) / 16)
 """The global phases that are tried before the real part is taken."""
 
@@ -73,7 +66,7 @@ class Images:
         kept = notes.recall(task) or {}
         found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
         logs, energies, times = found.values()
-        draws = int(np.clip(_WORK // len(distinct), 1, _MOST_DRAWS))
+        draws = int(np.clip(numbers.IMAGES // len(distinct), 1, numbers.MOST_DRAWS))
         # To avoid compiling, the step's own program is used, with a blur too small to move a
         # sample.
         plain = programs.engine.sampling.distribution._replace(blur=1e-300)
@@ -118,7 +111,7 @@ class Images:
         too small to tell.
         """
         norms, energies = (np.abs(psi) ** 2).mean(axis=1), (psi.conj() * applied).real.mean(axis=1)
-        if not norms.mean() > _LEAST_WEIGHT:
+        if not norms.mean() > numbers.LEAST_WEIGHT:
             return np.inf
         own = (self.values.conj() * self.applied).real.sum(axis=2).mean(axis=1)
         energy = energies.sum() / norms.sum()
@@ -139,7 +132,7 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
     def bound(coefficients: np.ndarray) -> float:
         return images.bound(*images.projected(coefficients))
 
-    sectors = characters.best(images.group, problem.translations, bound, _KEPT)
+    sectors = characters.best(images.group, problem.translations, bound, numbers.KEPT_SECTORS)
     found = [(bound(sector), 1, sector) for sector in sectors]
     if real and problem.rotated.is_real:
         # The model's phase is arbitrary, and decides which part is the real one.

@@ -33,8 +33,6 @@ from vmcshard.recipes.candidates import Candidate
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
 
-_FIRST_SECTORS = 5
-
 
 def possible(problem: Problem) -> list[float]:
     """Return the values of Sz in rising order, without those that a uniform field rules out."""
@@ -104,13 +102,13 @@ class Search:
             self._trials[value] = Trial(simulation, *about)
         steps = max(self.budget.trial_steps(steps), 4)
         self._trials[value].advance(
-            steps, lambda: self.budget.lateness(self.clock(), numbers.SZ_SHARE)
+            steps, lambda: self.budget.lateness(self.clock(), numbers.FIRST_SHARE)
         )
         return self._trials[value].lowest(steps)
 
     def _lowest(self, values: list[float]) -> int:
         """Return the index of a sector that lies below its neighbours and all others tried."""
-        first = np.linspace(0, len(values) - 1, _FIRST_SECTORS).round().astype(int).tolist()
+        first = np.linspace(0, len(values) - 1, numbers.FIRST_SECTORS).round().astype(int).tolist()
         wanted = sorted(dict.fromkeys(first), key=lambda index: abs(values[index]))
         energies: dict[int, float] = {}
         while wanted:

@@ -36,7 +36,7 @@ def simulation_for(candidate: Candidate, config: Config) -> Simulation:
     optimizer = {"kind": table["optimizer"], "momentum": numbers.LOW_MOMENTUM, "steered": True}
     optimizer["learning_rate"] = training.rate(candidate.problem, table)
     optimizer["norm_limit"] = table["trial_norm_limit"]
-    sampler = {"samples": numbers.TRIAL_SAMPLES, "chains": numbers.PAIR["chains"]}
+    sampler = {"samples": numbers.FEW_SAMPLES, "chains": numbers.FEW_CHAINS}
     own = Config(
         model=candidate.model,
         symmetry="none",

@@ -33,11 +33,11 @@ _verdicts: dict[str, str] = {}
 
 
 class _Trial(NamedTuple):
-    """A piece of a step that can be done in two ways. Its results have a first axis of `count`."""
+    """A piece of a step that can be done in two ways. Its results have a first axis of `rows`."""
 
     work: Callable[..., tuple]
     """A function of an ansatz, its parameters and some configurations."""
-    count: int
+    rows: int
     chance: float
     """The probability that rounding alone spoils one row, in units of the rounding's size."""
 
@@ -60,7 +60,7 @@ def _of_chains(engine: Engine, sampler: Sampler) -> _Trial:
         about = engine.sampling, engine.sampling.distribution.power, levels, memory, keys
         return sampler.sample(engine.ratios(parameters, ansatz=ansatz), *about)[:2]
 
-    # Rounding turns a decision with about its own size as the probability, and chains part for good.
+    # A decision turns with about the rounding's size as its probability, and the chains then part.
     count = min(engine.layout.per_device, engine.batches.chains)
     return _Trial(draw, count, engine.sampling.proposals)
 
@@ -132,7 +132,7 @@ def _started(
 
     A verdict is words for the log. They begin with `_USED`, or else give a reason against it.
     """
-    arguments = _random_like(parameters, fused), starting_levels(fused.space, 0, range(trial.count))
+    arguments = _random_like(parameters, fused), starting_levels(fused.space, 0, range(trial.rows))
     both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (fused, engine.ansatz)]
     key = _key(both[0], arguments, jax.local_devices()[0])
     if known := _verdicts.get(key) or cache.recall(key):
@@ -162,9 +162,9 @@ def _started(
 def _or_failure(attempt: Callable[[], Any]) -> Any:
     """Return what `attempt` returns, or else the reason why it failed."""
     try:
-        with activity.doing("compiling"), mesh.on_this_process():
-            with jax.default_matmul_precision("highest"):
-                return attempt()
+        exactly = jax.default_matmul_precision("highest")
+        with activity.doing("compiling"), mesh.on_this_process(), exactly:
+            return attempt()
     except ImportError:
         return 'Triton is missing. Install vmcshard with its extra "cuda12" or "cuda13"'
     except Exception as error:  # what Triton cannot compile or launch, JAX may still do

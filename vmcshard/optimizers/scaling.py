@@ -84,8 +84,8 @@ class Whitening(NamedTuple):
         """Return the whitening for the metric with these blocks, plus `shift` on its diagonal."""
         ridge = shift.astype(blocks.dtype) + _RIDGE * jnp.finfo(blocks.dtype).eps * blocks
         shifted = blocks + jnp.where(jnp.eye(blocks.shape[1], dtype=bool), ridge, 0)
-        ways = {"cpu": partial(jax.lax.map, _cholesky), "default": _inverse_factors}
-        return cls(jax.lax.platform_dependent(shifted, **ways))
+        in_turn = partial(jax.lax.map, _cholesky)
+        return cls(jax.lax.platform_dependent(shifted, cpu=in_turn, default=_inverse_factors))
 
     def _solve(self, rows: jax.Array, adjoint: bool) -> jax.Array:
         """Return A L⁻¹ for the matrix A of `rows`, or A L⁻† with `adjoint`."""

@@ -10,9 +10,13 @@ from jax.sharding import Mesh
 from vmcshard.parallel import cache, exchange, threads
 
 _THREADS = ThreadPoolExecutor(3, "vmcshard-compile")
-# If the ranks shared the autotuning, they would wait a day for one whose program differs or whose
-# compiler has failed.
-GPU_OPTIONS: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
+GPU_OPTIONS: dict[str, Any] = {
+    # If the ranks shared the autotuning, they would wait a day for one whose program differs or
+    # whose compiler has failed.
+    "xla_gpu_shard_autotuning": False,
+    # XLA's own matrix products are hardly faster than cuBLAS's, and tuning them takes minutes.
+    "xla_gpu_enable_triton_gemm": False,
+}
 RUN_ONCE: Any = {"xla_backend_optimization_level": 0}
 """The compiler options for a program that runs too briefly to be worth optimising."""
 

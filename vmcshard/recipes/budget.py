@@ -16,7 +16,7 @@ class Budget:
 
     @property
     def _by_time(self) -> float:
-        return (self.limits.max_time or math.inf) / numbers.UNIT_SECONDS
+        return (self.limits.max_time or math.inf) / numbers.SHORT_SECONDS
 
     @property
     def _by_steps(self) -> float:
@@ -38,12 +38,13 @@ class Budget:
 
         It sizes the trials and the pair product, as `growth` sizes the RBM.
         """
-        return self._by_time / 4 if self.is_timed else self._by_steps
+        seconds = self.limits.max_time or 0
+        return seconds / numbers.UNIT_SECONDS if self.is_timed else self._by_steps
 
     @property
     def starts(self) -> int:
         """How many starts of each kind get a trial."""
-        return 1 if self.length < 0.15 else 2 if self.length < 3 else 4
+        return max(min(math.ceil(2 * math.sqrt(self.length)), numbers.MOST_STARTS), 1)
 
     def trial_steps(self, full: int) -> int:
         """Return the steps of a trial, which are fewer than `full` in a run of few steps."""
@@ -67,7 +68,9 @@ class Budget:
         `measured` is the seconds of one term's local energy. Unless the run is timed, an estimate
         from `sites` takes its place.
         """
-        if self.is_timed:
-            return self.length**0.65 / (numbers.TRIAL_SAMPLES * measured)
-        nominal = 1.6e-9 * sites**2 + 2.7e-11 * sites**3
-        return self.length**0.5 / (2 * numbers.TRIAL_SAMPLES * nominal)
+        seconds = (
+            measured
+            if self.is_timed
+            else numbers.PAIR_SECONDS[0] * sites ** numbers.PAIR_SECONDS[1]
+        )
+        return self.length**numbers.GROWTH / (numbers.FEW_SAMPLES * seconds)

@@ -209,9 +209,9 @@ def choose(choice: Choice) -> Recipe:
     chains = _chains(listed, table)
 
     def completed(stage: Stage) -> Stage:
-        plain = choice.named and training.is_netket_optimizer(
-            training.kind_in(stage.optimizer, table)
-        )
+        # A built-in pre-training samples as the stage that it prepares.
+        leading = (stage if choice.asked.stages else listed[-1]).optimizer
+        plain = choice.named and training.is_netket_optimizer(training.kind_in(leading, table))
         kind = (stage.sampler or {}).get("kind", Metropolis.kind)
         defaults = Stage(
             symmetry=last,  # it counts only for a stage that asks for the same

@@ -1,4 +1,4 @@
-"""The main tuned numbers, each beside the reason for it.
+"""Every tuned number by which a run's recipe is chosen, each beside the reason for it.
 
 This file imports nothing, so any layer may read it. Energies are in units of Σ, the sum of the
 Hamiltonian's off-diagonal coefficients, and N is the number of sites.
@@ -6,59 +6,65 @@ Hamiltonian's off-diagonal coefficients, and N is the number of sites.
 
 from typing import Any
 
+FEW_SAMPLES, FEW_CHAINS = 256, 32
+"""The samples of a trial, a pair product or a long run, and the chains of the first two.
+
+Each chain of a pair product inverts its matrices anew in every step. No recipe has more chains
+than `FEW_SAMPLES`.
+"""
+FIRST_SHARE = 0.15
+"""The share of a run that a search may take, and that passes before the point group is used."""
+FAR = 1
+"""The norm limit where the start lies far from the end: in a pair product's trial, or a network."""
+
 # The built-in recipes. Each of the later tables changes the first.
 
 USUAL: dict[str, Any] = {
     "optimizer": "spring",
     "rate": 0.04,  # the learning rate in units of N/Σ; plain SR is unstable at three times this
     "shift": 1e-3,  # diag_shift for each translation that shares a weight (`whitened`: their root)
-    "norm_limit": None,  # None: as NORM_LIMITS says
+    "norm_limit": 0.3,
     # This is the weight decay times the starting rate. Without it, shared filters grow and cancel
     # each other on the samples, until ψ has a peak where no chain has been.
     "decay": 5e-4,
     "decays_unshared": False,  # whether the decay also applies where `copies` of the model is 1
     "samples": 512,
-    "chains": 256,
+    "chains": FEW_SAMPLES,
     "sweep": 0.5,  # proposals a site, where every proposal exchanges two antiparallel spins
     "power": None,  # None: as `training.power` says
-    "first_stage": 0.12,  # the share of a run before the point group joins the projection
-    "trial_norm_limit": None,  # the norm limit in trials; None: as "norm_limit" says
+    "first_stage": FIRST_SHARE,
+    "trial_norm_limit": None,  # None: as "norm_limit" says
 }
 # On a small system the samples cover much of the space, so they bear a longer and a finer step.
-SMALL = {"rate": 0.08, "shift": 1e-4, "norm_limit": 0.4}
+SMALL = {"rate": 0.08, "shift": 1e-4}
 # A long run on a positive state: half the samples and single precision pay for more hidden units.
-LONG = {"samples": 256}
+LONG = {"samples": FEW_SAMPLES}
 # With complex weights at fixed Sz, short sweeps decorrelate enough.
-LONG_COMPLEX = {"sweep": 0.25}
+LONG_COMPLEX = {"sweep": 1 / 3}
 # Shared complex filters have directions that ψ hardly depends on, which only `whitened` learns.
-SHARED = {"optimizer": "whitened", "shift": 2e-4, "norm_limit": 0.1, "decay": USUAL["decay"] / 3}
+SHARED: dict[str, Any] = {"optimizer": "whitened", "shift": 2e-4, "norm_limit": 0.1}
 # Filters that count by their modulus have no phase to tie them together, and must be damped.
-MODULI = {"rate": 0.012, "shift": 2e-3, "decay": 3e-4}
-# Each chain of a pair product inverts its matrices anew in every step, so it has few.
-PAIR = SHARED | {"rate": 0.08, "decay": 7e-4, "samples": 256, "chains": 32}
-PAIR |= {"sweep": 1 / 3, "power": 2, "first_stage": 0.15, "decays_unshared": True}
-# Its start lies far from its end, and without a projection no long step can upset it.
-PAIR |= {"trial_norm_limit": 1}
+MODULI = {"rate": 0.012, "shift": 2e-3}
+PAIR = SHARED | LONG | LONG_COMPLEX | {"rate": SMALL["rate"], "chains": FEW_CHAINS, "power": 2}
+PAIR |= {"decays_unshared": True, "trial_norm_limit": FAR}
 # A deep network's step with the point group is slow, so it learns most without.
-NETWORK = SHARED | {"rate": 0.06, "norm_limit": 1, "decay": 0, "first_stage": 0.6}
+NETWORK = SHARED | {"rate": 0.06, "norm_limit": FAR, "decay": 0, "first_stage": 0.6}
 
 # The optimisers.
 
-FINAL_RATE = 1 / 20
-"""The share of the rate that is left at the end of its cosine."""
-NORM_LIMITS = 0.2, 0.3
-"""The longest step in the parameters, without and with a sign problem."""
-MOMENTA = 0.95, 0.9
-"""SPRING's momentum for a positive state, and for any other."""
-LOW_MOMENTUM = 0.8
-"""The momentum of `whitened`, of trials, and above spin 1/2.
+FINAL_RATE = 0.05
+"""The share of the rate that is left at the end of its cosine, which takes the noise away."""
+MOMENTUM, LOW_MOMENTUM = 0.9, 0.8
+"""SPRING's momentum, and that of `whitened`, of trials and above spin 1/2.
 
 There, more would carry ψ across zeros of cosh.
 """
 MEMORIES = {"march": 0.995, "whitened": 0.95}
 """The `beta` of these optimisers."""
 ADAM_RATE = 0.01
-PRETRAINING_STEPS, PRETRAINING_SHIFT, PRETRAINING_NORM_LIMIT = 100, 1e-2, 0.5
+FREQUENCY, SPREAD = 3, 0.2
+"""The steering's first guess of ω over the energy of a site, and its `spread` over ω √N."""
+PRETRAINING_STEPS, PRETRAINING_SHIFT = 100, 1e-2
 """Plain SR at the rate of `SMALL` finds a state of broken symmetry in so many steps."""
 OPEN_ENDED = 300, 2400
 """A run without limits makes the first number of steps, and doubles them up to the second."""
@@ -71,17 +77,32 @@ WARM_UP = 10
 """The number of sweeps that a new chain makes before its first sample counts."""
 WIDE_SITES = 16
 """Up to so many sites, chains follow |ψ| itself. Beyond, its weights would be too uneven."""
+ESTIMATES_WIDEST, ESTIMATES_SITES, ESTIMATES_NARROWING = 1.6, 20, 0.4
+"""An estimate's power of |ψ| lies below 2 by at most the first number, or the second over N.
+
+Beyond `WIDE_SITES` that shrinks further, down to the third number's share of it.
+"""
 
 # The size of an RBM.
 
 WORK = 6e5
 """Hidden units times amplitude ratios that one sample may cost, in real numbers."""
-MOST_PARAMETERS, MOST_COMPLEX = 6000, 2400
-"""Beyond these the solve is the slowest phase. The second is for a complex, projected RBM."""
-SHARED_WEIGHTS = 175
+COMPLEX_COST, CONSTRAINED_COST = 3, 4
+"""The factors on that cost for complex weights, and for chains that cannot run in the kernels."""
+LONG_WORK = 4
+"""The factor on that work in a long run, whose steps are cheaper by `LONG`."""
+MOST_PARAMETERS = 6000
+"""Beyond so many real parameters, the solve is the slowest phase."""
+PARAMETERS_A_STATE, USEFUL_UNITS, FEWEST_FILTERS = 16, 1000, 8
+"""A small system needs no more parameters for each state, and no more units in all its terms."""
+SHARED_WEIGHTS = 260
 """Shared complex weights for each `Budget.growth`. They limit a chain, whose sweeps are cheap."""
-FEWEST_UNITS = 0.6
+FEWEST_UNITS = 0.5
 """Hidden units a site below which a sum over translations loses against shared weights."""
+SYMMETRIES_A_SITE = 24
+"""No plane lattice has more, with the spin flip. A larger group would take all of a step."""
+MOST_SYMMETRIC_SITES = 2560
+"""A table of the translations grows as the square of the sites, and beyond this is too large."""
 PAIRS_FROM = 48
 """From so many sites on, an RBM without shared weights loses against a pair product."""
 MOST_PAIRED_SITES = 400
@@ -93,10 +114,12 @@ CENTRE = 0.7
 
 # The budget.
 
-UNIT_SECONDS, UNIT_STEPS = 75, 1000
-"""A run of this length has the budget 1, and gets the smallest models."""
+SHORT_SECONDS, UNIT_SECONDS, UNIT_STEPS = 75, 300, 1000
+"""A run of the first length gets the smallest RBM. The others are the units of `Budget.length`."""
 GROWTH = 0.7
 """A model's cost grows as the budget to this power, so a longer run also gets more steps."""
+PAIR_SECONDS = 8.6e-10, 2.5
+"""In a run by `steps`, a term of a pair product counts as this factor times N to this power."""
 MOST_SAMPLES = 8192
 """Time that the chosen pair product leaves over goes into more samples, up to so many."""
 OVERRUNS = 4, 2
@@ -107,20 +130,17 @@ A larger cell gains so much that it pays even with fewer steps.
 
 # The trials.
 
-TRIAL_SAMPLES = 256
 TRIAL_STEPS = 40, 120, 240
 """The total steps of every start, of the best start of each kind, and of the finalists."""
-TRIAL_SHARE, SZ_SHARE = 0.12, 0.2
-"""Trials for the model, and for the total Sz, are cut short after this share of `max_time`."""
+MOST_STARTS = 4
+"""The most starts of one kind. A longer run gains more from its steps than from further ones."""
 OVERDUE = 3
-"""At so many times their share, trials make no further step."""
+"""At so many times their share of `max_time`, trials make no further step."""
 LONGEST_STEP = 0.05
 """The largest share of `max_time` that one step may take, which limits the projection's group.
 
 The final estimate needs a few steps' worth of samples within a fifth of that time.
 """
-LONGEST_FIRST_STAGE = 0.4
-"""A model that exceeds the budget gets a longer first stage, up to this share of the run."""
 NUDGE = 0.1
 """The relative noise on the weights that a larger model takes over from a trial.
 
@@ -128,3 +148,11 @@ Without it, the symmetric start would be a stationary point of the projection.
 """
 FREE_NORM = 10
 """Parameters whose scale only rescales ψ leave a trial with this norm, to suit the norm limit."""
+FIRST_SECTORS = 5
+"""The values of the total Sz that are tried first, across its range, so that no jump is missed."""
+IMAGES, MOST_DRAWS = 130, 8
+"""The choice of a sector may cost the local energies of so many images of at most so many draws."""
+KEPT_SECTORS = 6
+"""The number of sectors that this choice keeps as it enlarges the group."""
+LEAST_WEIGHT = 0.1
+"""The least norm of a projection, over that for orthogonal images. Below, it is only noise."""

@@ -15,9 +15,6 @@ from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 from vmcshard.symmetry.sectors import is_word
 
-MOST_SYMMETRIC_SITES = 2560
-"""A table of the translations grows as the square of the sites, and beyond this is too large."""
-
 
 def _is_real(problem: Problem) -> bool:
     """Return whether real weights suffice. Above spin 1/2 they cannot favour a middle level."""
@@ -27,13 +24,13 @@ def _is_real(problem: Problem) -> bool:
 def _units(problem: Problem, growth: float, real: bool) -> float:
     """Return how many hidden units all terms of the projection together can afford."""
     ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
-    growth /= 4 if problem.space.constraint else 1  # its chains cannot run in the kernels
-    return growth * numbers.WORK / ratios / (1 if real else 3)
+    growth /= numbers.CONSTRAINED_COST if problem.space.constraint else 1
+    return growth * numbers.WORK / ratios / (1 if real else numbers.COMPLEX_COST)
 
 
 def _translations(problem: Problem) -> np.ndarray | None:
     """Return the lattice's translations, or None if H lacks them or their table is too large."""
-    cells = Cells.of(problem.graph) if problem.space.sites <= MOST_SYMMETRIC_SITES else None
+    cells = Cells.of(problem.graph) if problem.space.sites <= numbers.MOST_SYMMETRIC_SITES else None
     return cells.translations if cells and problem.has_translations(cells) else None
 
 
@@ -43,17 +40,17 @@ def can_share_weights(problem: Problem) -> bool:
     return translations is not None and len(translations) > 1
 
 
-def _most_symmetries(problem: Problem, named: bool, whole: bool) -> int:
+def _most_symmetries(problem: Problem, named: bool) -> int:
     """Return the order of the largest group that "auto" may use."""
     sites, translations = problem.space.sites, _translations(problem)
-    if sites > MOST_SYMMETRIC_SITES:
+    if sites > numbers.MOST_SYMMETRIC_SITES:
         return 2
-    # A square lattice has 16 symmetries a site with the spin flip, and a hexagonal one 24.
-    most = (24 if whole else 16) * sites
+    most = numbers.SYMMETRIES_A_SITE * sites
     if not named:
-        shared = 16 * len(translations) if problem.is_stoquastic and translations is not None else 0
-        most = int(max(4 * _units(problem, 1, _is_real(problem)) / sites, 2 * sites, shared))
-    return min(most, 2 * MOST_SYMMETRIC_SITES**2 // sites)
+        copies = len(translations) if problem.is_stoquastic and translations is not None else 0
+        affordable = 2 * _units(problem, 1, _is_real(problem)) / (numbers.FEWEST_UNITS * sites)
+        most = int(max(affordable, 2 * sites, numbers.SYMMETRIES_A_SITE * copies))
+    return min(most, 2 * numbers.MOST_SYMMETRIC_SITES**2 // sites)
 
 
 def projector_for(
@@ -61,7 +58,6 @@ def projector_for(
     symmetry: Symmetry,
     named: bool,
     real: bool,
-    whole: bool = False,
     affordable: float = math.inf,
 ) -> Projector | None:
     """Return the projector for a `symmetry` setting, with as many terms as the model can afford.
@@ -69,10 +65,9 @@ def projector_for(
     Args:
         named: whether the user has named the model.
         real: whether to take the real part of ψ, where that is possible.
-        whole: whether "auto" has room for any plane lattice's space group.
         affordable: a further limit on the number of symmetries that "auto" may take.
     """
-    most = int(min(_most_symmetries(problem, named, whole), affordable))
+    most = int(min(_most_symmetries(problem, named), affordable))
     return wavefunction.projector_for(problem, symmetry, named, real, most)
 
 
@@ -107,7 +102,9 @@ def _sharing(problem: Problem, projector: Projector) -> int:
 
 def starting_scale(problem: Problem) -> float:
     """Return the size of an RBM's random starting weights."""
-    return numbers.STARTING_WEIGHTS / problem.space.sites**0.5 / (problem.space.local_size - 1)
+    return (
+        numbers.STARTING_WEIGHTS / math.sqrt(problem.space.sites) / (problem.space.local_size - 1)
+    )
 
 
 def sized(
@@ -128,9 +125,10 @@ def sized(
     even = projector and _without_spin_flip(problem, projector)
     projector = even or projector
     units = _units(problem, growth, real) / len(projector or [0])
+    most_complex = numbers.MOST_PARAMETERS / numbers.COMPLEX_COST
     # A sum over translations beats shared weights only while each term can have enough units.
     if phase:
-        shared |= min(units, numbers.MOST_COMPLEX / sites) < 2 * sites
+        shared |= min(units, most_complex / sites) < 2 * sites
     else:
         shared |= units < numbers.FEWEST_UNITS * sites * (problem.space.local_size - 1)
     sharing = _sharing(problem, projector) if projector and shared else 1
@@ -140,12 +138,12 @@ def sized(
     else:
         # Only an unprojected RBM has a Gram matrix that needs no Jacobian.
         is_cheap = real or len(projector or [0]) == 1
-        most = numbers.MOST_PARAMETERS if is_cheap else numbers.MOST_COMPLEX
-        parameters = min(most, 16 * problem.space.dimension / order)
-        useful = min(parameters / sites, max(2 * sites, 1000 / order))
-        filters = int(max(min(units, max(useful, sites)), 8))
+        most = numbers.MOST_PARAMETERS if is_cheap else most_complex
+        parameters = min(most, numbers.PARAMETERS_A_STATE * problem.space.dimension / order)
+        useful = min(parameters / sites, max(2 * sites, numbers.USEFUL_UNITS / order))
+        filters = int(max(min(units, max(useful, sites)), numbers.FEWEST_FILTERS))
     return RBM(
-        alpha=(filters * sharing + 1e-6) / sites,
+        alpha=filters * sharing / sites,
         dtype="float64" if real else "complex128",
         invariant=sharing > 1,
         bias=not even,
@@ -154,11 +152,11 @@ def sized(
 
 
 def for_long_run(problem: Problem, projector: Projector | None, growth: float) -> RBM:
-    """Return the RBM of a long run on a positive state, whose steps are four times as cheap."""
+    """Return the RBM of a long run on a positive state."""
     # Units with imaginary weights hold down the fluctuations of a continuous symmetry.
     phase = problem.space.total is not None
-    model: Any = sized(problem, projector, 4 * growth, phase)
+    model: Any = sized(problem, projector, numbers.LONG_WORK * growth, phase)
     if phase and model.invariant and projector and projector.is_positive:
-        # No weight is then spent on cancelling a phase, which pays for half as many filters again.
-        return model.clone(alpha=1.5 * model.alpha, positive=True, jastrow=True)
+        # No weight is then spent on cancelling a phase.
+        return model.clone(positive=True, jastrow=True)
     return model

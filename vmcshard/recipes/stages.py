@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from vmcshard.config.recipe import Projection
 from vmcshard.config.stage import Stage
@@ -44,37 +44,27 @@ def pretrained(
 
 
 def translations_first(
-    model: Model, problem: Problem, last: Projection, overrun: float = 1, spent: float = 0
+    model: Model, problem: Problem, last: Projection, spent: float = 0
 ) -> tuple[Stage, ...]:
     """Return the stages of a run that begins with translations alone, if that is much cheaper.
 
-    Args:
-        overrun: the model's cost over what was affordable. It lengthens the first stage.
-        spent: the share of `max_time` that the trials have taken.
+    `spent` is the share of `max_time` that the trials have taken.
     """
     if not (whole := last.projector):
         return (Stage(),)
     part = whole.within(elements.of(problem.translations), "")
-    if not part or terms(model, whole, problem) < 4 * terms(model, part, problem):
+    if not part or terms(model, whole, problem) <= 2 * terms(model, part, problem):
         return (Stage(),)
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     part = dataclasses.replace(part, description=words + ", real part" * whole.real)
     share = training.tuning_of(model)["first_stage"]
-    share = max(share, min(overrun * share, numbers.LONGEST_FIRST_STAGE))
-    share = math.ceil(round(100 * min(spent + share * (1 - spent), 0.9), 9)) / 100
+    share = round(share + min(spent, 1 - share) * (1 - share), 2)
     return Stage(share=share, symmetry=last._replace(projector=part)), Stage()
 
 
-class Enlarged(NamedTuple):
-    """The pair product that a run goes on with after its trials."""
-
-    model: Model
-    samples: int
-    overrun: float
-    """Its cost over what was affordable."""
-
-
-def enlarged(model: Any, projector: Projector, problem: Problem, affordable: float) -> Enlarged:
+def enlarged(
+    model: Any, projector: Projector, problem: Problem, affordable: float
+) -> tuple[Model, int]:
     """Return the largest of the model's `larger_models` that the run can afford, with its samples.
 
     `affordable` is the cost that a step may have, counted in terms of `model`. The rest goes
@@ -90,6 +80,5 @@ def enlarged(model: Any, projector: Projector, problem: Problem, affordable: flo
     # A singlet has no part in some sectors, and so no terms and no cost.
     first = next(index for index, cost in enumerate(costs) if cost)
     index = max((i for i, cost in enumerate(costs) if 0 < cost <= limits[i]), default=first)
-    doublings = max(int(-math.log2(1.5 * costs[index])), 0)
-    samples = min(numbers.TRIAL_SAMPLES << doublings, numbers.MOST_SAMPLES)
-    return Enlarged(models[index], samples, costs[index])
+    doublings = max(round(-math.log2(costs[index])) - 1, 0)
+    return models[index], min(numbers.FEW_SAMPLES << doublings, numbers.MOST_SAMPLES)

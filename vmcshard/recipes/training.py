@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from vmcshard.batching import ceil_div
 from vmcshard.config.optimizer import OPTIMIZERS, SPRING, SR, Adam, Whitened
 from vmcshard.config.sampler import Direct, Metropolis, Tempering
@@ -14,6 +12,7 @@ from vmcshard.config.settings import checks_of
 from vmcshard.config.stage import Table
 from vmcshard.config.types import Model
 from vmcshard.models.built_in import kind_of, traits
+from vmcshard.optimizers.solvers import Method
 from vmcshard.optimizers.steering import Steering
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers
@@ -55,8 +54,9 @@ def energy_scales(problem: Problem) -> tuple[float, float]:
 
 def steering(problem: Problem) -> Steering:
     """Return the first guess of the mean excitation energy, which a steered run then measures."""
-    frequency = 3 * energy_scales(problem)[0]
-    return Steering(frequency, frequency * problem.space.sites**0.5 / 5, problem.is_small)
+    frequency = numbers.FREQUENCY * energy_scales(problem)[0]
+    spread = numbers.SPREAD * frequency * math.sqrt(problem.space.sites)
+    return Steering(frequency, spread, problem.is_small)
 
 
 def rate(problem: Problem, table: Table, steered: bool = True) -> float:
@@ -64,13 +64,13 @@ def rate(problem: Problem, table: Table, steered: bool = True) -> float:
 
     Unless the step is steered, the diagonal terms count too, since it must be stable under them.
     """
-    return 1.5 * table["rate"] / energy_scales(problem)[0 if steered else 1]
-
-
-def _momentum(problem: Problem, kind: str) -> float:
-    if kind == Whitened.kind or problem.space.local_size > 2:
-        return numbers.LOW_MOMENTUM
-    return numbers.MOMENTA[not problem.is_positive]
+    moving, whole = energy_scales(problem)
+    return (
+        table["rate"]
+        * problem.space.sites
+        / problem.energy_scale
+        * (1 if steered else moving / whole)
+    )
 
 
 def optimizer(problem: Problem, model: Model, table: Table, kind: str, named: bool) -> Table:
@@ -80,21 +80,24 @@ def optimizer(problem: Problem, model: Model, table: Table, kind: str, named: bo
     # X†X grows with the translations that share a weight, and the shift must keep up.
     sharing, is_whitened = traits(model).copies(), kind == Whitened.kind
     suited = (
-        table if kind == table["optimizer"] else numbers.SHARED if is_whitened else numbers.USUAL
+        table
+        if kind == table["optimizer"]
+        else numbers.USUAL | (numbers.SHARED if is_whitened else {})
     )
     values = {
         "learning_rate": start,
-        "diag_shift": suited["shift"] * sharing ** (0.5 if is_whitened else 1),
+        "diag_shift": suited["shift"] * (math.sqrt(sharing) if is_whitened else sharing),
         "norm_limit": 0,
-        "tolerance": 1e-5,
+        "tolerance": Method.tolerance,
         "steered": steered,
     }
     if not is_netket_optimizer(kind):
-        decays = sharing > 1 or suited.get("decays_unshared", False)
+        decays = sharing > 1 or suited["decays_unshared"]
+        is_delicate = is_whitened or problem.space.local_size > 2
         values |= {
             "learning_rate": Schedule("cosine", start, start * numbers.FINAL_RATE),
-            "norm_limit": table["norm_limit"] or numbers.NORM_LIMITS[not problem.is_stoquastic],
-            "momentum": _momentum(problem, kind),
+            "norm_limit": table["norm_limit"],
+            "momentum": numbers.LOW_MOMENTUM if is_delicate else numbers.MOMENTUM,
             "weight_decay": decays * suited["decay"] / start,
             "beta": numbers.MEMORIES.get(kind),
         }
@@ -103,7 +106,7 @@ def optimizer(problem: Problem, model: Model, table: Table, kind: str, named: bo
 
 def pretraining_optimizer(problem: Problem, steered: bool) -> SR:
     """Return the optimiser of the stage that comes before a projection whose terms can cancel."""
-    shift, norm_limit = numbers.PRETRAINING_SHIFT, numbers.PRETRAINING_NORM_LIMIT
+    shift, norm_limit = numbers.PRETRAINING_SHIFT, numbers.USUAL["norm_limit"]
     return SR(rate(problem, numbers.SMALL, steered), shift, norm_limit=norm_limit, steered=steered)
 
 
@@ -113,7 +116,7 @@ def power(problem: Problem) -> float:
     The logarithms of the weights spread as (2 − power) √N. Only signs are worth much of that.
     """
     width = numbers.WIDE_SITES / problem.space.sites
-    return round(2 - min(1, width if problem.is_positive else width**0.5), 2)
+    return round(2 - min(1, width if problem.is_positive else math.sqrt(width)), 2)
 
 
 def estimating(problem: Problem, sampler: Metropolis) -> list[Distribution]:
@@ -124,13 +127,16 @@ def estimating(problem: Problem, sampler: Metropolis) -> list[Distribution]:
     if isinstance(sampler, Direct):
         return [Distribution(2, numbers.BLUR)]
     sites = problem.space.sites
-    width = min(1.6, 20 / sites) * float(np.clip(numbers.WIDE_SITES / sites, 0.4, 1))
+    width = min(numbers.ESTIMATES_WIDEST, numbers.ESTIMATES_SITES / sites)
+    width *= max(min(numbers.WIDE_SITES / sites, 1), numbers.ESTIMATES_NARROWING)
     return [Distribution(round(2 - k * width / 3, 2), numbers.BLUR) for k in (3, 2, 1)]
 
 
 def chains(samples: int, table: Table) -> int:
-    """Return the most chains, up to the table's, that waste little when samples are rounded up."""
-    most = min(max(table["chains"], samples // 8), numbers.USUAL["chains"])
+    """Return a number of chains that grows with the samples, and wastes few of them by rounding."""
+    most = min(
+        max(table["chains"] * samples // table["samples"], table["chains"]), numbers.FEW_SAMPLES
+    )
     return ceil_div(samples, ceil_div(samples, most))
 
 
@@ -155,7 +161,7 @@ def sampler(problem: Problem, table: Table, kind: str, chains: int, plain: bool)
     }
     if kind == Tempering.kind:
         # Neighbouring replicas swap often while their powers differ by about 1/√N.
-        values["replicas"] = int(np.clip(2 * space.sites**0.5, 8, 32))
+        values["replicas"] = math.ceil(2 * math.sqrt(space.sites))
     if kind == Direct.kind:
         values |= {"sweep": 1, "warmup": 0, "power": 2, "move": None}
     return values

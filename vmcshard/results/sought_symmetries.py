@@ -10,7 +10,7 @@ from vmcshard.estimators.correlations import MOST_CORRELATED_SITES
 from vmcshard.operators import properties, signs
 from vmcshard.operators.algebra import Operator
 from vmcshard.planning.problem import Problem
-from vmcshard.recipes.rbm import MOST_SYMMETRIC_SITES
+from vmcshard.recipes.numbers import MOST_SYMMETRIC_SITES
 from vmcshard.results import amplitudes
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement

@@ -50,9 +50,14 @@ def _eliminated(column: tl.tuple, multiples: tl.tuple, entry: tl.tuple) -> tl.tu
 
 @triton.jit
 def _step(
-    matrix: tl.tuple, S: tl.constexpr, rows: tl.tuple, done: tl.tuple, step: tl.tensor, warp: tl.tensor
+    matrix: tl.tuple,
+    S: tl.constexpr,
+    rows: tl.tuple,
+    done: tl.tuple,
+    step: tl.tensor,
+    warp: tl.tensor,
 ) -> tl.tuple:
-    """Eliminate the column `step`, which `warp` holds, and put a column of the inverse in its place.
+    """Replace the column `step`, which `warp` holds, by one of the inverse.
 
     `done` holds the step and the pivot of each row, the least pivot, and a count of swaps.
     """

@@ -15,7 +15,12 @@ def _rows(m: tl.tuple, S: tl.constexpr, change: tl.tensor, own: tl.tensor) -> tl
 
 @triton.jit
 def _times_unit(
-    m: tl.tuple, S: tl.constexpr, products: tl.tuple, changes: tl.tuple, u: tl.tuple, unit: tl.tensor
+    m: tl.tuple,
+    S: tl.constexpr,
+    products: tl.tuple,
+    changes: tl.tuple,
+    u: tl.tuple,
+    unit: tl.tensor,
 ) -> tl.tuple:
     """Multiply each change's product by (1 + u g) / (1 + u) of one hidden unit."""
     low = numbers.reciprocal(plus(u, (1,)))
@@ -62,7 +67,11 @@ def pair_gradients(m: tl.tuple, S: tl.constexpr) -> None:
     count: tl.constexpr = S.inverses.columns
     for first in range(0, S.sums.rows * S.sums.columns, S.threads):
         entry = first + threads.each(S)
-        j, i, sums = entry // S.sums.columns, entry % S.sums.columns, numbers.like(m, S.sums, 0 * entry)
+        j, i, sums = (
+            entry // S.sums.columns,
+            entry % S.sums.columns,
+            numbers.like(m, S.sums, 0 * entry),
+        )
         for term in tl.range(S.shares.columns, loop_unroll_factor=8):
             a, b = read(m, S.as_up, term, i), read(m, S.as_down, term, j)
             found = load(m, S.inverses, term * count + b, a, (a | b) >= 0)

@@ -86,7 +86,9 @@ class PairRatios(Products):
     ) -> None:
         self.ansatz, self.parameters, self.up = ansatz, parameters, up
         f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
-        self.f = jnp.pad(in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0)))
+        self.f = jnp.pad(
+            in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0))
+        )
         self.least_ratio = _LEAST_RATIO[jnp.finfo(self.f.dtype).bits]
         a, b = (jnp.zeros(length, self.w.dtype) for length in self.w.shape)
         self.hidden = RBMRatios(Weights(a, b, self.w), ansatz.space, single, False, ansatz.card)
@@ -140,7 +142,7 @@ class PairRatios(Products):
         return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
 
     def _jastrow(self, term: _Term, sites: jax.Array) -> jax.Array:
-        """Return the ratio of the Jastrow factor and the term's phase, if the sites (..., k) flip."""
+        """Return the ratio of the Jastrow factor and the phase, if the sites (..., k) flip."""
         jumps = -2 * term.spins[sites]
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
         exponent = jumps * (term.fields[sites] + self.turns[sites] + among / 2)
@@ -176,7 +178,7 @@ class PairRatios(Products):
         return after, -ratio, self._jastrow(term, sites) * hidden
 
     def _ratios(self, term: _Term, changes: list[jax.Array]) -> list[jax.Array]:
-        """Return one term's φ(σ')/φ(σ) without the hidden units, for each array (changes, k)."""
+        """Return a term's φ(σ')/φ(σ) but for hidden units, for each array (changes, k)."""
         f, ups, downs, inverse = self.f, term.ups, term.downs, term.inverse
         y, columns = f[downs[:, None], downs] @ inverse, f[ups[:, None], ups]
         x, y_columns = inverse @ columns, y @ columns

@@ -46,9 +46,9 @@ class RBM(OnLattice):
     invariant: bool = setting(quantities.flag, False)
     bias: bool = setting(quantities.flag, True)
     scale: float = setting(quantities.number, 0.01)
-    graph: Graph = None
     positive: bool = setting(quantities.flag, False)
     jastrow: bool = setting(quantities.flag, False)
+    graph: Graph = None
 
     @nn.nowrap
     def is_modulus(self) -> bool:
