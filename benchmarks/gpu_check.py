@@ -24,15 +24,17 @@ import harness
 # NetKet's variant of SR, and its chunk size.
 TIMED = {
     "gpu/rbm-10x10": ("cg", None),
-    "gpu/transformer-10x10": ("sample", 8192),
     "heisenberg-10x10": ("sample", None),
     "deep-6x6": ("sample", None),
     "ising-80k": ("cg", None),
     "j1j2-6x6": ("cg", None),
     "chain-small": ("parameter", None),
     **dict.fromkeys(compare.OURS_ALONE, ()),
+    "gpu/transformer-10x10": ("sample", 8192),
 }
-STEPS = 8
+STEPS = 10
+# A projected model has another stage first, so only its last steps are timed.
+STAGED_STEPS, TIMED_STEPS = 140, 34
 _DESCRIBE = (
     "import jax, netket; d = jax.devices(); "
     "print(f'{len(d)} × {d[0].device_kind}, jax {jax.__version__}, NetKet {netket.__version__}')"
@@ -86,11 +88,10 @@ class Bench:
 
     def timed(self, name: str) -> str:
         file, profile = harness.workload(name), "--set=compute.profile=true"
-        before = 0 if TIMED[name] else harness.pretraining_steps(file)
-        ours = harness.run_vmcshard(file, before + STEPS, profile, patience=self.patience)
-        ours = dataclasses.replace(ours, rows=ours.rows[-STEPS:])
+        steps = STEPS if TIMED[name] else STAGED_STEPS
+        ours = harness.run_vmcshard(file, steps, profile, patience=self.patience)
         if not TIMED[name]:
-            return f"vmcshard {phases(ours)}"
+            return f"vmcshard {phases(dataclasses.replace(ours, rows=ours.rows[-TIMED_STEPS:]))}"
         try:
             theirs = compare.run_netket(file, STEPS, *TIMED[name], self.patience, "--phases")
         except RuntimeError as error:
@@ -114,8 +115,9 @@ def phases(timing: harness.Timing) -> str:
 
 
 def outcome(name: str, check: Check) -> tuple[bool, str]:
+    started = time.monotonic()
     try:
-        return True, f"- {name}: {check()}"
+        return True, f"- {name}: {check()} ({time.monotonic() - started:.0f} s)"
     except Exception as error:
         return False, f"- {name}: FAILED, " + "\n    ".join(str(error).splitlines())
 
@@ -135,7 +137,7 @@ def report(bench: Bench, cases: list[str], timed: list[str]) -> Iterator[tuple[b
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("gpu-check.md"))
-    parser.add_argument("--seconds", type=float, default=460)
+    parser.add_argument("--seconds", type=float, default=1200)
     parser.add_argument("--cases", nargs="*", default=gpu_cases.CASES, help="parts of their names")
     parser.add_argument("--timed", nargs="*", default=list(TIMED), choices=TIMED)
     options = parser.parse_args()

@@ -23,10 +23,10 @@ def run(output, seconds):
     """Hold the trials of a frustrated ring, and make the first steps that follow."""
     now = 0.0
 
-    def timed(program, *arguments, usual=Program.__call__):
+    def timed(program, *arguments, usual=Program.__call__, **options):
         nonlocal now
         now += seconds
-        return usual(program, *arguments)
+        return usual(program, *arguments, **options)
 
     with (
         mock.patch.object(time, "perf_counter", lambda: now),

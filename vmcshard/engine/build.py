@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -77,7 +77,6 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
         engine = last.engine(layout, found)
         engines = [stage.engine(layout, stage.resources(layout, budget)) for stage in stages]
     programs = last.programs(engine)
-    measuring = programs.exact or programs
     earlier = tuple(
         LeadingStage(stage.programs(engines[index]), index, stage.parameters)
         for index, stage in enumerate(stages)
@@ -85,7 +84,8 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
     is_large = last.ansatz.terms * last.ansatz.cache_size > _WORTH_OPTIMISING
     log_psi = jax.jit(last.ansatz.log_psi, compiler_options=None if is_large else RUN_ONCE)
     sizes = last.shapes(layout), found, budget
-    return Simulation(plan, last.parameters, programs, measuring, earlier, log_psi, *sizes)
+    wave_function = last.parameters, last.ansatz, last.coordinates
+    return Simulation(plan, *wave_function, programs, earlier, log_psi, *sizes)
 
 
 def _on(devices: Sequence[jax.Device], plan: Plan) -> tuple[Layout, int]:
@@ -227,10 +227,10 @@ class _Stage:
         In mixed precision, their `exact` is a second set in the model's own precision.
         """
 
-        def built(engine: Engine, exact: Programs | None = None) -> Programs:
+        def built(engine: Engine, exact: Callable[[], Programs] | None = None) -> Programs:
             if self.plan.compute.kernels:
                 engine = card_trial.fitted(engine, self.sampler, self.operators[0], self.parameters)
             return Programs(engine, self.sampler, self.operators, exact)
 
         wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
-        return built(engine, built(wide) if self.mixed else None)
+        return built(engine, functools.partial(built, wide) if self.mixed else None)

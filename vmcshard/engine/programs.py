@@ -103,20 +103,17 @@ class Program:
         with activity.doing("compiling"):
             return future.result()
 
-    def __call__(self, *arguments: Any) -> Any:
-        """Run the program, compiling it first if need be, and wait for its results."""
+    def __call__(self, *arguments: Any, wait: bool = True) -> Any:
+        """Run the program, compiling it first if need be, and by default wait for its results."""
         executable = self.compiled(*arguments)
         with activity.doing("computing", communicating=self.communicates):
-            return jax.block_until_ready(executable(*arguments))
+            results = executable(*arguments)
+            return jax.block_until_ready(results) if wait else results
 
 
-def _finite_here(*arrays: jax.Array, zero: bool = False) -> bool:
-    """Return whether this rank's parts of the arrays are all finite.
-
-    If `zero` is true, the arrays are logarithms of numbers that may be zero, so −∞ is allowed.
-    """
-    parts = jax.device_get([shard.data for array in arrays for shard in array.addressable_shards])
-    return all((part < np.inf if zero else np.isfinite(part)).all() for part in parts)
+def _own_parts(tree: Any) -> Any:
+    """Copy this rank's parts of each array to the host, all at once."""
+    return jax.device_get(jax.tree.map(lambda a: [s.data for s in a.addressable_shards], tree))
 
 
 class Programs:
@@ -136,15 +133,16 @@ class Programs:
         engine: Engine,
         sampler: Sampler,
         operators: tuple[Tables, ...],
-        exact: "Programs | None" = None,
+        exact: Callable[[], "Programs"] | None = None,
     ) -> None:
         """Place the sampler and operators on the devices, and set up the programs uncompiled.
 
         Args:
             operators: the Hamiltonian, followed by any operators that only blur the samples.
-            exact: the same programs in the model's own precision, if these are in a lower one.
+            exact: a function that makes the same programs in the model's own precision, if these
+                are in a lower one.
         """
-        self.engine, self.exact = engine, exact
+        self.engine, self._exact = engine, exact
         self.on_host = (sampler, operators)
         self.sampler = self.replicate(sampler)
         self.operators = self.replicate(operators)
@@ -171,6 +169,14 @@ class Programs:
     def _may_overflow(self) -> bool:
         """Return whether these programs use fast updates, whose cached ratios can overflow."""
         return self.engine.cached_ratios and bool(self.engine.ansatz.cache_size)
+
+    @functools.cached_property
+    def exact(self) -> "Programs | None":
+        """Return the programs in the model's own precision, or None if these are.
+
+        On a GPU their kernels have a trial at the first use, so all ranks must make that together.
+        """
+        return self._exact() if self._exact else None
 
     @functools.cached_property
     def forward(self) -> "Programs":
@@ -252,10 +258,12 @@ class Programs:
         if the answer is true.
         """
         distribution = self.engine.sampling.distribution
-        _, samples = self.sample(state, *self._to_sample(Purpose.OPTIMISE, distribution.power))
+        asked = self._to_sample(Purpose.OPTIMISE, distribution.power)
+        # A GPU draws the samples while the next program is launched.
+        _, samples = self.sample(state, *asked, wait=False)
         drawn = self._to_weigh(samples.spins, samples.stats.stream, distribution)
         local = self.local(state.parameters, self.optimising, *drawn)
-        if agree(self._overflowed(samples) or self._overflowed(local)):
+        if agree(self._overflowed(samples, local)):
             return self._repeat().local_half(state)
         if not self.engine.rule.steering:
             return samples, local
@@ -264,13 +272,14 @@ class Programs:
             probed = self.local(steering_state["probe"], self.optimising, *drawn)
         return samples, local._replace(probed=probed.values[0])
 
-    def _overflowed(self, found: Samples | Local) -> bool:
-        """Return whether the fast updates overflowed on this rank while `found` was computed."""
+    def _overflowed(self, samples: Samples | None = None, local: Local | None = None) -> bool:
+        """Return whether the fast updates overflowed on this rank while these were computed."""
         if not self._may_overflow:
             return False
-        if isinstance(found, Samples):
-            return not _finite_here(found.stats.accepted)
-        return not (_finite_here(*found.values) and _finite_here(found.log_weights, zero=True))
+        arrays = samples and samples.stats.accepted, local and local.values
+        # A log-weight may be −∞.
+        numbers, logs = map(jax.tree.leaves, _own_parts((arrays, local and local.log_weights)))
+        return not all([np.isfinite(a).all() for a in numbers] + [(a < np.inf).all() for a in logs])
 
     def local_energies(self, parameters: Parameters, samples: Samples) -> Local:
         """Return the local energies and weights of samples that were drawn for optimisation."""
@@ -296,7 +305,7 @@ class Programs:
         `drawn` is the chains' spins, their random streams, and the `Distribution` to weigh them by.
         """
         local = self.local(parameters, operators, *self._to_weigh(*drawn))
-        if self._may_overflow and exchange.anywhere(self._overflowed(local)):
+        if self._may_overflow and exchange.anywhere(self._overflowed(local=local)):
             return self._repeat().local_values(parameters, operators, *drawn)
         return local
 

@@ -39,10 +39,10 @@ class Simulation:
     plan: Plan
     parameters: Parameters
     """The parameters with which the model initialises itself, on the host."""
+    ansatz: Ansatz
+    coordinates: Coordinates
     programs: Programs
     """The programs that optimise, which may work in mixed precision."""
-    measuring: Programs
-    """The programs in the model's own precision, whatever the optimisation uses."""
     leading: tuple[LeadingStage, ...]
     """The stages before the last one."""
     amplitudes: Callable[[Parameters, np.ndarray], jax.Array]
@@ -61,12 +61,9 @@ class Simulation:
         return self.programs.engine.layout
 
     @property
-    def ansatz(self) -> Ansatz:
-        return self.measuring.engine.ansatz
-
-    @property
-    def coordinates(self) -> Coordinates:
-        return self.measuring.engine.coordinates
+    def measuring(self) -> Programs:
+        """The programs in the model's own precision, whatever the optimisation uses."""
+        return self.programs.exact or self.programs
 
     @property
     def stages(self) -> tuple[LeadingStage | Programs, ...]:

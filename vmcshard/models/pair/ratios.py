@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcshard.axes import Levels, PerSample
+from vmcshard.batching import materialized
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters
 from vmcshard.models.layers import abs2, exp, in_single_precision, real_dot, tanh
 from vmcshard.models.on_card import Products
@@ -270,7 +271,7 @@ class PairRatios(Products):
         kept, shares, sites = cache.kept, self._shares(cache.terms)[0], levels.shape[1]
 
         def outer(right: jax.Array) -> jax.Array:
-            return real_dot(kept.spins.swapaxes(1, 2), shares[..., None] * right)
+            return real_dot(materialized(kept.spins.mT), shares[..., None] * right)
 
         is_up = jnp.pad(kept.spins == self.up, ((0, 0), (0, 0), (0, len(self.f) - sites)))
         places = jnp.where(is_up, kept.place, -1)[..., :sites], jnp.where(is_up, -1, kept.place)

@@ -10,6 +10,7 @@ import netket as nk
 import numpy as np
 
 from vmcshard.axes import Images, Levels
+from vmcshard.batching import materialized
 from vmcshard.config.types import Model
 from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
 from vmcshard.models.autodiff import RecomputedDerivatives
@@ -173,7 +174,8 @@ class RBMAnsatz(WithKernels, FlaxAnsatz):
         """
         count, sites = len(spins), self.space.sites
         slopes = (slopes * shares[:, :, None, None]).reshape(count, -1, slopes.shape[-1])
-        kernel = real_dot(spins.reshape(count, -1, sites).transpose(0, 2, 1), slopes)
+        # If XLA sees the gather behind the spins, it takes a loop of its own in place of cuBLAS.
+        kernel = real_dot(materialized(spins.reshape(count, -1, sites).mT), slopes)
         if parameters["Dense"]["kernel"].ndim == 3:
             kernel = kernel.transpose(0, 2, 1)[:, :, None]
         found: dict[str, Any] = {"Dense": {"kernel": kernel}}
