@@ -74,6 +74,13 @@ def test_results_of_different_problems_are_never_mixed(tmp_path, capsys):
     assert (status, err.count("another Hamiltonian")) == (1, 2)
 
 
+def test_a_scan_over_steps_keeps_the_order_of_the_columns(tmp_path, capsys):
+    file, folder = tmp_path / "scan.toml", tmp_path / "scan"
+    file.write_text(commands.SMALL + 'observables = ["structure_factor"]\n[scan]\nsteps = [2]')
+    assert call(capsys, "run", file, "--output", folder)[0] == 0
+    assert (folder / "summary.csv").read_text().startswith("point,state,steps,sites,energy,")
+
+
 def test_scanned_names_stay_text_in_the_table_and_the_figure(tmp_path, capsys):
     names, folder = ["J$_$[red].csv", "=1+1.csv"], tmp_path / "scan"
     for name in names:

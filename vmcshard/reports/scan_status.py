@@ -59,7 +59,7 @@ def _table(scan: ScanDirectory) -> bytes:
             row |= columns.of(point["observables"], [*row, "warnings"])
         rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
     names = dict.fromkeys(name for row in rows for name in row)
-    first = [name for name in rows[0] if name not in (*_COLUMNS, "warnings")][: 1 + len(values)]
+    first = ["point", *(key for key in values if key not in _COLUMNS)]
     header = dict.fromkeys([*first, *_COLUMNS, *(n for n in names if n != "warnings"), "warnings"])
     text = io.StringIO()
     writer = csv.DictWriter(text, list(header), lineterminator="\n")
