@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from vmcshard.errors import InputError
 from vmcshard.figures import page, spins
 from vmcshard.figures.page import Panel, plain
+from vmcshard.reports import logs
 from vmcshard.reports.measured import observables
 from vmcshard.storage import checkpoint, history, ranklog
 from vmcshard.storage.checkpoint import Checkpoint
@@ -70,9 +71,8 @@ def _distance(axes: Axes, trace: Columns, reference: float) -> None:
 
 def _variance(axes: Axes, trace: Columns) -> None:
     axes.plot(trace["step"], trace["variance"], linewidth=0.8)
-    axes.set(
-        xlabel="step", ylabel="variance", yscale="log" if trace["variance"].any() else "linear"
-    )
+    scale = "log" if trace["variance"].any() else "linear"
+    axes.set(xlabel="step", ylabel="variance", yscale=scale)
 
 
 def _acceptance(axes: Axes, trace: Columns) -> None:
@@ -103,17 +103,6 @@ def _measured(axes: Axes, rows: list[history.Row], name: str) -> None:
     axes.set(xlabel="step", ylabel=plain(name.replace("_", " ")))
 
 
-def _progress_by_rank(directory: RunDirectory) -> dict[int, ranklog.Event]:
-    """Return each rank's last progress event with timings, from the run's latest start."""
-    first = ranklog.latest_start(directory.log(0))
-    return {
-        rank: event
-        for rank in range(first[0].get("ranks", 0) if first else 0)
-        for event in ranklog.latest_start(directory.log(rank))
-        if event["event"] == "progress" and "waiting" in event
-    }
-
-
 def figure(directory: RunDirectory, reference: float | None) -> Figure:
     """Return a figure of the run's history and of the observables measured on its state.
 
@@ -135,8 +124,13 @@ def figure(directory: RunDirectory, reference: float | None) -> Figure:
     if reference is not None:
         panels.append(lambda axes: _distance(axes, trace, reference))
     panels += [lambda axes: _variance(axes, trace), lambda axes: _acceptance(axes, trace)]
-    if len(ranks := _progress_by_rank(directory)) > 1:
-        panels.append(lambda axes: _throughput(axes, ranks))
+    progress = {
+        rank: event
+        for rank, events in logs.by_rank(directory).items()
+        if (event := logs.last_event(events, "progress", "waiting"))
+    }
+    if len(progress) > 1:
+        panels.append(lambda axes: _throughput(axes, progress))
     measured = rows.measured()[::stride]
     names = dict.fromkeys(key for row in measured for key in row if f"{key}_error" in row)
     panels += [functools.partial(_measured, rows=measured, name=name) for name in names]

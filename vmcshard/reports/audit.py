@@ -5,8 +5,9 @@ from collections import defaultdict
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.reports.logs import by_rank, last_event, named
 from vmcshard.storage.directory import RunDirectory
-from vmcshard.storage.ranklog import Event, latest_start
+from vmcshard.storage.ranklog import Event
 
 # A rank is a straggler if its computing time exceeds the median of the other ranks both by this
 # factor and by this many seconds.
@@ -14,34 +15,25 @@ _SLOWER = 1.3
 _NOTICEABLE = 0.05
 
 
-def _named(events: list[Event], name: str, *fields: str) -> list[Event]:
-    """Return the events of this name that have all of the given fields."""
-    return [e for e in events if e["event"] == name and all(field in e for field in fields)]
+def _fields(event: Event) -> Event:
+    return {key: value for key, value in event.items() if key != "event"}
 
 
 def report(directory: RunDirectory) -> dict[str, Any]:
     """Return each device's shard, each rank's latest progress, any straggler, and the audit."""
     directory.read_settings()
-    first = _named(latest_start(directory.log(0)), "start", "id", "ranks", "chains", "samples")
-    if not first:
+    logs = by_rank(directory)
+    if not (start := last_event(logs.get(0, []), "start", "chains", "samples")):
         raise InputError(f"{directory.log(0)} records no start. Wait until the run has started.")
-    start = first[0]
-    logs = {rank: latest_start(directory.log(rank)) for rank in range(start["ranks"])}
-    logs = {
-        r: events for r, events in logs.items() if events and events[0].get("id") == start["id"]
-    }
-    shards = [
-        {"rank": rank, "host": events[0].get("host")} | {k: v for k, v in e.items() if k != "event"}
-        for rank, events in logs.items()
-        for e in _named(events, "shard", "chains", "held", "samples", "streams")
-    ]
-    ranks = [
-        {"rank": rank, "host": events[0].get("host")} | {k: v for k, v in e.items() if k != "event"}
-        for rank, events in logs.items()
-        for e in _named(events, "progress", "computing", "waiting")[-1:]
-    ]
+    shards, ranks = [], []
+    for rank, events in logs.items():
+        place = {"rank": rank, "host": events[0].get("host")}
+        for event in named(events, "shard", "chains", "held", "samples", "streams"):
+            shards.append(place | _fields(event))
+        if event := last_event(events, "progress", "computing", "waiting"):
+            ranks.append(place | _fields(event))
     # A stage may draw another number of samples than the last one.
-    for event in _named(logs[0], "streams", "assigned"):
+    for event in named(logs[0], "streams", "assigned"):
         start["samples"] = event["assigned"]
     audit = _audit(start, shards, logs)
     return {"shards": shards, "ranks": ranks, "straggler": _straggler(ranks), "audit": audit}
@@ -78,7 +70,7 @@ def _differing_steps(logs: dict[int, list[Event]]) -> list[int]:
     """Return the steps at which the devices logged different checksums of the parameters."""
     checksums = defaultdict(set)
     for events in logs.values():
-        for event in _named(events, "parameters", "step", "checksums"):
+        for event in named(events, "parameters", "step", "checksums"):
             checksums[event["step"]].update(event["checksums"])
     return [step for step, found in checksums.items() if len(found) > 1]
 
@@ -100,7 +92,7 @@ def _audit(start: Event, shards: list[Event], logs: dict[int, list[Event]]) -> d
     for shard in shards:
         if shard["samples"] != (due := each * (shard["chains"][1] - shard["chains"][0])):
             problems.append(f"{shard['device']} drew {shard['samples']} samples, not {due}")
-    counts = [e for events in logs.values() for e in _named(events, "streams", "total", "distinct")]
+    counts = [e for events in logs.values() for e in named(events, "streams", "total", "distinct")]
     digests = [shard["streams"] for shard in shards if shard["held"]]
     distinct = len(set(digests)) == len(digests) and all(
         c["total"] == c["distinct"] for c in counts

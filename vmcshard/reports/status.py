@@ -5,6 +5,7 @@ from typing import Any
 
 from vmcshard.files import json_lines
 from vmcshard.reports import staleness
+from vmcshard.reports.logs import by_rank, last_event, named
 from vmcshard.storage import lock, ranklog
 from vmcshard.storage.directory import RunDirectory
 
@@ -18,24 +19,6 @@ _UNCHOSEN: dict[str, Any] = {
 }
 
 
-def _last(events: list[ranklog.Event], name: str) -> ranklog.Event:
-    """Return the latest event of this name, or an empty dictionary if there is none."""
-    return next((event for event in reversed(events) if event["event"] == name), {})
-
-
-def _failure(directory: RunDirectory, events: list[ranklog.Event]) -> str | None:
-    """Return the error that the lowest failing rank logged in the latest start, or None.
-
-    `events` is rank 0's log of that start.
-    """
-    start = events[0] if events else {}
-    for rank in range(start.get("ranks", 0)):
-        theirs = ranklog.latest_start(directory.log(rank)) if rank else events
-        if theirs and theirs[0].get("id") == start.get("id") and (error := _last(theirs, "error")):
-            return str(error.get("text"))
-    return None
-
-
 def _state(
     directory: RunDirectory, events: list[ranklog.Event], phase: dict[str, Any], done: bool
 ) -> tuple:
@@ -44,10 +27,11 @@ def _state(
         return "running", None
     if done or directory.result.is_file():
         return "finished", None
-    if signal := phase.get("stopped") or _last(events, "stopped").get("signal"):
+    if signal := phase.get("stopped") or last_event(events, "stopped").get("signal"):
         return "stopped", f"by {signal}, after a checkpoint; rerun to go on"
-    if failure := _failure(directory, events):
-        return "failed", failure
+    for log in by_rank(directory).values():
+        if error := last_event(log, "error"):
+            return "failed", str(error.get("text"))
     return "stopped", "without a word, so it was killed or its node failed; rerun to go on"
 
 
@@ -67,10 +51,10 @@ def report(directory: RunDirectory) -> dict[str, Any]:
     limits, last = settings["run"], rows[-1] if rows else {}
     steps = last.get("step", -1) + 1
     seconds = statistics.median(row["seconds"] for row in rows) if rows else None
-    samples, left = (_last(events, "stage") or settings["sampler"])["samples"], []
+    samples, left = (last_event(events, "stage") or settings["sampler"])["samples"], []
     if limits["steps"] is not None and seconds:
         left.append((limits["steps"] - steps) * seconds)
-    if limits["max_time"] and (progress := _last(events, "progress")):
+    if limits["max_time"] and (progress := last_event(events, "progress")):
         since = (steps - 1 - progress["step"]) * (seconds or 0)
         left.append(limits["max_time"] - progress["elapsed"] - since)
     found = {
@@ -88,7 +72,7 @@ def report(directory: RunDirectory) -> dict[str, Any]:
         "samples_per_second": seconds and samples / seconds,
         "seconds_left": max(min(left), 0) if left else None,
         "checkpoint": next(iter(directory.saved_steps()), None),
-        "warnings": [event.get("text") for event in events if event["event"] == "warning"][-10:],
+        "warnings": [event.get("text") for event in named(events, "warning")][-10:],
     }
     if result:
         energy = result["energy"]
