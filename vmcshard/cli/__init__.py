@@ -27,7 +27,6 @@ from vmcshard.cluster import watchdog
 from vmcshard.errors import InputError, RunError
 
 app = typer.Typer(
-    help="Distributed variational Monte Carlo for spin Hamiltonians.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -47,22 +46,14 @@ app.command()(plot.plot)
 app.command()(extrapolate.extrapolate)
 
 
-def _print_version(asked: bool) -> None:
+@app.callback(invoke_without_command=True)
+def _options(
+    asked: Annotated[bool, typer.Option("--version", help="Print the version, and exit.")] = False,
+) -> None:
+    """Distributed variational Monte Carlo for spin Hamiltonians."""
     if asked:
         print(version.in_words())
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version, and exit."
-        ),
-    ] = False,
-) -> None:
-    """Distributed variational Monte Carlo for spin Hamiltonians."""
 
 
 def main() -> None:

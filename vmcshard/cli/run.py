@@ -10,14 +10,12 @@ import typer
 
 from vmcshard import terminal
 from vmcshard.cli import common
-from vmcshard.cluster import signals, watchdog
+from vmcshard.cluster import signals, startup, watchdog
 from vmcshard.errors import InputError
 from vmcshard.storage.scan_directory import ScanDirectory
 
 if TYPE_CHECKING:
     from vmcshard.results.result import Result
-    from vmcshard.runfile.scan import Scan
-    from vmcshard.runfile.schema import RunFile
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -35,23 +33,6 @@ def _print_result(result: "Result", output: Path) -> None:
     lines += [] if result.v_score is None else [f"V-score {result.v_score:.3g}"]
     lines += observed.in_words(result.observables)
     print(*lines, f"{result.steps} steps; results are in {output}", sep="\n", flush=True)
-
-
-def _execute(content: "RunFile | Scan", output: Path, share: tuple[int, int], quiet: bool) -> None:
-    """Run a scan's part `share` = (I, N), or a single run, and print the result on rank 0."""
-    common.import_igraph_alone()
-
-    from vmcshard.cluster.startup import rank_info
-    from vmcshard.runfile import execution, scan, scanning
-
-    # A batch job's two streams share one file, and its disk may be full.
-    with contextlib.redirect_stdout(terminal.Forgiving(sys.stdout)):
-        if isinstance(content, scan.Scan):
-            scanning.run_scan(content, output, share, quiet)
-        else:
-            result = execution.execute(content, output, quiet)
-            if rank_info().rank == 0 and not quiet:
-                _print_result(result, output)
 
 
 def run(
@@ -82,6 +63,16 @@ def run(
         what = "--part is for a scan" if part else f"{output} holds a scan"
         raise InputError(f"{what}, and {file} has no [scan] table.")
     common.join(devices, processes)
-    with signals.promptly(watchdog.stop_now):
-        _execute(content, output, share, quiet)
+    # A batch job's two streams share one file, and its disk may be full.
+    stdout = terminal.Forgiving(sys.stdout)
+    with signals.promptly(watchdog.stop_now), contextlib.redirect_stdout(stdout):
+        common.import_igraph_alone()
+        from vmcshard.runfile import execution, scanning
+
+        if isinstance(content, scan.Scan):
+            scanning.run_scan(content, output, share, quiet)
+        else:
+            result = execution.execute(content, output, quiet)
+            if startup.rank_info().rank == 0 and not quiet:
+                _print_result(result, output)
     signals.forget()  # nothing is left to stop

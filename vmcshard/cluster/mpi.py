@@ -57,11 +57,10 @@ def hosts_and_token(launch: Launch, timeout: float) -> tuple[list[str], str]:
     """
 
     def give_up() -> None:
-        message = (
+        terminal.tell_now(
             f"error: Rank {launch.rank} waited {timeout:g} s for MPI to start. Another rank "
             "probably never reached vmcshard.initialize(), or the nodes cannot reach each other."
         )
-        terminal.tell_now(message)
         os._exit(1)
 
     # mpi4py's wheel holds a module for each MPI, and the wrong one aborts under this launcher.

@@ -211,11 +211,9 @@ _CAUSES = (
 )
 
 
-def _find_host(address: str, token: str, deadline: float) -> Line | None:
-    """Try the token's ports until rank 0 answers, and return the connection to it.
-
-    Return None if the deadline passes first.
-    """
+def _find_host(rank: int, address: str, token: str, timeout: float) -> Line:
+    """Try the token's ports until rank 0 answers, and return the connection to it."""
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         for port in candidate_ports(token):
             patience = max(min(_GREETING_SECONDS, deadline - time.monotonic()), 0.01)
@@ -226,16 +224,12 @@ def _find_host(address: str, token: str, deadline: float) -> Line | None:
                     return line
                 line.connection.close()
         time.sleep(0.05)
-    return None
+    raise RunError(f"Rank {rank} did not find rank 0 at {address} within {timeout:g} s. {_CAUSES}")
 
 
 def _join(launch: Launch, view: NodeView, address: str, token: str, timeout: float) -> Meeting:
     """Connect to rank 0, send it this rank's view, and wait for the views of all ranks."""
-    line = _find_host(address, token, time.monotonic() + timeout)
-    if line is None:
-        raise RunError(
-            f"Rank {launch.rank} did not find rank 0 at {address} within {timeout:g} s. {_CAUSES}"
-        )
+    line = _find_host(launch.rank, address, token, timeout)
     line.send(proof=_digest(token, "guest"), rank=launch.rank, view=asdict(view))
     try:
         answer = line.receive(timeout + _GREETING_SECONDS)

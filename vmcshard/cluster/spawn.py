@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from vmcshard.cluster import launchers
+from vmcshard.cluster import launchers, signals
 from vmcshard.errors import InputError, Interrupted
 
 MOST_PROCESSES = 256
@@ -59,7 +59,7 @@ def run_ranks(count: int, arguments: Sequence[str]) -> int:
         for child in children:
             child.send_signal(number)
 
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT):
+    for number in signals.STOPPING:
         signal.signal(number, forward)
     for rank in range(count):
         command = [sys.executable, "-P", "-m", "vmcshard", *arguments]

@@ -35,14 +35,11 @@ def _abscissa(key: str, values: list[Any]) -> tuple[str, list[Any]]:
     if all(isinstance(value, int | float) for value in values):
         return key, values
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        varying = [
-            k
-            for k, column in enumerate(zip(*values, strict=True))
-            if len(set(map(str, column))) > 1
-        ]
-        numeric = varying and all(isinstance(value[varying[0]], int | float) for value in values)
-        if numeric and all(value[k] == value[varying[0]] for value in values for k in varying):
-            return f"{key}[{varying[0]}]", [value[varying[0]] for value in values]
+        columns = list(zip(*values, strict=True))
+        varying = [column for column in columns if len(set(map(str, column))) > 1]
+        numeric = varying and all(isinstance(entry, int | float) for entry in varying[0])
+        if numeric and all(column == varying[0] for column in varying):
+            return f"{key}[{columns.index(varying[0])}]", list(varying[0])
     return key, [
         plain(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for v in values
     ]
@@ -80,6 +77,20 @@ def _curves(axes: Axes, points: list[dict], quantity: str) -> None:
         axes.legend()
 
 
+def _scalars(point: dict[str, Any], found: observed.Observed) -> dict[str, list[Any]]:
+    """Return the mean and error of each number that is plotted for a finished point, by name."""
+    energy = [point[key] and point[key] / point["sites"] for key in ("energy", "error")]
+    scalars = {"energy a site": energy}
+    if point["v_score"] is not None:
+        scalars["V-score"] = [point["v_score"], 0]
+    for name, entry in observed.summary(found).items():
+        name, entry = (f"peak of {name}", entry["peak"]) if "peak" in entry else (name, entry)
+        is_number = isinstance(mean := entry.get("mean"), float) and np.isfinite(mean)
+        if is_number and not name.endswith(("_zz", "energy")):
+            scalars[name] = [mean, entry["error"]]
+    return scalars
+
+
 def figure(directory: ScanDirectory) -> Figure:
     """Return a figure of the scan's finished points, with a panel for each scalar quantity."""
     points = [
@@ -88,20 +99,8 @@ def figure(directory: ScanDirectory) -> Figure:
     if not points:
         raise InputError(f"No point of {directory.path} has finished yet. Plot it when one has.")
     for point in points:
-        energy = [point[key] and point[key] / point["sites"] for key in ("energy", "error")]
-        point["measured"] = {"energy a site": energy}
-        if point["v_score"] is not None:
-            point["measured"]["V-score"] = [point["v_score"], 0]
-        point["settings"] = directory.point(point["point"]).read_settings()
-        found = observables(directory.point(point["point"]))
-        for name, entry in observed.summary(found).items():
-            name, entry = (f"peak of {name}", entry["peak"]) if "peak" in entry else (name, entry)
-            if (
-                isinstance(mean := entry.get("mean"), float)
-                and np.isfinite(mean)
-                and not name.endswith(("_zz", "energy"))
-            ):
-                point["measured"][name] = [entry["mean"], entry["error"]]
+        run = directory.point(point["point"])
+        point |= {"settings": run.read_settings(), "measured": _scalars(point, observables(run))}
     every = dict.fromkeys(name for point in points for name in point["measured"])
     names = [name for name in every if name != "V-score"] + ["V-score"] * ("V-score" in every)
     panels: list[Panel] = [functools.partial(_curves, points=points, quantity=n) for n in names]

@@ -24,10 +24,6 @@ class Collective:
     iterative: bool
     """Whether `calls` is the number per iteration of the solver, rather than per step."""
 
-    def calls_in_step(self, iterations: int) -> int:
-        """Return how often the collective runs in a step whose solver takes `iterations`."""
-        return self.calls * (iterations if self.iterative else 1)
-
 
 def census(jaxpr: Any, calls: int = 1, iterative: bool = False) -> Iterator[Collective]:
     """Yield the collectives of a jaxpr, including those in its nested jaxprs.
@@ -73,5 +69,6 @@ def replay(found: list[Collective], iterations: int, seed: jax.Array) -> jax.Arr
                 return collectives.rows_to_columns(data).max()
             return collectives.all_sum(data).max() / devices
 
-        value = collectives.repeat(entry.calls_in_step(iterations), once, value)
+        calls = entry.calls * (iterations if entry.iterative else 1)
+        value = collectives.repeat(calls, once, value)
     return value[None]

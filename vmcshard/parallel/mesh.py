@@ -1,8 +1,7 @@
 """The one-dimensional mesh of devices, and the division of the chains over it."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,15 +27,13 @@ def make_mesh(devices: Sequence[jax.Device]) -> Mesh:
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-@contextlib.contextmanager
-def entered(mesh: Mesh, *arguments: Any) -> Iterator[None]:
-    """Make `mesh` the current mesh within the block, in place of the one that NetKet set.
+def entered(mesh: Mesh, *arguments: Any) -> Any:
+    """Return a context in which `mesh` is the current mesh, in place of the one that NetKet set.
 
     If any of the `arguments` is traced, as under a user's own `jit`, the abstract mesh is set.
     """
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if traced else jax.set_mesh(mesh):
-        yield
+    return jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if traced else jax.set_mesh(mesh)
 
 
 def on_this_process() -> Any:

@@ -225,12 +225,11 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
     warnings: list[str] = []
     runs, places, against = list(_runs(paths, warnings)), np.zeros(0), "variance a site"
     for one, other in itertools.combinations(runs, 2):
-        if _belong_together(one, other, by):
-            continue
-        raise InputError(
-            f"{one.directory.path} and {other.directory.path} differ in their model or sector, "
-            f"which a fit by {by} cannot join. Name only the runs that belong together."
-        )
+        if not _belong_together(one, other, by):
+            raise InputError(
+                f"{one.directory.path} and {other.directory.path} differ in their model or sector, "
+                f"which a fit by {by} cannot join. Name only the runs that belong together."
+            )
     if by == "variance":
         places = np.array([run.result["energy"]["variance"] / run.result["sites"] for run in runs])
     elif runs:
