@@ -1,6 +1,5 @@
 """Observables of pairs of spins, and of pairs of bonds."""
 
-import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,6 @@ from vmcshard.geometry import distances
 from vmcshard.geometry.cluster import CellLattice
 from vmcshard.geometry.zones import Zones
 from vmcshard.models.ansatz import Ratios
-from vmcshard.operators.algebra import Operator
 from vmcshard.symmetry.cells import Cells
 
 MOST_CORRELATED_SITES = 1024
@@ -88,11 +86,8 @@ def structure_factor(context: Context) -> Estimator:
             found[f"structure_factor{part}"] = zones.transform(found[f"correlations{part}"])
         return found
 
-    zone: dict[str, Any] = {
-        "momenta": zones.momenta,
-        "vectors": distances.vectors_of(context.graph),
-    }
-    zone |= {"averaged": context.averaging.words()}
+    vectors = distances.vectors_of(context.graph)
+    zone = {"momenta": zones.momenta, "vectors": vectors, "averaged": context.averaging.words()}
     labels = estimator.labels | {"structure_factor": zone, "structure_factor_zz": zone}
     return replace(estimator, finish=finish, labels=labels)
 
@@ -140,13 +135,12 @@ def dimer_correlations(context: Context) -> Estimator:
     """
     space, bonds = context.space, _bonds(context)
     upper, size = np.triu_indices(len(bonds)), space.local_size
-    across = (product(size, axis, axis).terms.items() for axis in "XY")
-    parts = Operator.collect(size, itertools.chain(*across)), product(size, "Z", "Z")
+    parts = product(size, "X", "X") + product(size, "Y", "Y"), product(size, "Z", "Z")
     estimator = copies([(part, bonds) for part in parts], space, None)
     of_bonds, of_pairs = context.averaging.of_bonds(bonds)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
-        transverse, along = (by_copy(row, len(levels), len(bonds)) for row in rows[-2:])
+        transverse, along = (by_copy(row, len(bonds)) for row in rows[-2:])
         local = context.signs[bonds].prod(axis=1) * transverse + along
         return jnp.hstack([local, local.conj()[:, upper[0]] * local[:, upper[1]]]).real
 

@@ -1,6 +1,5 @@
 """Local values of operators. They need only one device's samples."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,15 +42,8 @@ def rows_of(
     """
     elements = [tables.elements(levels) for tables in operators]
     amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets])
-    found = iter(amplitudes.ratios)
-    rows = [
-        Row(
-            tables,
-            diagonal,
-            buckets,
-            list(itertools.islice(found, len(buckets))),
-            amplitudes.log_modulus,
-        )
-        for tables, (diagonal, buckets) in zip(operators, elements, strict=True)
-    ]
+    found, rows = iter(amplitudes.ratios), []
+    for tables, (diagonal, buckets) in zip(operators, elements, strict=True):
+        own = [next(found) for _ in buckets]
+        rows.append(Row(tables, diagonal, buckets, own, amplitudes.log_modulus))
     return rows, amplitudes

@@ -1,6 +1,5 @@
 """Observables of single spins, and of their sums."""
 
-import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,6 @@ from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.models.ansatz import Ratios
 from vmcshard.models.layers import abs2
-from vmcshard.operators.algebra import Operator
 
 
 def magnetization(context: Context) -> Estimator:
@@ -64,14 +62,14 @@ def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Es
     if sides is None:
         return Estimator(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
     pairs = np.stack(np.triu_indices(sites, 1), axis=1)
-    across = itertools.chain(*(product(size, axis, axis).terms.items() for axis in "XY"))
-    estimator = copies([(Operator.collect(size, across), pairs)], space, finish)
+    across = product(size, "X", "X") + product(size, "Y", "Y")
+    estimator = copies([(across, pairs)], space, finish)
     factors = 2 * (sides * context.signs * context.averaging.singlet)[pairs].prod(axis=1)
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         z = 2 * (space.spin - levels)
         on_sites = (size**2 - 1 - z**2).sum(axis=1)
-        square = by_copy(rows[-1], len(levels), len(pairs)) @ factors + on_sites + (z @ sides) ** 2
+        square = by_copy(rows[-1], len(pairs)) @ factors + on_sites + (z @ sides) ** 2
         return jnp.stack([square.real / sites**2, abs2(square) / sites**4], axis=1)
 
     return replace(estimator, values=values)

@@ -15,7 +15,7 @@ from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.local import Row
 from vmcshard.estimators.tiled import by_copy, tiled
 from vmcshard.models.ansatz import Ratios
-from vmcshard.operators.algebra import Operator, factor, multiply_out, spin_matrix
+from vmcshard.operators.algebra import Operator, spin_product
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
 
@@ -86,12 +86,7 @@ def product(local_size: int, *letters: str) -> Operator:
 
     So ``product(2, "X", "X")`` is σˣ₀σˣ₁, and ``product(2, "XX")`` is (σˣ₀)².
     """
-    matrices = (
-        np.linalg.multi_dot([np.eye(local_size), *(spin_matrix(local_size, a) for a in word)])
-        for word in letters
-    )
-    factors = {site: factor(local_size, matrix) for site, matrix in enumerate(matrices)}
-    return Operator.collect(local_size, multiply_out(factors, 1))
+    return Operator.collect(local_size, spin_product(local_size, dict(enumerate(letters))))
 
 
 def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) -> Estimator:
@@ -104,9 +99,7 @@ def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) 
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         pairs = zip(rows[-len(parts) :], parts, strict=True)
-        return jnp.hstack(
-            [by_copy(row, len(levels), len(places)) for row, (_, places) in pairs]
-        ).real
+        return jnp.hstack([by_copy(row, len(places)) for row, (_, places) in pairs]).real
 
     changes = sum(tables.changes for tables in operators)
     size = 64 * changes + 24 * sum(tables.pieces for tables in operators)

@@ -1,5 +1,7 @@
 """Many observables at once: one small operator, repeated on many tuples of sites."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,18 +20,11 @@ def tiled(operator: Operator, places: np.ndarray, space: Space) -> Tables:
     template, padding = Tables.of(operator, space), (space.local_size - 1) * space.sites
 
     def tile(bucket: Bucket) -> Bucket:
-        def repeated(array: np.ndarray) -> np.ndarray:
-            return np.broadcast_to(array, (len(places), *array.shape))
-
         site = bucket.rows % space.sites
         rows = np.where(bucket.rows == padding, padding, bucket.rows - site + places[:, site])
-        copies = Bucket(
-            sites=places[:, bucket.sites].astype(np.int32),
-            shifts=repeated(bucket.shifts),
-            rows=rows.astype(np.int32),
-            weights=repeated(bucket.weights),
-            floor=repeated(bucket.floor),
-        )
+        sites = places[:, bucket.sites]
+        copies = jax.tree.map(lambda a: np.broadcast_to(a, (len(places), *a.shape)), bucket)
+        copies = replace(copies, sites=sites.astype(np.int32), rows=rows.astype(np.int32))
         size = len(places) * len(bucket.floor)
         return jax.tree.map(lambda array: array.reshape(size, *array.shape[2:]), copies)
 
@@ -37,7 +32,8 @@ def tiled(operator: Operator, places: np.ndarray, space: Space) -> Tables:
     return Tables(diagonal, rest, space, template.is_real)
 
 
-def by_copy(row: Row, samples: int, copies: int) -> jax.Array:
+def by_copy(row: Row, copies: int) -> jax.Array:
     """Return the local value of each copy of a `tiled` operator, shape (samples, copies)."""
+    samples = len(row.log_modulus)
     sums = (part.reshape(samples, copies, -1).sum(axis=2) for part in row.terms)
     return sum(sums, jnp.zeros((samples, copies)))

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,22 @@ def multiply_out(
         yield string, weight * math.prod(coefficient for _, coefficient in picks)
 
 
+@functools.cache
+def _spin_factor(local_size: int, word: str) -> Factor:
+    matrices = (spin_matrix(local_size, letter) for letter in word)
+    return factor(local_size, functools.reduce(np.matmul, matrices))
+
+
+def spin_product(
+    local_size: int, words: Mapping[int, str], weight: complex = 1
+) -> Iterator[tuple[String, complex]]:
+    """Yield the strings and coefficients of `weight` times a product of spin matrices.
+
+    `words` maps each site to the letters of its `spin_matrix` factors, such as "X" or "XX".
+    """
+    return multiply_out({site: _spin_factor(local_size, w) for site, w in words.items()}, weight)
+
+
 def _check_size(terms: int) -> None:
     if terms > MOST_TERMS:
         raise InputError(
@@ -136,8 +152,9 @@ def _product(local_size: int, left: int, right: int) -> Factor:
 
 
 @functools.cache
-def _transposed(local_size: int, code: int) -> Factor:
-    return factor(local_size, basis_matrix(local_size, code).T)
+def _image(function: Callable[[np.ndarray], np.ndarray], local_size: int, code: int) -> Factor:
+    """Return `function` of a basis operator's matrix, expanded in the basis."""
+    return factor(local_size, function(basis_matrix(local_size, code)))
 
 
 @dataclass(frozen=True)
@@ -164,6 +181,9 @@ class Operator:
         kept = (string for string in sorted(sums) if abs(sums[string]) > ROUNDING * largest[string])
         return cls(local_size, {string: sums[string] for string in kept})
 
+    def __add__(self, other: "Operator") -> "Operator":
+        return self.collect(self.local_size, [*self.terms.items(), *other.terms.items()])
+
     def __mul__(self, weight: complex) -> "Operator":
         return self.collect(self.local_size, ((s, weight * c) for s, c in self.terms.items()))
 
@@ -181,12 +201,17 @@ class Operator:
 
         return self.collect(self.local_size, pairs())
 
-    def map_sites(self, image: Any) -> "Operator":
-        """Return the operator with each basis operator replaced by ``image(site, code)``.
+    def map_sites(self, function: Callable, sites: Container[int] | None = None) -> "Operator":
+        """Return the operator with each one-site matrix replaced by ``function(matrix)``.
 
-        `image` returns a `Factor` on the same site. The map must keep traces, so that no image
-        holds the identity.
+        Only the matrices on `sites` are replaced, if these are given. The function must be linear
+        and keep traces, so that no image holds the identity. Its results are cached.
         """
+
+        def image(site: int, code: int) -> Factor:
+            is_mapped = sites is None or site in sites
+            return _image(function, self.local_size, code) if is_mapped else [(code, 1)]
+
         images = {pair: image(*pair) for pair in set(itertools.chain.from_iterable(self.terms))}
         if all([code for code, _ in images[pair]] == [pair[1]] for pair in images):
             # Only the coefficients change, as under a sign rule or a flip of spins 1/2.
@@ -209,7 +234,7 @@ class Operator:
         return result
 
     def transpose(self) -> "Operator":
-        return self.map_sites(lambda _, code: _transposed(self.local_size, code))
+        return self.map_sites(np.transpose)
 
     def adjoint(self) -> "Operator":
         terms = self.transpose().terms

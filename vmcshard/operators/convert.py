@@ -10,15 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from vmcshard.errors import InputError
-from vmcshard.operators.algebra import (
-    Factor,
-    Operator,
-    String,
-    expand,
-    factor,
-    multiply_out,
-    spin_matrix,
-)
+from vmcshard.operators.algebra import Operator, String, expand, spin_product
 from vmcshard.operators.space import Space
 
 Pairs = Iterator[tuple[String, complex]]
@@ -55,8 +47,8 @@ def _pairs(operator: nk.operator.AbstractOperator, local_size: int) -> Pairs:
         yield from _local(operator, local_size)
     elif isinstance(operator, _ops.PauliStringsJax | _ops.PauliStringsNumba):
         for string, weight in zip(operator.operators, np.asarray(operator.weights), strict=True):
-            factors = {i: _pauli(letter) for i, letter in enumerate(string) if letter != "I"}
-            yield from multiply_out(factors, complex(weight))
+            letters = {i: letter for i, letter in enumerate(string) if letter != "I"}
+            yield from spin_product(2, letters, complex(weight))
     elif isinstance(operator, _ops.IsingJax | _ops.IsingNumba):
         yield from _ising(operator, local_size)
     elif isinstance(operator, _ops.SumOperator):
@@ -74,11 +66,6 @@ def _pairs(operator: nk.operator.AbstractOperator, local_size: int) -> Pairs:
         yield from (parent.adjoint() @ parent).terms.items()
     else:
         raise _unsupported(operator)
-
-
-@functools.cache
-def _pauli(letter: str) -> Factor:
-    return factor(2, spin_matrix(2, letter))
 
 
 def _local(operator: nk.operator.LocalOperator, local_size: int) -> Pairs:
@@ -108,6 +95,6 @@ def _ising(operator: nk.operator.Ising, local_size: int) -> Pairs:
         )
     field, coupling = (complex(np.asarray(x)) for x in (operator.h, operator.J))
     for site in range(operator.hilbert.size):
-        yield from multiply_out({site: _pauli("X")}, -field)
+        yield from spin_product(2, {site: "X"}, -field)
     for i, j in np.asarray(operator.edges).tolist():
-        yield from multiply_out({} if i == j else {i: _pauli("Z"), j: _pauli("Z")}, coupling)
+        yield from spin_product(2, {} if i == j else {i: "Z", j: "Z"}, coupling)

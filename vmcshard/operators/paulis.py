@@ -4,12 +4,12 @@ A product is two sets of sites, held as the bits of integers: those with σˣ or
 σᶻ or σʸ. Whether two products commute is linear in these bits, so the search is linear algebra.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from vmcshard.operators.algebra import LONGEST_FLIP, Operator, String
+from vmcshard.operators.span import Span
 
 # Each product of σᶻ halves the configurations that have an amplitude, which chains must first find.
 _MOST_DIAGONAL = 3
@@ -45,33 +45,9 @@ class Product(NamedTuple):
         return x, z
 
 
-class _Span:
-    """The linear span over GF(2) of some bit vectors, which are held as integers."""
-
-    def __init__(self, members: Iterable[int] = ()) -> None:
-        self.rows: dict[int, int] = {}
-        for bits in members:
-            self.add(bits)
-
-    def add(self, bits: int) -> bool:
-        """Add a vector, and return whether it was independent of the earlier ones."""
-        while bits and (row := self.rows.get(bits.bit_length() - 1)):
-            bits ^= row
-        if bits:
-            self.rows[bits.bit_length() - 1] = bits
-        return bool(bits)
-
-    def orthogonal(self, width: int) -> list[int]:
-        """Return a basis of the sets that share an even number of bits with every member."""
-        found = [1 << free for free in range(width) if free not in self.rows]
-        for pivot, row in sorted(self.rows.items()):
-            found = [bits | (bits & row).bit_count() % 2 << pivot for bits in found]
-        return found
-
-
 def conserved(operator: Operator, sites: int) -> list[Product]:
     """Return independent products that generate all the conserved ones."""
-    terms = _Span(p.z << sites | p.x for p in map(Product.of, operator.terms))
+    terms = Span(p.z << sites | p.x for p in map(Product.of, operator.terms))
     return [Product(*divmod(bits, 1 << sites)) for bits in terms.orthogonal(2 * sites)]
 
 
@@ -83,7 +59,7 @@ def _diagonal(operator: Operator, sites: int, most: int) -> list[Product]:
     more products than `most` or `_MOST_DIAGONAL`.
     """
     flips = [Product.of(string).x for string in operator.terms]
-    short = _Span(bits for bits in flips if bits.bit_count() <= LONGEST_FLIP)
+    short = Span(bits for bits in flips if bits.bit_count() <= LONGEST_FLIP)
     found = [] if any(map(short.add, flips)) else short.orthogonal(sites)
     return [Product(0, bits) for bits in found] if len(found) <= min(most, _MOST_DIAGONAL) else []
 
@@ -97,7 +73,7 @@ def commuting(operator: Operator, sites: int, most: int, diagonal_only: bool) ->
     chosen, everything = _diagonal(operator, sites, most), (1 << sites) - 1
     left = [] if diagonal_only else conserved(operator, sites)
     has_flip = all(Product(everything, 0).commutes(Product.of(s)) for s in operator.terms)
-    flips, done = _Span([everything] * has_flip), 0
+    flips, done = Span([everything] * has_flip), 0
     while left and len(chosen) < most:
         for fixed in chosen[done:]:
             clashing = [other for other in left if not other.commutes(fixed)]

@@ -82,11 +82,7 @@ def hermitian_parts(operator: Operator) -> list[Operator]:
     adjoint = operator.adjoint()
     if not operator.differences(adjoint):
         return [operator]
-    pairs = ((operator * c, adjoint * c.conjugate()) for c in (0.5 + 0j, -0.5j))
-    return [
-        Operator.collect(operator.local_size, [*a.terms.items(), *b.terms.items()])
-        for a, b in pairs
-    ]
+    return [operator * c + adjoint * c.conjugate() for c in (0.5 + 0j, -0.5j)]
 
 
 def _name(operator: Operator, string: String) -> str:

@@ -19,20 +19,16 @@ from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.geometry import distances
 from vmcshard.operators import classical, properties
-from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, factor, polynomials
+from vmcshard.operators.algebra import Operator, String, polynomials
+from vmcshard.operators.span import Span
 
 _MOST_CONFIGURATIONS = 4096
 
-Equation = tuple[int, int]
-"""A condition on a sign rule, as (mask, parity). The mask has a bit for each site, and the number
-of its sites that are in the rule must equal the parity modulo 2."""
 
-
-@functools.cache
-def _rotated(local_size: int, code: int) -> Factor:
-    """Return a basis operator conjugated with the sign (−1)^level, expanded in the basis."""
-    signs = (-1.0) ** np.arange(local_size)
-    return factor(local_size, np.outer(signs, signs) * basis_matrix(local_size, code))
+def _rotated(matrix: np.ndarray) -> np.ndarray:
+    """Return a one-site matrix conjugated with the sign (−1)^level."""
+    signs = (-1.0) ** np.arange(len(matrix))
+    return np.outer(signs, signs) * matrix
 
 
 @dataclass(frozen=True)
@@ -62,14 +58,7 @@ class SignRule:
 
     def rotate(self, operator: Operator) -> Operator:
         """Return the operator that acts on the model φ as `operator` acts on ψ."""
-        if not self.sites:
-            return operator
-        chosen = set(self.sites)
-        return operator.map_sites(
-            lambda site, code: (
-                _rotated(operator.local_size, code) if site in chosen else [(code, 1)]
-            )
-        )
+        return operator.map_sites(_rotated, set(self.sites)) if self.sites else operator
 
     def parity(self, levels: Any) -> Any:
         """Return 1 for each configuration (..., sites) whose sign is negative, and else 0."""
@@ -144,40 +133,34 @@ def is_stoquastic(operator: Operator) -> bool:
     return all(_is_real(value) and value.real < 0 for _, value in off_diagonal_elements(operator))
 
 
-class _Parities:
-    """A system of linear equations over GF(2) for a sign rule's sites, kept in echelon form."""
+def _equation(sites: Iterable[int], odd: bool = True) -> int:
+    """Return the condition that an odd, or else an even, number of these sites is in a sign rule.
 
-    def __init__(self) -> None:
-        self.rows: dict[int, Equation] = {}
+    It is a bit vector with the parity in bit 0, and site i in bit i + 1.
+    """
+    return sum(2 << site for site in sites) + int(odd)
 
-    def add(self, equations: Iterable[Equation]) -> bool:
+
+class _Parities(Span):
+    """A system of the conditions that `_equation` makes."""
+
+    def impose(self, equations: Iterable[int]) -> bool:
         """Add the equations, and return whether that succeeded.
 
         None is added if they contradict the earlier ones or each other.
         """
-        added = []
-        for mask, parity in equations:
-            while mask and (row := self.rows.get(mask.bit_length() - 1)):
-                mask, parity = mask ^ row[0], parity ^ row[1]
-            if mask:
-                added.append(mask.bit_length() - 1)
-                self.rows[added[-1]] = (mask, parity)
-            elif parity:
-                for pivot in added:
-                    del self.rows[pivot]
+        before = len(self.rows)
+        for equation in equations:
+            if self.add(equation) and 0 in self.rows:  # that row says 0 = 1
+                while len(self.rows) > before:
+                    self.rows.popitem()
                 return False
         return True
 
     def solve(self) -> SignRule:
         """Return a rule that satisfies the equations, without the sites that they leave free."""
-        chosen = 0
-        for pivot, (mask, parity) in sorted(self.rows.items()):
-            chosen |= (((mask & chosen).bit_count() + parity) % 2) << pivot
-        return SignRule(tuple(site for site in sorted(self.rows) if chosen >> site & 1))
-
-
-def _mask(sites: Iterable[int]) -> int:
-    return sum(1 << site for site in sites)
+        (chosen,) = self.orthogonal(1)
+        return SignRule(tuple(bit - 1 for bit in sorted(self.rows) if chosen >> bit & 1))
 
 
 def _strength(value: complex) -> float:
@@ -198,9 +181,7 @@ def _automatic(operator: Operator, wanted: int = -1) -> SignRule:
     elements.sort(key=lambda pair: -abs(pair[1]))
     parities, involved = _Parities(), len({site for sites, _ in elements for site in sites})
     for _, equal in itertools.groupby(elements, lambda pair: _strength(pair[1])):
-        parities.add(
-            sorted({(_mask(sites), int(value.real * wanted < 0)) for sites, value in equal})
-        )
+        parities.impose(sorted({_equation(sites, v.real * wanted < 0) for sites, v in equal}))
         if len(parities.rows) == involved:
             break
     return parities.solve()
@@ -223,7 +204,7 @@ def _nearest_bonds(operator: Operator, graph: Graph) -> list[tuple[int, ...]]:
     if graph is not None:
         return list(distances.nearest_bonds(graph))
     bonds = [(s, _strength(v)) for s, v in off_diagonal_elements(operator) if len(s) == 2]
-    if _Parities().add((_mask(sites), 1) for sites, _ in bonds):
+    if _Parities().impose(_equation(sites) for sites, _ in bonds):
         return [sites for sites, _ in bonds]
     strongest = max(strength for _, strength in bonds)
     return [sites for sites, strength in bonds if strength == strongest]
@@ -264,7 +245,7 @@ def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) ->
     if not bonds:
         raise InputError('sign = "marshall" needs bonds. Pass the graph, or use sign = "auto".')
     parities = _Parities()
-    if not parities.add((_mask(bond), 1) for bond in bonds):
+    if not parities.impose(map(_equation, bonds)):
         raise InputError(
             'sign = "marshall" needs two sublattices, but the nearest-neighbour bonds are not '
             'bipartite (they hold a loop of odd length). Use sign = "auto".'

@@ -3,19 +3,12 @@
 import itertools
 from collections.abc import Callable
 
+import igraph
 import numpy as np
-import scipy.sparse.csgraph
 
 from vmcshard.config import registry
 from vmcshard.errors import InputError
-from vmcshard.operators.algebra import (
-    LONGEST_FLIP,
-    Operator,
-    String,
-    factor,
-    multiply_out,
-    spin_matrix,
-)
+from vmcshard.operators.algebra import LONGEST_FLIP, Operator, String, spin_product
 from vmcshard.operators.space import Space
 from vmcshard.sampling import reach
 from vmcshard.sampling.moves import Constrained, Exchange, Flip, Ladder, Move, OwnMove
@@ -70,17 +63,15 @@ def exchange(hamiltonian: Operator, space: Space) -> Move:
     return Ladder(np.concatenate([bonds, bonds[:, ::-1]]), space.local_size)
 
 
-def _parts(hamiltonian: Operator, sites: int) -> tuple[set[tuple[int, int]], np.ndarray]:
+def _parts(hamiltonian: Operator, sites: int) -> tuple[set[tuple[int, int]], list[int]]:
     """Return the bonds of the two-site changes, and the connected component of each site."""
     bonds = {(c[0][0], c[1][0]) for c in hamiltonian.by_change if len(c) == 2}
-    ends = np.array(sorted(bonds), int).reshape(-1, 2).T
-    adjacency = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(ends)), (sites, sites))
-    return bonds, scipy.sparse.csgraph.connected_components(adjacency, directed=False)[1]
+    return bonds, igraph.Graph(sites, sorted(bonds)).connected_components().membership
 
 
 def moves_connect_all(hamiltonian: Operator, sites: int) -> bool:
     """Return whether the Hamiltonian's two-site changes link every site to every other."""
-    return not _parts(hamiltonian, sites)[1].any()
+    return not any(_parts(hamiltonian, sites)[1])
 
 
 def _connected_bonds(hamiltonian: Operator, sites: int) -> np.ndarray:
@@ -105,8 +96,8 @@ def other_changes(hamiltonian: Operator, space: Space) -> Operator:
     places: list[tuple[int, ...]] = [(site,) for site in range(space.sites)]
     if space.total is not None:
         places = list(map(tuple, _connected_bonds(hamiltonian, space.sites).tolist()))
-    x = factor(space.local_size, spin_matrix(space.local_size, "X"))
-    products = (multiply_out(dict.fromkeys(sites, x), 1) for sites in places if sites not in own)
+    lacking = (dict.fromkeys(sites, "X") for sites in places if sites not in own)
+    products = (spin_product(space.local_size, letters) for letters in lacking)
     return Operator.collect(space.local_size, itertools.chain.from_iterable(products))
 
 

@@ -14,7 +14,7 @@ from vmcshard.models.ansatz import Ansatz, Parameters, Ratios
 from vmcshard.models.forward import ForwardRatios
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
-from vmcshard.sampling.sampler import Draw, Memory, Sampling
+from vmcshard.sampling.sampler import Draw, Memory, Sampler, Sampling
 
 
 def _drawn(ansatz: Ansatz, parameters: Parameters, uniform: jax.Array) -> tuple[Levels, jax.Array]:
@@ -59,7 +59,7 @@ def check(ansatz: Ansatz, parameters: Parameters) -> None:
 
 
 @struct.dataclass
-class DirectSampler:
+class DirectSampler(Sampler):
     """The sampler that draws independent samples from an autoregressive model.
 
     A chain is only a random stream here. The samples always follow |ψ|², whatever `power` is, and
@@ -69,9 +69,6 @@ class DirectSampler:
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> "DirectSampler":
         return cls()
-
-    def init(self, levels: np.ndarray) -> Memory:
-        return {}
 
     def sample(
         self,

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from vmcshard.axes import Levels
@@ -14,24 +13,18 @@ from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
 from vmcshard.sampling import choice
 from vmcshard.sampling.moves import Move, changed
-from vmcshard.sampling.sampler import Draw, Memory, Sampling
+from vmcshard.sampling.sampler import Draw, Memory, Sampler, Sampling
 
 
 @struct.dataclass
-class MetropolisSampler:
-    """The Metropolis-Hastings sampler with one move.
-
-    A chain's configuration is its whole state, so it has no memory between steps.
-    """
+class MetropolisSampler(Sampler):
+    """The Metropolis-Hastings sampler with one move."""
 
     move: Move
 
     @classmethod
     def of(cls, settings: Metropolis, hamiltonian: Operator, space: Space) -> "MetropolisSampler":
         return cls(choice.move_for(settings.move, hamiltonian, space))
-
-    def init(self, levels: np.ndarray) -> Memory:
-        return {}
 
     def sample(
         self,

@@ -32,7 +32,11 @@ class Move(Protocol):
     """A rule that proposes changes, and may keep a memory of each chain to do so quickly."""
 
     def start(self, levels: Levels) -> Any:
-        """Return the move's memory of the levels (chains, sites), as arrays (chains, k)."""
+        """Return the move's memory of the levels (chains, sites), as arrays (chains, k).
+
+        By default a move has none.
+        """
+        return ()
 
     def propose(self, memory: Any, levels: Levels, bits: PerSample) -> Proposal:
         """Return a change of each chain, chosen by that chain's 32 random `bits`."""
@@ -61,7 +65,7 @@ def _levels_at(levels: Levels, sites: jax.Array) -> jax.Array:
 
 
 @struct.dataclass
-class Flip:
+class Flip(Move):
     """A move that shifts the levels of a few sites, modulo the number of levels.
 
     It draws a change uniformly from the table of `sites` and `shifts`, shape (changes, k). The
@@ -71,9 +75,6 @@ class Flip:
     sites: Array
     shifts: Array
     local_size: int = struct.field(pytree_node=False)
-
-    def start(self, levels: Levels) -> tuple:
-        return ()
 
     def for_kernels(self) -> tuple[int, tuple]:
         """Return the number of the move's `Kind` in kernels/cpp/moves.h, and its tables."""
@@ -87,7 +88,7 @@ class Flip:
 
 
 @struct.dataclass
-class Ladder:
+class Ladder(Move):
     """A move that takes (m_i, m_j) on a bond to (m_i + 1, m_j − 1), for any spin.
 
     Above spin 1/2, swaps alone would not reach every state.
@@ -96,9 +97,6 @@ class Ladder:
     bonds: Array
     """The sites of each bond in both directions, shape (2 · bonds, 2)."""
     local_size: int = struct.field(pytree_node=False)
-
-    def start(self, levels: Levels) -> tuple:
-        return ()
 
     def for_kernels(self) -> tuple[int, tuple]:
         return 1, (self.bonds.astype(np.int32),)
@@ -112,7 +110,7 @@ class Ladder:
 
 
 @struct.dataclass
-class Exchange:
+class Exchange(Move):
     """A move that swaps two spins 1/2 on a bond.
 
     The bond is chosen among the antiparallel ones, so no proposal is wasted. A chain remembers
@@ -153,7 +151,7 @@ class Exchange:
 
 
 @struct.dataclass
-class OwnMove:
+class OwnMove(Move):
     """A move by a user's function, which maps a key and one chain's spins to new spins.
 
     The function also returns the logarithm of the Hastings factor, or None for a symmetric move. A
@@ -162,9 +160,6 @@ class OwnMove:
 
     function: Callable = struct.field(pytree_node=False)
     space: Space = struct.field(pytree_node=False)
-
-    def start(self, levels: Levels) -> tuple:
-        return ()
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
         space, keys = self.space, jax.vmap(jax.random.key)(bits)
@@ -183,7 +178,7 @@ class OwnMove:
 
 
 @struct.dataclass
-class Constrained:
+class Constrained(Move):
     """A wrapper of another move, which rejects the proposals that break the space's constraint."""
 
     move: Move

@@ -65,7 +65,11 @@ class Sampler(Protocol):
         """Build the sampler for this problem. All samplers' settings derive from `Metropolis`."""
 
     def init(self, levels: np.ndarray) -> Memory:
-        """Return the memory of new chains that start at these configurations, on the host."""
+        """Return the memory of new chains that start at these configurations, on the host.
+
+        By default a chain's configuration is its whole state, so it has no memory.
+        """
+        return {}
 
     def sample(
         self,

@@ -13,7 +13,7 @@ from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Array
 from vmcshard.sampling import choice, metropolis
 from vmcshard.sampling.moves import Move
-from vmcshard.sampling.sampler import Draw, Memory, Sampling
+from vmcshard.sampling.sampler import Draw, Memory, Sampler, Sampling
 
 
 def _swapped(
@@ -32,7 +32,7 @@ def _swapped(
 
 
 @struct.dataclass
-class TemperingSampler:
+class TemperingSampler(Sampler):
     """The parallel-tempering sampler, which takes its samples from the first replica of a chain.
 
     A chain's other replicas are its memory, so they stay on its device.

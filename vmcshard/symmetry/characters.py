@@ -46,13 +46,9 @@ def _extensions(sector: _Sector, new: int, group: np.ndarray, places: dict) -> l
 
 def _span(members: np.ndarray) -> np.ndarray:
     """Return all elements of the group that `members` generate."""
-    generators: list[tuple[np.ndarray, complex]] = []
-    known = elements.generated([], sites := members.shape[1] - 2, 1)
-    for member in members:
-        if member.tobytes() not in known:
-            generators.append((member, 1))
-            known = elements.generated(generators, sites, 10**5)
-    return np.array([member for member, _ in known.values()])
+    sites = members.shape[1] - 2
+    generators = [(member, 1) for member in elements.generators_among(members, sites)]
+    return np.array([member for member, _ in elements.products(generators, sites)])
 
 
 def _inner_first(group: np.ndarray, shifts: np.ndarray) -> np.ndarray:

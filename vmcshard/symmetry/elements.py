@@ -5,7 +5,6 @@ two are swapped by a spin flip, so elements compose by indexing. With (U_p f)(σ
 product U_p U_q is U_{p[q]}.
 """
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from vmcshard.operators import properties
-from vmcshard.operators.algebra import Factor, Operator, String, basis_matrix, factor
+from vmcshard.operators.algebra import Operator, String
 from vmcshard.operators.space import Space
 
 Group = dict[bytes, tuple[np.ndarray, complex]]
@@ -59,11 +58,11 @@ def products(
     seen = {queue[0][0].tobytes()}
     for element, value in queue:
         yield element, value
-        for generator, factor_ in generators:
+        for generator, factor in generators:
             product = element[generator]
             if product.tobytes() not in seen:
                 seen.add(product.tobytes())
-                queue.append((product, value * factor_))
+                queue.append((product, value * factor))
 
 
 def generated(generators: Sequence[tuple[np.ndarray, complex]], sites: int, most: int) -> Group:
@@ -75,10 +74,15 @@ def generated(generators: Sequence[tuple[np.ndarray, complex]], sites: int, most
     return {pair[0].tobytes(): pair for pair in found} if len(found) <= most else {}
 
 
-@functools.cache
-def _flipped(local_size: int, code: int) -> Factor:
-    """Return a basis operator conjugated with the spin flip, expanded in the basis."""
-    return factor(local_size, basis_matrix(local_size, code)[::-1, ::-1])
+def generators_among(members: Iterable[np.ndarray], sites: int) -> Iterator[np.ndarray]:
+    """Yield those of the members that the earlier ones do not generate."""
+    generators: list[tuple[np.ndarray, complex]] = []
+    known = generated([], sites, 1)
+    for member in members:
+        if member.tobytes() not in known:
+            yield member
+            generators.append((member, 1))
+            known = generated(generators, sites, 10**5)
 
 
 def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
@@ -97,7 +101,7 @@ def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
             return False
         if space.total is not None:
             operator = properties.without_uniform_field(operator, space.sites)
-        image = operator.map_sites(lambda _, code: _flipped(operator.local_size, code))
+        image = operator.map_sites(np.flip)
     target, tolerance = element.tolist(), 1e-12 * operator.scale
 
     def is_term(string: String, weight: complex) -> bool:
@@ -109,16 +113,5 @@ def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
 
 
 def are_symmetries(elements: Iterable[np.ndarray], operator: Operator, space: Space) -> bool:
-    """Return whether all the elements are symmetries of the operator.
-
-    An element that the earlier ones generate needs no check.
-    """
-    generators: list[tuple[np.ndarray, complex]] = []
-    known = generated([], space.sites, 1)
-    for element in elements:
-        if element.tobytes() not in known:
-            if not is_symmetry(element, operator, space):
-                return False
-            generators.append((element, 1))
-            known = generated(generators, space.sites, 10**5)
-    return True
+    """Return whether all the elements are symmetries of the operator."""
+    return all(is_symmetry(g, operator, space) for g in generators_among(elements, space.sites))

@@ -51,10 +51,8 @@ def lowest_state(
         return exact.ground_state(hamiltonian, space, tolerance)
     exact.require_small(hamiltonian, space, len(sector[0]) if sector else 1)
     project = _projection(space, sector) if sector else np.asarray
-    (matrix, origin, unit), avoided = (
-        exact.normalised(hamiltonian, space),
-        list(map(project, lower)),
-    )
+    avoided = list(map(project, lower))
+    matrix, origin, unit = exact.normalised(hamiltonian, space)
     # States outside the sector get the energy `top`, which lies above every state inside it.
     top, diagonal = 1 + abs(matrix).sum(axis=1).max(), matrix.diagonal().real
 

@@ -110,19 +110,16 @@ class Projector:
         It comes from the masks and the angles, and has the shape (terms, sites).
         """
         signs = 1 - 2 * self.masks.astype(np.int8)
-        return (
-            signs
-            if self.angles is None
-            else signs * np.exp(1j * _turns(self.angles, self.elements, self.flipped))
-        )
+        if self.angles is None:
+            return signs
+        return signs * np.exp(1j * _turns(self.angles, self.elements, self.flipped))
 
     def weights(self, space: Space) -> np.ndarray:
         """Return the number that multiplies each term where all levels are 0."""
         if self.angles is None:
             return self.coefficients
-        return self.coefficients * np.exp(
-            -1j * space.spin * _turns(self.angles, self.elements, self.flipped).sum(axis=1)
-        )
+        turns = _turns(self.angles, self.elements, self.flipped).sum(axis=1)
+        return self.coefficients * np.exp(-1j * space.spin * turns)
 
     @property
     def is_positive(self) -> bool:
@@ -212,17 +209,12 @@ class Projector:
         Each term is one string: its coefficient, spin flip, permutation, mask and any toggles. The
         angles are not stored.
         """
-
-        def line(element: np.ndarray, value: complex, mask: np.ndarray) -> str:
-            parts = [value.real, value.imag], [int(group_elements.flips(element))]
-            parts += element[:-2].tolist(), np.flatnonzero(mask).tolist()  # type: ignore[assignment]
-            return "|".join(" ".join(map(repr, part)) for part in parts)
-
-        values = self.coefficients.astype(complex).tolist()
-        terms = list(map(line, self.elements, values, self.masks))
-        if self.toggles is not None:
-            flips = (" ".join(map(str, np.flatnonzero(row))) for row in self.toggles)
-            terms = list(map("|".join, zip(terms, flips, strict=True)))
+        terms = []
+        for k, value in enumerate(self.coefficients.astype(complex).tolist()):
+            element = self.elements[k]
+            parts = [[value.real, value.imag], [int(group_elements.flips(element))], element[:-2]]
+            parts += [np.flatnonzero(a[k]) for a in (self.masks, self.toggles) if a is not None]
+            terms.append("|".join(" ".join(map(str, part)) for part in parts))
         return {
             "sector": self.description,
             "learned": self.learned,
