@@ -1,11 +1,11 @@
 """Direct solves: a Cholesky factor, possibly in single precision, refined to the exact answer."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from vmcshard.optimizers.hermitian import Hermitian
 from vmcshard.optimizers.krylov import Linear, Solution, conjugate_gradients, with_fallback
 
 # Refinement still converges quickly when the factor's shift is this many times the true one.
@@ -13,12 +13,7 @@ _SLACK = 100.0
 
 
 def solve_direct(
-    inverse: Callable[[jax.Array], Linear],
-    scale: jax.Array,
-    product: Linear,
-    rhs: jax.Array,
-    shift: jax.Array,
-    exact: Any,
+    matrix: Hermitian, product: Linear, rhs: jax.Array, shift: jax.Array, exact: Any
 ) -> Solution:
     """Solve (A + shift) x = rhs by conjugate gradients, preconditioned by a Cholesky factor.
 
@@ -26,16 +21,16 @@ def solve_direct(
     shift, which changes no result.
 
     Args:
-        inverse: a function that takes a shift, factorises A + shift, and returns the solve with it.
-        scale: the trace of A, whose dtype also tells the precision of the factor.
+        matrix: A in the precision of the factor.
         product: the function that multiplies by A in the model's precision. It decides the answer.
         exact: the model's dtype.
     """
+    scale = matrix.trace()
     slack = _SLACK if jnp.finfo(scale.dtype).eps > jnp.finfo(exact).eps else 1.0
     tolerance = 1e-12 if jnp.finfo(exact).bits == 64 else 1e-5
 
     def attempt(trial: jax.Array) -> Solution:
-        solve = inverse(trial)
+        solve = matrix.inverse(trial)
 
         def precondition(vector: jax.Array) -> jax.Array:
             size = jnp.abs(vector).max()  # late residuals would underflow in single precision

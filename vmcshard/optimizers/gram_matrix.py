@@ -8,6 +8,7 @@ from vmcshard import batching
 from vmcshard.models.ansatz import Factored, Fused
 from vmcshard.optimizers.hermitian import Hermitian, Panels, gram
 from vmcshard.optimizers.jacobian import Jacobian
+from vmcshard.optimizers.sharded_cholesky import Sharded
 from vmcshard.parallel import collectives
 from vmcshard.parallel.collectives import all_gather, all_sum
 
@@ -44,13 +45,13 @@ def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
     return all_sum(collectives.repeat(pieces, add_piece, zeros))
 
 
-def sharded(x: Jacobian, dtype: DTypeLike, pieces: int) -> jax.Array:
-    """Return this device's rows of X X†, as one square block a device: (devices, own, own)."""
+def sharded(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
+    """Return X X†, of which each device holds only its own rows."""
     devices, own = collectives.device_count(), x.own_rows
     if is_factored(x):
         factors = _factors(x, dtype)
         theirs = batching.split(all_gather(factors), own)
-        return batching.each(lambda other: _block(x, factors, other), theirs)
+        return Sharded(batching.each(lambda other: _block(x, factors, other), theirs))
 
     def add_piece(index: jax.Array, blocks: jax.Array) -> jax.Array:
         columns = _own_columns(x, dtype, index, pieces).reshape(devices, own, -1)
@@ -63,7 +64,7 @@ def sharded(x: Jacobian, dtype: DTypeLike, pieces: int) -> jax.Array:
 
         return collectives.repeat(devices, add_row, blocks)
 
-    return collectives.repeat(pieces, add_piece, jnp.zeros((devices, own, own), dtype))
+    return Sharded(collectives.repeat(pieces, add_piece, jnp.zeros((devices, own, own), dtype)))
 
 
 def _own_columns(x: Jacobian, dtype: DTypeLike, index: jax.Array, pieces: int) -> jax.Array:

@@ -58,11 +58,8 @@ class MatrixFree(Solver):
                     rest = gradient - x.normal(vector) - trial * vector
                     ok = agree(jnp.linalg.norm(rest) <= goal)
                 rounds = jnp.where(solution.ok, rounds + 1, _MOST_ROUNDS)
-                return (
-                    rounds,
-                    Solution(vector, trial, so_far.iterations + solution.iterations, ok),
-                    rest,
-                )
+                iterations = so_far.iterations + solution.iterations
+                return rounds, Solution(vector, trial, iterations, ok), rest
 
             nothing = Solution(jnp.zeros_like(gradient), trial, jnp.int32(0), agree(goal == 0))
             return while_loop(

@@ -32,14 +32,7 @@ class ParameterSpace(Solver):
             return gram(x.dense(batch).astype(dtype), x.kernels, of_columns=True)
 
         matrix = all_sum(batching.total(of_batch, x.batches))
-        return solve_direct(
-            matrix.inverse,
-            matrix.trace(),
-            x.normal,
-            x.adjoint(residual),
-            shift,
-            x.coordinates.dtype,
-        )
+        return solve_direct(matrix, x.normal, x.adjoint(residual), shift, x.coordinates.dtype)
 
     def operations(self, shapes: Shapes) -> float:
         return shapes.samples * shapes.parts * shapes.size**2 + self.repeated_operations(shapes)

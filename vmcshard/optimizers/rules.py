@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,25 +41,6 @@ class Update(NamedTuple):
     iterations: jax.Array
     fallback_shift: jax.Array
     """The larger shift with which a failed solve was repeated, or NaN."""
-
-
-class Rule(Protocol):
-    """An update rule. `init` makes its state, and all devices call `update` to take a step."""
-
-    @property
-    def steering(self) -> Steering | None: ...
-
-    def init(self, parameters: Parameters, coordinates: Coordinates) -> Any: ...
-
-    def update(
-        self,
-        x: Jacobian,
-        residual: RowVector,
-        parameters: Parameters,
-        state: Any,
-        clock: Clock,
-        log_psi: LogPsi | None = None,
-    ) -> Update: ...
 
 
 @dataclass(frozen=True)
@@ -236,3 +217,7 @@ class GradientDescent:
         change = optax.tree.scale(value_of(self.factor, *clock), change)
         parameters = optax.apply_updates(parameters, change)
         return Update(parameters, state, jnp.asarray(True), jnp.int32(0), jnp.asarray(jnp.nan))
+
+
+Rule = Reconfiguration | GradientDescent
+"""An update rule. `init` makes its state, and all devices call `update` to take a step."""

@@ -1,18 +1,16 @@
 """The direct solver for few samples."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
 
 import jax
 
 from vmcshard.axes import ParameterVector, RowVector
 from vmcshard.batching import ceil_div
-from vmcshard.optimizers import gram_matrix, sharded_cholesky
+from vmcshard.optimizers import gram_matrix
 from vmcshard.optimizers.cholesky import solve_direct
 from vmcshard.optimizers.jacobian import Jacobian
-from vmcshard.optimizers.krylov import Linear, Solution
+from vmcshard.optimizers.krylov import Solution
 from vmcshard.optimizers.solvers import Method, Solver
 from vmcshard.parallel.collectives import all_gather, own_rows
 from vmcshard.shapes import Shapes
@@ -42,23 +40,12 @@ class SampleSpace(Solver):
         guess: ParameterVector,
         method: Method,
     ) -> Solution:
-        dtype = method.matrix_dtype(x.coordinates.dtype)
-        inverse: Callable[[jax.Array], Linear]
-        if method.sharded:
-            blocks = gram_matrix.sharded(x, dtype, method.pieces)
-            inverse = functools.partial(sharded_cholesky.sharded_inverse, blocks)
-            scale = sharded_cholesky.trace(blocks)
-        else:
-            matrix = gram_matrix.replicated(x, dtype, method.pieces)
-            inverse, scale = matrix.inverse, matrix.trace()
-        solution = solve_direct(
-            inverse,
-            scale,
-            lambda vector: all_gather(x.apply(x.adjoint(own_rows(vector)))),
-            all_gather(residual),
-            shift,
-            x.coordinates.dtype,
-        )
+        def product(vector: jax.Array) -> jax.Array:
+            return all_gather(x.apply(x.adjoint(own_rows(vector))))
+
+        build = gram_matrix.sharded if method.sharded else gram_matrix.replicated
+        matrix = build(x, method.matrix_dtype(x.coordinates.dtype), method.pieces)
+        solution = solve_direct(matrix, product, all_gather(residual), shift, x.coordinates.dtype)
         return solution._replace(vector=x.adjoint(own_rows(solution.vector)))
 
     def operations(self, shapes: Shapes) -> float:

@@ -3,8 +3,11 @@
 With D devices and m rows each, a device's rows are D square blocks, shape (D, m, m).
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 
 from vmcshard.optimizers.krylov import Linear
 from vmcshard.parallel.collectives import (
@@ -15,11 +18,6 @@ from vmcshard.parallel.collectives import (
     own_rows,
     repeat,
 )
-
-
-def trace(blocks: jax.Array) -> jax.Array:
-    """Return the trace of the whole matrix, given this device's blocks."""
-    return all_sum(jnp.diagonal(blocks[device_index()]).sum())
 
 
 def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
@@ -46,27 +44,34 @@ def _factorise(blocks: jax.Array, shift: jax.Array) -> jax.Array:
     return repeat(len(blocks), column, blocks)
 
 
-def sharded_inverse(matrix: jax.Array, shift: jax.Array) -> Linear:
-    """Factorise A + shift, and return the function v → (A + shift)⁻¹ v for a replicated v.
+class Sharded(NamedTuple):
+    """A `Hermitian` matrix of which this device holds only its own rows, as `blocks`.
 
-    `matrix` holds this device's blocks of A. The function gives NaN if the factorisation fails.
+    All devices must call its methods together, and the vectors that it solves for are replicated.
     """
-    factor, me = _factorise(matrix, shift), device_index()
-    pivot = factor[me]
 
-    def forward(k: jax.Array, vector: jax.Array) -> jax.Array:
-        own = jax.scipy.linalg.solve_triangular(pivot, vector, lower=True)
-        return jnp.where(me == k, own, vector - factor[k] @ from_device(k, own))
+    blocks: jax.Array
 
-    def solve(vector: jax.Array) -> jax.Array:
-        halfway = repeat(len(factor), forward, own_rows(vector))
+    def trace(self) -> jax.Array:
+        return all_sum(jnp.diagonal(self.blocks[device_index()]).sum())
 
-        def backward(count: jax.Array, solved: jax.Array) -> jax.Array:
-            k = len(factor) - 1 - count
-            known = all_sum(solved.conj() @ factor[k]).conj()
-            own = jax.scipy.linalg.solve_triangular(pivot, halfway - known, lower=True, trans="C")
-            return jnp.where(me == k, own, solved)
+    def inverse(self, shift: jax.Array) -> Linear:
+        factor, me = _factorise(self.blocks, shift), device_index()
+        pivot = factor[me]
 
-        return all_gather(repeat(len(factor), backward, jnp.zeros_like(halfway)))
+        def forward(k: jax.Array, vector: jax.Array) -> jax.Array:
+            own = solve_triangular(pivot, vector, lower=True)
+            return jnp.where(me == k, own, vector - factor[k] @ from_device(k, own))
 
-    return solve
+        def solve(vector: jax.Array) -> jax.Array:
+            halfway = repeat(len(factor), forward, own_rows(vector))
+
+            def backward(count: jax.Array, solved: jax.Array) -> jax.Array:
+                k = len(factor) - 1 - count
+                known = all_sum(solved.conj() @ factor[k]).conj()
+                own = solve_triangular(pivot, halfway - known, lower=True, trans="C")
+                return jnp.where(me == k, own, solved)
+
+            return all_gather(repeat(len(factor), backward, jnp.zeros_like(halfway)))
+
+        return solve
