@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 
 import netket as nk
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import vmcshard
 from tests import networks, oracles
-from tests.commands import ROOT, call, energies, history
+from tests.commands import ROOT, call, energies, history, settings
 
 DATA = ROOT / "tests/data"
 HAMILTONIAN = nk.operator.Heisenberg(
@@ -46,6 +47,53 @@ def test_format_1_goes_on_from_within_its_pretraining(tmp_path, capsys):
     assert call(capsys, "run", file, "--output", folder, "--set=steps=202")[0] == 0
     np.testing.assert_allclose(energies(folder)[:6], expected["energies"], rtol=1e-8)
     assert "stage number=2 step=200" in (folder / "logs/rank-0000.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("format-2-pretraining", 1e-8), ("format-2-stages", 1e-8), ("format-2-pair", 1e-4)],
+)
+def test_format_2_goes_on_as_its_release_did(name, tolerance, tmp_path, capsys):
+    """The expected values are those of the release that wrote it.
+
+    The first run stopped within its pre-training, and has a rate of the user's. The second has the
+    user's stages and tempering. The third had a contest, which chose stages and mixed precision.
+    """
+    folder = shutil.copytree(DATA / name, tmp_path / "run")
+    expected, before = json.loads((DATA / f"{name}.json").read_text()), settings(folder)
+    np.testing.assert_allclose(oracles.state_of(vmcshard.load(folder)), expected["psi"], atol=1e-12)
+    steps = f"--set=steps={len(expected['energies'])}"
+    status, _, said = call(capsys, "run", DATA / f"{name}.toml", "--output", folder, steps)
+    assert (status, "afresh" in said) == (0, False)
+    np.testing.assert_allclose(energies(folder), expected["energies"], rtol=tolerance)
+    assert settings(folder).get("contest") == before.get("contest")
+
+
+def test_the_recipe_of_an_old_run_has_the_pretrainings_rate_only_if_that_is_known(capsys):
+    default, own = (
+        tomllib.loads(call(capsys, "recipe", DATA / name)[1])["stage"][0]["optimizer"]
+        for name in ("format-1-pretraining", "format-2-pretraining")
+    )
+    assert default["learning_rate"] == pytest.approx(0.12 / (3 * 1.3))
+    assert "learning_rate" not in own
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"symmetry": {}},
+        {"hamiltonian": {"sites": 6}},
+        {"sampler": None},
+        {"stages": [{}, {}]},
+        {"source": {"model": 3}},
+    ],
+    ids=lambda damage: next(iter(damage)),
+)
+def test_damaged_tables_in_the_settings_are_a_clear_error(damage, tmp_path):
+    folder = shutil.copytree(DATA / "format-2-stages", tmp_path / "run")
+    (folder / "settings.json").write_text(json.dumps(settings(folder) | damage))
+    with pytest.raises(vmcshard.InputError, match=r"settings\.json .* is damaged"):
+        vmcshard.load(folder)
 
 
 @pytest.mark.parametrize("name", ["format-1-sketch", "format-2"])

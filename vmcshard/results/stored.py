@@ -20,13 +20,20 @@ from vmcshard.parallel import exchange, mesh
 from vmcshard.planning import records
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
-from vmcshard.storage import checkpoint, history
+from vmcshard.storage import checkpoint, history, migrations
 from vmcshard.storage.checkpoint import Checkpoint
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.history import History
 from vmcshard.symmetry import sectors
 
 Say = Callable[[str], None]
+
+
+def read_once(read: Callable[[], bytes]) -> bytes:
+    """Call `read` on rank 0 alone, and return its bytes on every rank. All ranks must call this."""
+    found: list[bytes] = []
+    exchange.on_first_rank(lambda: found.append(read()))
+    return exchange.broadcast(b"".join(found))
 
 
 def same_amplitudes(old: np.ndarray, new: np.ndarray, dtype: np.dtype) -> bool:
@@ -60,18 +67,20 @@ class Stored:
 
         Rank 0 reads the files and sends them to the others, so all ranks must call this.
         """
-        found = [b"", b""]
-
-        def read() -> dict[str, Any]:
-            settings = directory.read_settings()
-            found[:] = checkpoint.newest(directory, warn), bytes(history.read(directory.history))
-            return settings
-
-        settings = exchange.on_first_rank(read)
-        data, rows = map(exchange.broadcast, found)
+        settings = exchange.on_first_rank(directory.read_settings)
+        data = read_once(lambda: checkpoint.newest(directory, warn))
+        rows = read_once(lambda: bytes(history.read(directory.history)))
         saved = Checkpoint.decode(data) if data else None
         kept = History(rows).before(saved.step if saved else 0)
         return cls(str(directory.path), settings, saved, kept)
+
+    @property
+    def has_lost_its_start(self) -> bool:
+        """Whether trials chose the settings, and no checkpoint holds the winner's weights.
+
+        The trials are then held again, so only the run's Hamiltonian binds the next start.
+        """
+        return self.checkpoint is None and "contest" in self.settings
 
     def required_checkpoint(self) -> Checkpoint:
         if self.checkpoint is None:
@@ -85,7 +94,9 @@ class Stored:
         model, if `config` has none. Its variables outside `params` come from the checkpoint, or are
         drawn again from the run's seed if the checkpoint does not record them.
         """
-        recipe, model = records.recipe_of(self.settings, problem), config.model
+        norm = problem.hamiltonian.norm - abs(problem.hamiltonian.constant)
+        settings = migrations.with_pretraining_rate(self.settings, norm)
+        recipe, model = records.recipe_of(settings, problem), config.model
         if recipe.model is not None:
             return recipe
         if model is None and self.plan:

@@ -1,5 +1,6 @@
 """The files of a run directory. Reading them needs no JAX and runs no code."""
 
+import contextlib
 import importlib.metadata
 import json
 import platform
@@ -15,7 +16,16 @@ from vmcshard.storage import migrations
 
 FORMAT = 3
 _PACKAGES = ("vmcshard", "jax", "jaxlib", "netket", "flax", "optax", "numpy", "h5py")
-_SECTIONS = ("seed", "hamiltonian", "model", "symmetry", "sampler", "optimizer", "compute", "run")
+# The entries of settings.json that every format has.
+_TABLES = {
+    "hamiltonian": {"fingerprint", "sites", "spin", "total_sz"},
+    "model": {"kind"},
+    "symmetry": {"asked", "fingerprint", "projector"},
+    "sampler": {"samples", "chains", "move"},
+    "optimizer": {"kind"},
+    "compute": {"precision"},
+    "run": {"steps", "max_time", "measure", "init_from"},
+}
 
 
 @dataclass(frozen=True)
@@ -117,12 +127,14 @@ class RunDirectory:
                 f"{self.path} has format {version}, and this vmcshard reads up to {FORMAT}. "
                 "Upgrade vmcshard."
             )
-        if not isinstance(version, int) or not all(name in settings for name in _SECTIONS):
-            raise InputError(
-                f"{self.settings} was not written by vmcshard, or is damaged. "
-                "Restore it, or use another directory."
-            )
-        return migrations.upgrade_settings(settings)
+        with contextlib.suppress(LookupError, TypeError, AttributeError):
+            is_whole = all(keys <= settings[name].keys() for name, keys in _TABLES.items())
+            if isinstance(version, int) and "seed" in settings and is_whole:
+                return migrations.upgrade_settings(settings)
+        raise InputError(
+            f"{self.settings} was not written by vmcshard, or is damaged. "
+            "Restore it, or use another directory."
+        )
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         """Write settings.json, adding the format and the versions of Python and the packages."""

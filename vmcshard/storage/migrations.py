@@ -23,6 +23,8 @@ _ADDED: dict[str, Record] = {
     "run": {"open_ended": False},
     "origins": {"model.symmetry": "given"},
 }
+_PRETRAINING_RATE = 0.12
+"""The rate of the released pre-training, times the Hamiltonian's norm a site."""
 _GROUPS = {"translation": "translations", "spin flip": "spin_flip", "flip": "spin_flip"}
 
 
@@ -67,7 +69,8 @@ def _length(asked: Record) -> Record:
 def _pretraining(settings: Record, steps: int) -> list[Record]:
     """Return the two stages of a run that was pre-trained for so many steps.
 
-    The first had plain SR at twice the default rate, and only the terms that permute no site.
+    The first had plain SR at twice an RBM's default rate, and only the terms that permute no site.
+    Unless the run itself had that default, the rate is left to `with_pretraining_rate`.
     """
     projector, optimizer = settings["symmetry"]["projector"], settings["optimizer"]
     terms = [line.split("|") for line in projector["terms"]] if projector else []
@@ -75,10 +78,10 @@ def _pretraining(settings: Record, steps: int) -> list[Record]:
     kept = {"sector": "conserved products", "learned": False, "real": False, "terms": terms}
     first = {"kind": "sr", "diag_shift": 1e-2, "norm_limit": 0.5}
     first["steered"] = optimizer.get("steered", False)
-    if isinstance(rate := optimizer.get("learning_rate"), dict):
-        # A small system's run has the doubled rate itself, and is known by its longer step.
-        is_doubled = optimizer["kind"] == "spring" and optimizer["norm_limit"] > 0.3
-        first["learning_rate"] = rate["start"] * (1 if is_doubled else 2)
+    rate, source = optimizer.get("learning_rate"), settings.get("source")
+    is_default = source and "learning_rate" not in source["optimizer"] and isinstance(rate, dict)
+    if is_default and settings["format"] < 3 and settings["model"]["kind"] == "rbm":
+        first["learning_rate"] = 2 * rate["start"]
     return [
         {
             "asked": {"share": None, "steps": steps, "own_schedules": False},
@@ -88,6 +91,17 @@ def _pretraining(settings: Record, steps: int) -> list[Record]:
         },
         {"asked": {"share": None, "steps": None, "own_schedules": first["steered"]}},
     ]
+
+
+def with_pretraining_rate(settings: Record, norm: float) -> Record:
+    """Return upgraded settings with the pre-training's rate, if they lack it.
+
+    It was not stored, and follows from the Hamiltonian. `norm` is the sum of the moduli of its
+    coefficients, without the constant.
+    """
+    rate = {"learning_rate": _PRETRAINING_RATE * settings["hamiltonian"]["sites"] / (norm or 1)}
+    leading = [s | {"optimizer": rate | s["optimizer"]} for s in settings["stages"][:-1]]
+    return settings | {"stages": leading + settings["stages"][-1:]}
 
 
 def upgrade_settings(settings: Record) -> Record:

@@ -38,7 +38,6 @@ class RankLog:
     """One rank's log file, opened to append. A log whose path is None writes nothing."""
 
     def __init__(self, path: Path | None) -> None:
-        self.path = path
         self._file = None
         if path:
             with writing(path):
