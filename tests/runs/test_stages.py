@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import netket as nk
 import numpy as np
 import optax
@@ -9,6 +10,7 @@ import vmcshard
 from tests import commands, oracles
 from vmcshard import Stage
 from vmcshard.config.run import Limits
+from vmcshard.engine.step import Engine
 from vmcshard.models import RBM
 from vmcshard.runs.timetable import Timetable
 
@@ -65,6 +67,23 @@ def test_cheap_early_steps_do_not_lengthen_the_final_estimate():
     assert result.energy.samples == 2 * 32
 
 
+def test_the_pretraining_counts_as_a_part_of_the_main_stage(monkeypatch):
+    def failing_at_first(self, state, *rest, update=Engine.update):
+        after, info = update(self, state, *rest)
+        return after, info._replace(fallback_shift=jnp.where(state.step < 20, 1.0, jnp.nan))
+
+    monkeypatch.setattr(Engine, "update", failing_at_first)
+    monkeypatch.setattr("vmcshard.runs.final_checks.exact_energy", lambda _: None)
+    monkeypatch.setattr("vmcshard.recipes.numbers.PRETRAINING_STEPS", 20)
+    sampler = vmcshard.Metropolis(samples=32, chains=16)
+    model, symmetry = RBM(dtype="complex128"), {"real": True}
+    vmc = vmcshard.VMC(HAMILTONIAN, model, symmetry=symmetry, sampler=sampler, optimizer=SPRING)
+    within, beyond = vmc.run(18), vmc.run(24)
+    assert "before its last stage" not in " ".join(within.warnings)
+    assert (within.energy.samples, beyond.energy.samples) == (3 * 32, 4 * 32)
+    assert "In 20 of 24 steps the solve failed" in " ".join(beyond.warnings)
+
+
 def test_a_run_file_keeps_its_stages_and_their_boundary(tmp_path, capsys):
     file, output = commands.small_file(tmp_path), tmp_path / "run"
     stages = "[[stage]]\nshare = 0.5\n[[stage]]\nsymmetry = 'translations'\n"
@@ -73,7 +92,7 @@ def test_a_run_file_keeps_its_stages_and_their_boundary(tmp_path, capsys):
     first = commands.settings(output)
     assert (first["optimizer"]["learning_rate"], first["optimizer"]["diag_shift"]) == (0.002, 0.01)
     assert first["stages"][0]["optimizer"]["learning_rate"] == 0.02
-    file.write_text(commands.SMALL)
+    file.write_text(commands.SMALL.replace("learning_rate = 0.02\n", ""))
     said = commands.call(capsys, "run", file, "--output", output, "--set=steps=20")[2]
     assert "stage 2 of 2, from step 3" in said
     second = commands.settings(output)
@@ -82,6 +101,10 @@ def test_a_run_file_keeps_its_stages_and_their_boundary(tmp_path, capsys):
         first["optimizer"],
     ]
     assert (first["origins"]["stage"], second["origins"]["stage"]) == ("given", "stored")
+    # What is given beats what is stored, also where that came from the last stage's own table.
+    file.write_text(commands.SMALL)
+    assert commands.call(capsys, "run", file, "--output", output, "--set=steps=21")[0] == 0
+    assert commands.settings(output)["optimizer"]["learning_rate"] == 0.02
 
 
 def walk(timetable, steps):

@@ -20,6 +20,7 @@ from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.sampler import Sampling
 from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
+from vmcshard.symmetry.sectors import is_word
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,17 @@ class Plan:
     @property
     def last(self) -> StagePlan:
         return self.stages[-1]
+
+    @property
+    def has_separate_stages(self) -> bool:
+        """Whether there are stages whose costs and energies must not be taken for one run's.
+
+        The built-in pre-training does not count. It samples as the main stage does, and its energy
+        is one that the main stage must improve on.
+        """
+        first = self.stages[0]
+        is_pretraining = len(self.stages) == 2 and first.asked.steps and not self.config.stages
+        return len(self.stages) > 1 and not (is_pretraining and is_word(first.symmetry, "none"))
 
     @property
     def compute(self) -> Compute:

@@ -1,7 +1,6 @@
 """Converts models and settings to the JSON records of settings.json, and back."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 from vmcshard.config.compute import Compute
@@ -36,13 +35,12 @@ def build_model(record: Record) -> BuiltIn | None:
     return kind(**{name: record[name] for name in checks_of(kind) if name in record})
 
 
-def describe(settings: Metropolis | AnyOptimizer | Mapping[str, Any]) -> Record:
-    """Return the record of a sampler, an optimiser, or a table of their settings."""
-    if isinstance(settings, Metropolis | Optimizer):
-        settings = {"kind": settings.kind, **values_of(settings)}
-    if not isinstance(settings, Mapping):
+def describe(settings: Metropolis | AnyOptimizer) -> Record:
+    """Return the record of a sampler or an optimiser."""
+    if not isinstance(settings, Metropolis | Optimizer):
         return {"kind": "optax"}
-    return {name: _plain(value) for name, value in settings.items()}
+    values = {name: _plain(value) for name, value in values_of(settings).items()}
+    return {"kind": settings.kind, **values}
 
 
 def _plain(value: object) -> object:

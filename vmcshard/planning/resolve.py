@@ -1,6 +1,5 @@
 """Turns a complete recipe into a plan, and tells where each of its values came from."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -95,7 +94,5 @@ def resolve(
     elif problem.sign_is_open and own_signs.needs_no_probing(model):
         symmetries = traits(model).invariance(problem.space, generators=True)
         notes = tuple(own_signs.sector_note(problem, *symmetries))
-    compute = dataclasses.replace(recipe.compute, profile=config.compute.profile)
-    recipe = dataclasses.replace(recipe, compute=compute)
     origins = _origins(config, stored, recipe, len(stages))
     return Plan(config, recipe, problem, model, stages, origins, notes)

@@ -5,20 +5,20 @@ import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from vmcshard import version
 from vmcshard.config.run import Measuring, Region
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.step import State
 from vmcshard.errors import InputError
-from vmcshard.estimators.statistics import Estimate, Support
+from vmcshard.estimators.averaging import Averaging
+from vmcshard.estimators.statistics import Estimate
 from vmcshard.operators.algebra import Operator
 from vmcshard.parallel.mesh import to_host
-from vmcshard.results import amplitudes, diagnostics, observing, stored_samples
+from vmcshard.results import amplitudes, diagnostics, observing, sought_symmetries, stored_samples
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement
-from vmcshard.results.sought_symmetries import conserves_total_spin
 from vmcshard.results.stored import Stored
 from vmcshard.storage import observed
 from vmcshard.storage.checkpoint import Identity
@@ -32,8 +32,6 @@ ROTATED = (
     "σʸσʸ between the sublattices have the opposite sign from the antiferromagnet's."
 )
 _LEAST_TO_COMPARE = 4096
-
-Found = TypeVar("Found")
 
 
 class ResultWarning(UserWarning):
@@ -61,6 +59,8 @@ class FinalState:
     def __post_init__(self) -> None:
         self.steps = int(to_host(self.state.step))
         self.problem = self.simulation.problem
+        self._averaging: Averaging | None = None
+        """The symmetries that named observables are averaged over, once one has needed them."""
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -70,7 +70,7 @@ class FinalState:
     def measurement(self) -> Measurement:
         """The chains and programs that measure this state, which are made on first use."""
         staged = 0
-        if len(self.simulation.plan.stages) > 1:
+        if self.simulation.plan.has_separate_stages:
             passed = self.as_stored().required_checkpoint().facts.get("boundaries", [])
             is_last = len(passed) >= len(self.simulation.leading)
             staged = passed[-1][0] if is_last else self.steps
@@ -106,17 +106,14 @@ class FinalState:
         )
         if isinstance(observable, Region):
             self._doubt(diagnostics.too_entangled(name, found))
-        return self._checked(name, found, support)
+        self._doubt(diagnostics.unsupported(name, support))
+        return found
 
     def fidelity(self, other: "FinalState", samples: int) -> Estimate:
         amplitudes.require_same_spins(self.problem.space, other.problem.space, "fidelity")
         task = f"fidelity {other.identity.state}"
         found, support = amplitudes.fidelity(self.measurement, other.measurement, task, samples)
-        return self._checked("the fidelity", found, support)
-
-    def _checked(self, name: str, found: Found, support: Support) -> Found:
-        """Return `found`, after a warning if it rests on too few samples."""
-        self._doubt(diagnostics.unsupported(name, support))
+        self._doubt(diagnostics.unsupported("the fidelity", support))
         return found
 
     def _doubt(self, text: str | None) -> None:
@@ -157,15 +154,29 @@ class FinalState:
             if operator is not None:
                 found[name] = self.expect(name, self.observable(operator), samples, None, source)
             elif not observing.is_implied(name, asked):
-                if name not in ("lanczos", "binder") and self.problem.looks_rotated:
-                    self._doubt(ROTATED)
-                origin = self.energy.mean.real if name == "lanczos" else 0.0
-                about = samples, limit_cost, bool(self.as_stored().settings.get("orthogonal_to"))
-                averages, support = observing.named(self.measurement, name, origin, source, *about)
-                found |= self._checked(name, averages, support)
-                if name == "total_spin" and conserves_total_spin(self.problem):
-                    self._doubt(diagnostics.no_multiplet(averages[name], self.problem))
+                found |= self._named(name, source, samples, limit_cost)
         return found
+
+    def _named(
+        self, name: str, source: Source, samples: int, limit_cost: bool
+    ) -> observed.Observed:
+        """Measure a named observable, averaged over the symmetries of the state that is sought."""
+        if name not in ("lanczos", "binder") and self.problem.looks_rotated:
+            self._doubt(ROTATED)
+        origin, averaging = self.energy.mean.real if name == "lanczos" else 0.0, Averaging()
+        if name not in sought_symmetries.UNCHANGED:
+            is_excited = bool(self.as_stored().settings["orthogonal_to"])
+            averaging = self._averaging or sought_symmetries.of(
+                self.measurement, source, is_excited
+            )
+            self._averaging = averaging
+        found, support = self.measurement.named(
+            name, origin, source, samples, averaging, limit_cost
+        )
+        self._doubt(diagnostics.unsupported(name, support))
+        if name == "total_spin" and sought_symmetries.conserves_total_spin(self.problem):
+            self._doubt(diagnostics.no_multiplet(found[name], self.problem))
+        return dict(found)
 
     def observable(self, given: Any) -> Any:
         """Return a user's observable as `observing.prepared` makes it.

@@ -106,8 +106,6 @@ class Measurement:
         self.born = Chains(self.programs, state, BORN, lambda: self.notes, self._steps)
         """The chains that sample |ψ|² itself."""
         self._prepared: dict[str, Any] = {}
-        self.averaging: Averaging | None = None
-        """The symmetries that named observables are averaged over, once one has needed them."""
 
     @property
     def default_samples(self) -> int:
@@ -192,10 +190,8 @@ class Measurement:
             if add(batch, sums) or self.spent() >= 1:
                 break
             drawn = batches * batch.spins.shape[1] * self.simulation.layout.chains
-            self.notes.show(
-                f"{min(drawn, samples or drawn):,} samples"
-                + f" of {samples or 0:,}" * bool(samples)
-            )
+            shown = f"{min(drawn, samples or drawn):,} samples"
+            self.notes.show(f"{shown} of {samples:,}" if samples else shown)
             self.notes.note(task, progress)
         self.notes.keep(task, sums)
         return sums
@@ -264,6 +260,13 @@ class Measurement:
         has_nodes = isinstance(ansatz, Projected) and not ansatz.projector.is_positive
         return estimator.quadratic and has_nodes and bool(ansatz.cache_size)
 
+    def _affordable(self, estimator: observables.Estimator, samples: int) -> int:
+        """Return how many of the energy's `samples` an estimator can take in about its time."""
+        ratios = self.programs.on_host[1][0].changes + self.simulation.shapes.sweep
+        cost = 1 + estimator.ratios / ratios
+        cost *= _FORWARD_COST if self._needs_forward(estimator) else 1
+        return min(max(int(2 * samples / cost), self.simulation.plan.last.samples), samples)
+
     def _summing(
         self, name: str, energy: float, averaging: Averaging
     ) -> tuple[observables.Estimator, Callable, tuple]:
@@ -283,16 +286,29 @@ class Measurement:
             self._prepared[key] = estimator, sum_up, programs.replicate(estimator.operators)
         return self._prepared[key]
 
-    def _average(
-        self, name: str, energy: float, source: Source, samples: int, averaging: Averaging
+    def named(
+        self,
+        name: str,
+        energy: float,
+        source: Source,
+        samples: int,
+        averaging: Averaging,
+        limit_cost: bool = False,
     ) -> tuple[dict[str, Average], Support]:
-        """Estimate a named observable, with jackknife error bars over blocks of the samples.
+        """Estimate a named observable, and return its results by name, with their support.
 
-        A block is a group of chains. With few chains, each is also cut into a few stretches.
+        The error bars are those of a jackknife over blocks of the samples. A block is a group of
+        chains. With few chains, each is also cut into a few stretches.
+
+        Args:
+            energy: the state's energy for "lanczos", and 0 for observables that need none.
+            averaging: the symmetries to average over.
+            limit_cost: whether a costly observable takes fewer than `samples`.
         """
         programs, chains = self.programs, self.simulation.layout.chains
         groups, stretches = min(chains, BLOCKS), ceil_div(16, chains)
         estimator, sum_up, own = self._summing(name, energy, averaging)
+        samples = self._affordable(estimator, samples) if limit_cost else samples
         task = f"{name} {energy} {samples} {averaging.words()}"
         members, length = np.bincount(np.arange(chains) % groups), ceil_div(samples, chains)
         edges = np.arange(stretches + 1) * length // stretches
@@ -319,33 +335,6 @@ class Measurement:
         averages = jackknife(
             estimator.finish, blocks[:, 2:], weights, counts, self.rounding, estimator.unit
         )
-        return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())
-
-    def named(
-        self,
-        name: str,
-        energy: float,
-        source: Source,
-        samples: int,
-        limit_cost: bool,
-        averaging: Averaging,
-    ) -> tuple[dict[str, Average], Support]:
-        """Estimate a named observable, and return its results by name, with their support.
-
-        Args:
-            energy: the state's energy for "lanczos", and 0 for observables that need none.
-            limit_cost: whether a costly observable takes fewer than `samples`, so that it needs
-                about as much time as the energy.
-            averaging: the symmetries to average over.
-        """
-        simulation, estimator = self.simulation, self._summing(name, energy, averaging)[0]
-        if limit_cost:
-            cost = 1 + estimator.ratios / (
-                self.programs.on_host[1][0].changes + simulation.shapes.sweep
-            )
-            cost *= _FORWARD_COST if self._needs_forward(estimator) else 1
-            samples = min(max(int(2 * samples / cost), simulation.plan.last.samples), samples)
-        found, support = self._average(name, energy, source, samples, averaging)
         for key, labels in estimator.labels.items():
-            found[key] = dataclasses.replace(found[key], **labels)
-        return found, support
+            averages[key] = dataclasses.replace(averages[key], **labels)
+        return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())

@@ -6,15 +6,13 @@ from typing import Any
 import netket as nk
 
 from vmcshard.config.run import Measuring, Region
-from vmcshard.estimators.averaging import Averaging
-from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.observables import estimator_for
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import Unsupported
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
-from vmcshard.results import amplitudes, sought_symmetries
+from vmcshard.results import amplitudes
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement, context_for
 
@@ -68,27 +66,6 @@ def estimate(
         assert samples
         return amplitudes.renyi2(state, observable, source, samples)
     return amplitudes.expect(state, name, observable, source, samples, error)
-
-
-def named(
-    state: Measurement,
-    name: str,
-    origin: float,
-    source: Source,
-    samples: int,
-    limit_cost: bool,
-    is_excited: bool,
-) -> tuple[dict[str, Average], Support]:
-    """Measure a named observable, averaged over the symmetries of the state that is sought.
-
-    `origin` is the `energy` of `Measurement.named`, which also explains `limit_cost`. `is_excited`
-    says that the run seeks an excited state.
-    """
-    averaging = Averaging()
-    if name not in sought_symmetries.UNCHANGED:
-        averaging = state.averaging or sought_symmetries.of(state, source, is_excited)
-        state.averaging = averaging
-    return state.named(name, origin, source, samples, limit_cost, averaging)
 
 
 def is_implied(name: str, asked: Measuring) -> bool:

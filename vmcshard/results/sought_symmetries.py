@@ -92,7 +92,7 @@ def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarra
         rule = signs.sign_rule("auto", found[1], space.sites)
         return frame if 2 * len(rule.sites) == space.sites else None
     samples = state.simulation.plan.last.samples
-    spin = state.named("total_spin", 0.0, source, samples, False, Averaging(singlet=frame))
+    spin = state.named("total_spin", 0.0, source, samples, Averaging(singlet=frame))
     # Every other multiplet has S(S + 1) ≥ 2, so with ⟨S²⟩ below 1 most of ψ is a singlet.
     return frame if spin[0]["total_spin"].mean + 3 * spin[0]["total_spin"].error < 1 else None
 

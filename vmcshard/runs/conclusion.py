@@ -6,7 +6,7 @@ import json
 import time
 import warnings
 
-from vmcshard.config.run import Limits, Measuring
+from vmcshard.config.run import Measuring
 from vmcshard.engine.progress_store import NoProgressStore
 from vmcshard.parallel import exchange
 from vmcshard.results import excited, stored_samples
@@ -29,7 +29,7 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
     Return the state with that energy, and the file that keeps the progress of its estimates.
     """
     simulation, journal, state, rows = loop.simulation, loop.journal, loop.state, loop.history
-    facts, asked = loop.facts, start.measuring
+    facts, asked = loop.facts, start.request.measuring
     best = loop.recovery.kept if loop.recovery else None
 
     def as_stored() -> Stored:
@@ -42,10 +42,10 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
         saved = final.as_stored().required_checkpoint()
         settings = [start.settings[name] for name in ("sampler", "model")]
         key = json.dumps([saved.identity, settings]).encode() + saved.spins.tobytes()
-    progress_file = ProgressFile(journal, "estimate", key, loop.step, start.checkpointing, started)
+    progress_file = ProgressFile(journal, "estimate", key, loop.step, loop.checkpointing, started)
     measurement.notes, unlimited = progress_file, measurement.spent
     if loop.out_of_time and not (asked.samples or asked.error):
-        allowed = max(_SHARE * (start.limits.max_time or 0), _LEAST_SECONDS)
+        allowed = max(_SHARE * (loop.limits.max_time or 0), _LEAST_SECONDS)
         measurement.spent = lambda: max(exchange.share(progress_file.seconds / allowed))
     loop.log_shards(measurement.wide.first, simulation.plan.last)
     final.measure_energy(asked.samples, asked.error)
@@ -81,34 +81,28 @@ def _optimised(start: Start, loop: Loop) -> tuple[FinalState, ProgressFile]:
     return final, progress_file
 
 
-def _extended(start: Start, loop: Loop, limits: Limits) -> Start:
-    """Give the loop these longer limits and return the new start, as if the user had rerun."""
-    settings = start.settings | {"run": start.settings["run"] | dataclasses.asdict(limits)}
-    loop.journal.say(f"the energy has not converged, so the run goes on to step {limits.steps}")
-    loop.journal.revise(settings)
-    loop.limits = loop.timetable.limits = limits
-    return dataclasses.replace(start, limits=limits, settings=settings)
-
-
 def run_to_end(start: Start, loop: Loop) -> Result:
     """Optimise, measure and store the run, and return its result.
 
     A run of the default model for which the user set no limit takes more steps if it needs them.
     """
-    journal, plan = loop.journal, start.simulation.plan
+    journal, plan, asked = loop.journal, start.simulation.plan, start.request.measuring
     final, progress_file = _optimised(start, loop)
     exact = final_checks.exact_energy(final)
     # More steps would not cure a model or a rate of the user's that cannot reach the state.
     is_free = plan.config.model is None and plan.last.is_steered
-    while is_free and (limits := start.limits.longer()) and loop.has_ended:
+    while is_free and (limits := loop.limits.longer()) and loop.has_ended:
         if not final_checks.needs_more_steps(final, exact):
             break
         progress_file.close()
-        start = _extended(start, loop, limits)
+        journal.say(f"the energy has not converged, so the run goes on to step {limits.steps}")
+        start.settings["run"] |= dataclasses.asdict(limits)
+        journal.revise(start.settings)
+        loop.limits = loop.timetable.limits = limits
         final, progress_file = _optimised(start, loop)
     with warnings.catch_warnings(action="ignore", category=ResultWarning):
-        _measure_the_rest(final, start.measuring, progress_file)
-        found = final_checks.of(final, loop, start.measuring, exact) + final.warnings
+        _measure_the_rest(final, asked, progress_file)
+        found = final_checks.of(final, loop, asked, exact) + final.warnings
     final.measurement.notes = NoProgressStore()
     final.warnings = start.warnings + found
     for warning in found:

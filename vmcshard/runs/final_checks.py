@@ -36,7 +36,7 @@ def _convergence(final: FinalState, loop: Loop, exact: float | None) -> list[str
 
     A check that finds nothing leaves None in the list.
     """
-    problem, energy, timetable = final.problem, final.energy, loop.timetable
+    problem, energy = final.problem, final.energy
     # On its way to an excited state, the energy may well have been lower.
     recent = loop.recent.since(loop.step // 2) if problem.lower_states else loop.recent
     found = [
@@ -44,10 +44,7 @@ def _convergence(final: FinalState, loop: Loop, exact: float | None) -> list[str
         or diagnostics.falling(recent.column("energy"), problem.energy_scale),
         diagnostics.failed_solves(loop.recent, bool(loop.recovery)),
     ]
-    if (
-        loop.out_of_time
-        and (loop.step - timetable.began) * timetable.is_last < diagnostics.FEW_STEPS
-    ):
+    if loop.out_of_time and loop.steps_of_last_stage < diagnostics.FEW_STEPS:
         found.append(
             f"max_time ran out at step {loop.step}, too early for the energy to have settled. "
             "It includes compiling. Rerun with a longer max_time."
@@ -55,10 +52,10 @@ def _convergence(final: FinalState, loop: Loop, exact: float | None) -> list[str
     elif exact is None:
         found.append(diagnostics.poor_state(energy, problem))
     if exact is not None:
-        return [*found, diagnostics.differs_from_exact(energy, exact, problem)]
-    return found + (
-        [] if problem.is_stoquastic else [diagnostics.unknown_conserved_products(problem)]
-    )
+        found.append(diagnostics.differs_from_exact(energy, exact, problem))
+    elif not problem.is_stoquastic:
+        found.append(diagnostics.unknown_conserved_products(problem))
+    return found
 
 
 def _mixed_sectors(final: FinalState) -> str | None:
@@ -76,8 +73,7 @@ def of(final: FinalState, loop: Loop, measuring: Measuring, exact: float | None)
     simulation, energy, problem = loop.simulation, final.energy, final.problem
     accepted = simulation.layout.collect(final.measurement.wide.first.stats.accepted)
     found: list[str | None] = []
-    timetable = loop.timetable
-    if len(simulation.plan.stages) > 1 and not (timetable.is_last and loop.step > timetable.began):
+    if simulation.plan.has_separate_stages and not loop.steps_of_last_stage:
         found.append(
             "The run ended before its last stage, whose wave function the result has. Raise steps "
             "or max_time, or shorten the earlier stages."

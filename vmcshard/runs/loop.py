@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
 
 from vmcshard.cluster.voting import Vote, vote
 from vmcshard.config.run import Checkpointing
+from vmcshard.engine.programs import Programs
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.stage import LeadingStage
 from vmcshard.engine.step import Info, Local, Samples, State
@@ -27,7 +28,7 @@ from vmcshard.runs.pace import Pace
 from vmcshard.runs.progress_file import SLOW
 from vmcshard.runs.timetable import Timetable
 from vmcshard.storage.checkpoint import Checkpoint
-from vmcshard.storage.history import History, Row
+from vmcshard.storage.history import KEYS, History, Row
 from vmcshard.trees import Arrays
 
 Callback = Callable[[Row], Any]
@@ -73,16 +74,21 @@ class Loop:
         self._saved_at = self._stepped_at = time.perf_counter()
         self._watch()
 
+    @property
+    def _programs(self) -> LeadingStage | Programs:
+        """The current stage's programs, which take and return the run's state."""
+        return self.simulation.stages[self.timetable.index]
+
     def _watch(self) -> None:
         """Set up the stability check and, for a steered run, the recovery of the current stage.
 
-        Stages may lie in different sectors, so their energies are not compared: `recent` holds only
-        the current stage's part of the history.
+        Separate stages may lie in different sectors, so their energies are not compared: `recent`
+        then holds only the current stage's part of the history.
         """
         self.recent = self.history
-        if self.timetable.began:
+        if self.simulation.plan.has_separate_stages and self.timetable.began:
             self.recent = self.history.since(self.timetable.began)
-        problem, stage = self.simulation.problem, self.simulation.stages[self.timetable.index]
+        problem, stage = self.simulation.problem, self._programs
         self._stability = Stability(self.recent, problem.energy_scale)
         programs = stage.programs if isinstance(stage, LeadingStage) else stage
         # On its way to an excited state, the energy may well have to rise.
@@ -91,12 +97,11 @@ class Loop:
 
     def _own(self, state: State) -> State:
         """Return the run's state in the form that the current stage's programs take."""
-        stage = self.simulation.stages[self.timetable.index]
-        return stage.own(state) if isinstance(stage, LeadingStage) else state
+        return self._programs.own(state) if isinstance(self._programs, LeadingStage) else state
 
     def _change(self, change: Callable[[State], State]) -> None:
         """Apply `change` to the current stage's form of the state, and keep the result."""
-        stage, after = self.simulation.stages[self.timetable.index], change(self._own(self.state))
+        stage, after = self._programs, change(self._own(self.state))
         self.state = stage.whole(self.state, after) if isinstance(stage, LeadingStage) else after
 
     def _go_back(self, why: str) -> None:
@@ -122,13 +127,18 @@ class Loop:
         elif not recovery and (fault := self._stability.fault()):
             raise RunError(f"Stopped at step {self.step}: {fault}. {ADVICE} Use a new directory.")
 
-    def snapshot(self, state: State) -> Checkpoint:
+    def _snapshot(self) -> Checkpoint:
         best = self.recovery.kept if self.recovery else None
-        return resume.snapshot(self.simulation, state, self.facts, best)
+        return resume.snapshot(self.simulation, self.state, self.facts, best)
 
     @property
     def stage(self) -> StagePlan:
         return self.simulation.plan.stages[self.timetable.index]
+
+    @property
+    def steps_of_last_stage(self) -> int:
+        """The number of steps that the run's last stage has made."""
+        return self.step - self.timetable.began if self.timetable.is_last else 0
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -142,14 +152,11 @@ class Loop:
         `percent` is the share of `max_time` that has passed. With `starting`, the stage is
         announced even if it has not changed.
         """
-        stage = self.simulation.stages[self.timetable.index]
-        passed, count = self.timetable.advance(self.step, percent), len(self.timetable.stages)
-        if passed:
+        stage, count = self._programs, len(self.timetable.stages)
+        if passed := self.timetable.advance(self.step, percent):
             if self.recovery and self.history and isinstance(stage, LeadingStage):
-                last = self.recovery.handed_on(
-                    stage.own(self.state), self.history.row(-1)["energy"]
-                )
-                self.state = stage.whole(self.state, last)
+                own, energy = stage.own(self.state), self.history.row(-1)["energy"]
+                self.state = stage.whole(self.state, self.recovery.handed_on(own, energy))
             # The next stage has another wave function, but the same chains.
             kept = self.recovery.kept if self.recovery else {}
             self.best = {name: kept[name] for name in kept.keys() & {"exposed"}}
@@ -189,13 +196,13 @@ class Loop:
             due: whether this rank finds that a checkpoint is due.
             first: the step at which `run` began.
         """
-        programs, votes = self.simulation.stages[self.timetable.index], []
+        votes = []
 
         def agree(overflow: bool) -> bool:
             votes.append(self._vote(stop, due, overflow))
             return bool(votes[0].overflow and not self._ends(votes[0], first))
 
-        half = programs.local_half(self.state, agree)
+        half = self._programs.local_half(self.state, agree)
         return votes[0], None if self._ends(votes[0], first) else half
 
     def _ends(self, decision: Vote, first: int) -> bool:
@@ -229,7 +236,10 @@ class Loop:
             state, info = self._update(decision.percent, *half)
             if not info.applied:
                 if not (self.recovery and self.recovery.can_go_back):
-                    self._give_up(info)
+                    raise RunError(
+                        f"Stopped at step {self.step}: {failure(info)}. The update was not "
+                        f"applied, and earlier checkpoints are intact. {ADVICE}"
+                    )
                 self._go_back(failure(info))
                 continue
             measured = self.monitor.row(self.step, self.timetable.index, self.state, half[0])
@@ -241,9 +251,8 @@ class Loop:
             stop = self._record(info, clock - before, measured)
             self._keep_on_course(earlier)
             due = self.checkpointing.is_due(self.step, clock - self._saved_at)
-            self._pace.tick(
-                self.step - 1, clock - self.origin, half[0], self.stage.sampling.proposals
-            )
+            proposals = self.stage.sampling.proposals
+            self._pace.tick(self.step - 1, clock - self.origin, half[0], proposals)
             stage = self.timetable.index
             self._advance(decision.percent)
             if decision.slow or stage != self.timetable.index:
@@ -272,9 +281,7 @@ class Loop:
         if self.stage.follows_progress:
             progress = np.float64(self.timetable.progress(self.step, percent))
             self.state = self.state._replace(progress=self.simulation.programs.replicate(progress))
-        state, info = self.simulation.stages[self.timetable.index].update(
-            self.state, samples, local
-        )
+        state, info = self._programs.update(self.state, samples, local)
         return state, jax.tree.map(lambda value: to_host(value).item(), info)
 
     def log_shards(self, samples: Samples, stage: StagePlan) -> None:
@@ -287,20 +294,8 @@ class Loop:
 
     def _record(self, info: Any, seconds: float, measured: Row) -> bool:
         """Add the step's row to the history, and return whether the callback asked to stop."""
-        row = strict(
-            {
-                "step": self.step - 1,
-                "energy": info.energy,
-                "error": info.error,
-                "variance": info.variance,
-                "acceptance": info.acceptance,
-                "iterations": info.iterations,
-                "fallback_shift": info.fallback_shift,
-                "frequency": info.frequency,
-                "seconds": seconds,
-                **measured,
-            }
-        )
+        numbers = {key: value for key, value in info._asdict().items() if key in KEYS}
+        row = strict({"step": self.step - 1, **numbers, "seconds": seconds, **measured})
         if row["frequency"] is None:
             del row["frequency"]
         if row["fallback_shift"] is not None:
@@ -323,7 +318,7 @@ class Loop:
     def hold(self) -> None:
         """Keep the state on the host, to be saved if TERM cuts the next step short."""
         if self.journal.directory:
-            saved = self.snapshot(self.state)
+            saved = self._snapshot()
             self.journal.unsaved = lambda: self.journal.save(saved, self.checkpointing.keep)
 
     def end_at_best(self) -> None:
@@ -345,16 +340,10 @@ class Loop:
         """
         if self.journal.directory is None or self.saved_step == self.step:
             return
-        self.journal.save(self.snapshot(self.state), self.checkpointing.keep)
+        self.journal.save(self._snapshot(), self.checkpointing.keep)
         layout = self.simulation.layout
         own = placement.log_parameters(self.journal.log, layout, self.state, self.step)
         # Sharing also keeps the other ranks from running ahead of, or exiting before, the file.
         with self._pace.waiting():
             self.diverged_copies |= len({s for sums in exchange.share(own) for s in sums}) > 1
         self.saved_step, self._saved_at = self.step, time.perf_counter()
-
-    def _give_up(self, info: Info) -> NoReturn:
-        raise RunError(
-            f"Stopped at step {self.step}: {failure(info)}. The update was not applied, and "
-            f"earlier checkpoints are intact. {ADVICE}"
-        )

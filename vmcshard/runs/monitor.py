@@ -40,8 +40,6 @@ class Monitor:
             state, stage = stage.own(state), stage.programs
         if index not in self._by_stage:
             self._by_stage[index] = Measurement(self.simulation, state, stage.exact or stage)
-            # A state that is still changing does not tell which symmetries it will have.
-            self._by_stage[index].averaging = Averaging()
         self._by_stage[index].parameters = state.parameters
         return self._by_stage[index]
 
@@ -53,10 +51,8 @@ class Monitor:
         if not self.asked.every or step % self.asked.every:
             return {}
         measurement, plan = self._measurement(stage, state), self.simulation.plan.stages[stage]
-        sampling = plan.sampling
-        batch = Batch(
-            samples.spins, samples.stats.stream, sampling.distribution, sampling.samples, {}
-        )
+        sampling, streams = plan.sampling, samples.stats.stream
+        batch = Batch(samples.spins, streams, sampling.distribution, sampling.samples, {})
 
         def source(samples: int | None, after: Cursor | None = None) -> list[Batch]:
             return [batch]
@@ -64,10 +60,9 @@ class Monitor:
         found: observed.Observed = {}
         for name, observable in self._observables.items():
             if observable is None:
-                about = plan.samples, False, bool(self.simulation.problem.lower_states)
-                found |= observing.named(measurement, name, 0.0, source, *about)[0]
+                # A state that is still changing does not tell which symmetries it will have.
+                found |= measurement.named(name, 0.0, source, plan.samples, Averaging())[0]
             else:
-                found[name] = observing.estimate(
-                    measurement, name, observable, source, plan.samples
-                )[0]
+                about = name, observable, source, plan.samples
+                found[name] = observing.estimate(measurement, *about)[0]
         return columns.of(observed.summary(found), history.KEYS)

@@ -12,6 +12,7 @@ import numpy as np
 from vmcshard.cluster.voting import vote
 from vmcshard.config.run import Checkpointing
 from vmcshard.parallel import exchange
+from vmcshard.results.stored import read_once
 from vmcshard.runs.journal import Journal
 from vmcshard.storage import checkpoint
 from vmcshard.storage.checkpoint import Arrays
@@ -62,11 +63,7 @@ class ProgressFile:
 
         A foreign file has another key or a newer format.
         """
-        found = [b""]
-        exchange.on_first_rank(
-            lambda: found.insert(0, path.read_bytes() if path.is_file() else b"")
-        )
-        data = exchange.broadcast(found[0])
+        data = read_once(lambda: path.read_bytes() if path.is_file() else b"")
         if not checkpoint.is_sound(data):
             return {}
         with h5py.File(io.BytesIO(data), "r") as file:

@@ -59,8 +59,8 @@ class Request:
         `on_disk` is the run in the output directory. Invalid arguments raise an `InputError`.
         """
         earlier = [(on_disk, _ELSEWHERE)] if on_disk else []
-        if on_disk and not on_disk.checkpoint and on_disk.settings.get("contest"):
-            on_disk = None  # the winner's weights are not there, so the contest goes on
+        if on_disk and on_disk.has_lost_its_start:
+            on_disk = None
         stored = on_disk
         if arguments.resume:
             in_memory = final_state_of(arguments.resume).as_stored()
@@ -94,6 +94,8 @@ class Request:
         """Refuse a Hamiltonian, lower states or a sector that differ from an earlier start's."""
         for run, fix in self.earlier:
             run.check_hamiltonian(problem, fix)
+            if run.has_lost_its_start:
+                continue
             lower = sorted(entry["state"] for entry in run.settings["orthogonal_to"])
             if lower != sorted(other.digest for other in problem.lower_states):
                 raise InputError(

@@ -51,7 +51,8 @@ class Planner:
         if config.source and not space.constraint:
             space = dataclasses.replace(space, total=None)
         model = config.model and records.describe_model(config.model)
-        asked = model, describe_symmetry(config.symmetry), source and source.name
+        start = config.start if isinstance(config.start, str) else None
+        asked = model, start, describe_symmetry(config.symmetry), source and source.name
         operator = properties.fingerprint(self.problem.hamiltonian, space)
         return json.dumps([config.seed, operator, asked, self.request.limits.steps]).encode()
 
@@ -87,7 +88,9 @@ class Planner:
         """Hold any trials, and return the start of the run."""
         config, request, sz_search, winner = self.config, self.request, None, None
         if self.problem.sz_is_open:
-            self._refuse_bad_settings()
+            # A provisional plan refuses a mistake before the trials take time.
+            plan, _ = when_to_search.first_guess(config, self.problem, request.budget)
+            observing.check(plan, request.measuring)
             sz_search = self._find_total_sz()
         problem = self.problem
         request.check(config, problem)
@@ -116,16 +119,10 @@ class Planner:
         # An empty journal keeps the messages about the weights from being shown twice.
         return prepare(plan, request, self.build, Journal(None), None, sz_search)
 
-    def _refuse_bad_settings(self) -> None:
-        """Make a provisional plan, so that a mistake is refused before the trials take time."""
-        plan, _ = when_to_search.first_guess(self.config, self.problem, self.request.budget)
-        observing.check(plan, self.request.measuring)
-
     def _lacks_sector(self, start: Start) -> bool:
         """Return whether the run starts from weights whose sector trials must still find."""
-        plan = start.simulation.plan
-        is_open = (
-            plan.last.projector and plan.last.projector.learned and self.request.limits.steps != 0
-        )
+        plan, has_steps = start.simulation.plan, self.request.limits.steps != 0
+        is_open = plan.last.projector and plan.last.projector.learned
         is_built_in = kind_of(plan.model) and plan.recipe.variables is None
-        return bool(is_open and is_built_in and start.weights and LEARNED not in start.weights)
+        is_unknown = start.weights and LEARNED not in start.weights
+        return bool(has_steps and is_open and is_built_in and is_unknown)

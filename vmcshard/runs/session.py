@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vmcshard import trees
 from vmcshard.cluster import launchers, signals, startup, watchdog
 from vmcshard.cluster.voting import vote
 from vmcshard.config.config import Config
@@ -94,31 +95,20 @@ def _begin(
 
     The state is that of the stored run's checkpoint if there is one, and otherwise a new one.
     """
-    simulation, stored = start.simulation, start.stored
-    saved = stored.checkpoint if stored else None
+    simulation, request, stored = start.simulation, start.request, start.request.stored
+    plan, layout, saved = simulation.plan, simulation.layout, stored.checkpoint if stored else None
+    is_from_disk = bool(saved) and stored is on_disk
     step, rows = saved.step if saved else 0, History(bytes(stored.history) if stored else b"")
     boundaries = saved.facts.get("boundaries", []) if saved else []
-    timetable = Timetable(
-        [stage.asked for stage in simulation.plan.stages], start.limits, boundaries
-    )
+    timetable = Timetable([stage.asked for stage in plan.stages], request.limits, boundaries)
     timetable.advance(step, 0)  # the run may have ended on a boundary
-    if start.limits.fraction(step, 0) < 1:
+    if request.limits.fraction(step, 0) < 1:
         # Compiling refuses a step that does not fit in memory, before anything is written.
         simulation.compile(timetable.index)
-    if not (
-        on_disk and saved and stored is on_disk and _asks_the_same(start.settings, on_disk.settings)
-    ):
+    if not (on_disk and is_from_disk and _asks_the_same(start.settings, on_disk.settings)):
         journal.discard_result()
-    journal.begin(
-        simulation.layout,
-        start.settings,
-        report.notes(simulation, start.settings),
-        step,
-        rows,
-    )
-    for warning in start.warnings + report.idle_gpus(
-        simulation.layout, simulation.plan.last.samples
-    ):
+    journal.begin(layout, start.settings, report.notes(simulation, start.settings), step, rows)
+    for warning in start.warnings + report.idle_gpus(layout, plan.last.samples):
         journal.warn(warning)
     origin = started - (saved.facts["seconds"] if saved else 0)
     unwarmed = not saved or "warmed" in saved.facts
@@ -132,33 +122,25 @@ def _begin(
         if decision.signal and decision.done:
             if unwarmed:  # chains added to a resumed run are not saved, and warm up anew
                 facts = {"seconds": now - origin, "warmed": draws}
-                journal.save(resume.snapshot(simulation, state, facts), start.checkpointing.keep)
+                journal.save(resume.snapshot(simulation, state, facts), request.checkpointing.keep)
                 exchange.share(None)
             journal.interrupt(decision.signal, step, ", within the warm-up")
 
     journal.show("warm-up")
     if saved:
-        what = "checkpoint" if stored is on_disk else "result"
+        what = "checkpoint" if is_from_disk else "result"
         journal.say(f"resuming from the {what} at step {step}")
         if len(rows) < step:
             journal.warn(f"history.jsonl has lost {step - len(rows)} of its rows")
         state = resume.resumed_state(simulation, saved, journal.say, warming)
     else:
-        shape = simulation.layout.chains, simulation.problem.space.sites
+        shape = layout.chains, simulation.problem.space.sites
         chains = None if start.spins is None else {"spins": np.resize(start.spins, shape)}
-        parameters = start.parameters or simulation.start
+        weights = start.weights
+        parameters = trees.restore(weights, simulation.parameters) if weights else simulation.start
         state = simulation.state(0, parameters, saved=chains, warmed=0, between=warming)
-    is_saved = (
-        saved
-        and not unwarmed
-        and stored is on_disk
-        and len(saved.spins) == simulation.layout.chains
-    )
-    options = (
-        timetable,
-        start.checkpointing,
-        Monitor(simulation, start.measuring),
-        arguments.callback,
-    )
+    is_saved = saved and is_from_disk and not unwarmed and len(saved.spins) == layout.chains
+    monitor = Monitor(simulation, request.measuring)
+    options = timetable, request.checkpointing, monitor, arguments.callback
     saved_step, best = step if is_saved else None, saved.best if saved else {}
     return Loop(simulation, journal, *options, state, rows, origin, saved_step, best)

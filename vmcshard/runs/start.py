@@ -8,7 +8,6 @@ import numpy as np
 
 from vmcshard import trees
 from vmcshard.config.recipe import CUSTOM
-from vmcshard.config.run import Checkpointing, Limits, Measuring
 from vmcshard.contest.contest import Winner
 from vmcshard.engine import report
 from vmcshard.engine.simulation import Simulation
@@ -16,7 +15,6 @@ from vmcshard.parallel import exchange
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.records import Record
 from vmcshard.results import observing
-from vmcshard.results.stored import Stored
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.request import Request
 
@@ -29,16 +27,10 @@ class Start:
     """Everything that a run needs to begin or to go on, checked against any stored run."""
 
     simulation: Simulation
-    limits: Limits
-    checkpointing: Checkpointing
-    measuring: Measuring
+    request: Request
     settings: dict[str, Any]
     """The content of settings.json."""
     warnings: list[str]
-    stored: Stored | None
-    """The earlier run that this start continues, if any."""
-    parameters: Any
-    """The `weights` as the model's tree of parameters, or None if there are none."""
     weights: trees.Arrays | None
     """The named arrays that `init_from` or the trials give a run that has no checkpoint."""
     spins: np.ndarray | None
@@ -48,22 +40,15 @@ class Start:
 def require_same_simulation(simulation: Simulation) -> None:
     """Refuse to go on unless all ranks have the same problem, settings and starting parameters."""
     settings = report.settings(simulation)
-    exchange.require_same(
-        {
-            "the Hamiltonian": settings["hamiltonian"],
-            "the seed": settings["seed"],
-            "the symmetry": settings["symmetry"]["fingerprint"],
-            **{
-                f"the {name}": settings[name]
-                for name in ("model", "sampler", "optimizer", "stages")
-            },
-            "the compute settings": {
-                **settings["compute"],
-                "profile": simulation.plan.compute.profile,
-            },
-            "the model's starting parameters": trees.digest(simulation.parameters),
-        }
-    )
+    tables = "seed", "model", "sampler", "optimizer", "stages"
+    shared = {
+        "the Hamiltonian": settings["hamiltonian"],
+        "the symmetry": settings["symmetry"]["fingerprint"],
+        **{f"the {name}": settings[name] for name in tables},
+        "the compute settings": settings["compute"] | {"profile": simulation.plan.compute.profile},
+        "the model's starting parameters": trees.digest(simulation.parameters),
+    }
+    exchange.require_same(shared)
 
 
 def _keep_optimizer(settings: dict[str, Any], before: dict[str, Any]) -> list[str]:
@@ -120,8 +105,7 @@ def prepare(
     require_same_simulation(simulation)
     exchange.require_same(request.record())
     for run, fix in request.earlier:
-        # Trials that were held again may have another winner than the one whose weights were lost.
-        if run.checkpoint or not winner:
+        if not run.has_lost_its_start:
             run.check_seed_and_model(simulation, fix)
     weights = source.weights(simulation, journal) if source else None
     if winner:
@@ -145,15 +129,4 @@ def prepare(
                 "No step is left: steps and max_time count from the run's start, and the result "
                 f"is at step {saved.step}. Raise them to go on."
             )
-    return Start(
-        simulation,
-        request.limits,
-        request.checkpointing,
-        request.measuring,
-        settings,
-        warnings,
-        stored,
-        trees.restore(weights, simulation.parameters) if weights else None,
-        weights,
-        winner.spins if winner else None,
-    )
+    return Start(simulation, request, settings, warnings, weights, winner.spins if winner else None)

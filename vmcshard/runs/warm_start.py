@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import flax.serialization
 import jax
@@ -27,7 +27,7 @@ from vmcshard.planning.records import Record
 from vmcshard.recipes import candidates
 from vmcshard.results.export import WaveFunction
 from vmcshard.results.result import Result, final_state_of
-from vmcshard.results.stored import Stored, same_amplitudes
+from vmcshard.results.stored import Stored, read_once, same_amplitudes
 from vmcshard.runs.journal import Journal
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.symmetry.cells import Cells
@@ -36,19 +36,6 @@ KINDS = Result | nk.vqs.VariationalState | Mapping
 """The types that `init_from` may have, besides a path."""
 # Trained weights need no pre-training, so their run has one stage unless the user gives more.
 _ONE = (Stage(),)
-
-
-class WeightSource(Protocol):
-    """A source of starting weights."""
-
-    name: str
-
-    def recipe(self, config: Config, problem: Problem) -> Recipe:
-        """Return the choices that a plan must keep for its model to take these weights."""
-
-    def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
-        """Return the weights as named arrays that fit the simulation's model."""
-        ...
 
 
 def _fitted(arrays: trees.Arrays, simulation: Simulation, name: str, fix: str) -> trees.Arrays:
@@ -199,17 +186,15 @@ class _File(_Weights):
     """The weights in a .mpack file, as NetKet's `JsonLog` or `flax.serialization` writes it."""
 
     def __init__(self, path: Path) -> None:
-        found = [b""]
-
-        def read() -> None:
+        def read() -> bytes:
             try:
-                found[0] = path.read_bytes()
+                return path.read_bytes()
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
-        exchange.on_first_rank(read)
+        data = read_once(read)
         try:
-            tree = dict(flax.serialization.msgpack_restore(exchange.broadcast(found[0])))
+            tree = dict(flax.serialization.msgpack_restore(data))
         except (ValueError, TypeError):
             raise InputError(
                 f"{path} is neither a run directory nor a whole .mpack file. Name one that "
@@ -247,16 +232,9 @@ class _NetKetState(_Weights):
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         """Return the state's weights, after checking that they give the same amplitudes here."""
         parameters, space = super().weights(simulation, journal), simulation.problem.space
-        ansatz = (
-            simulation.ansatz.inner
-            if isinstance(simulation.ansatz, Projected)
-            else simulation.ansatz
-        )
-        exact = {
-            k: v
-            for k, v in trees.restore(self.arrays, simulation.parameters).items()
-            if k != LEARNED
-        }
+        ansatz, exact = simulation.ansatz, trees.restore(self.arrays, simulation.parameters)
+        if isinstance(ansatz, Projected):
+            exact, ansatz = ansatz.own(exact), ansatz.inner
         probes = space.probes(8 * jax.device_count())
         theirs = mesh.to_host(self.state.log_value(space.to_values(probes)))
         with mesh.on_this_process():
@@ -267,6 +245,14 @@ class _NetKetState(_Weights):
                 f"than the state does. {self._FIX}"
             )
         return parameters
+
+
+WeightSource = _Run | _Weights
+"""A source of starting weights.
+
+Its `recipe` has the choices that a plan must keep for its model to take them, and `weights` returns
+them as named arrays that fit the simulation's model.
+"""
 
 
 def weight_source(given: Any, journal: Journal) -> WeightSource:
