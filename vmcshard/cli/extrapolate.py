@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from vmcshard import quantities
 from vmcshard.cli import common
 from vmcshard.errors import InputError
+from vmcshard.quantities import checked, choice, up_to
 
 
 def extrapolate(
@@ -38,9 +38,9 @@ def extrapolate(
 
     Fit a weighted straight line, print its limit with the error, and save a figure.
     """
-    by = quantities.choice("--by", by, ("variance", "size"))
+    by = choice("--by", by, ("variance", "size"))
     common.figure_format(output, "--output")
-    if power is not None and quantities.number("--power", power, most=20) and by != "size":
+    if checked("--power", Annotated[float, up_to(20)] | None, power) and by != "size":
         raise InputError("--power goes with --by size. Leave it out.")
     from vmcshard.figures.extrapolation import figure
     from vmcshard.reports import extrapolation

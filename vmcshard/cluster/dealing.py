@@ -1,13 +1,13 @@
 """The division of the user's own data, or the points of a scan, among workers."""
 
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from vmcshard import quantities
 from vmcshard.cluster import startup
 from vmcshard.errors import InputError
+from vmcshard.quantities import Count, checked, whole
 
 
 def _picked(items: Any, indices: np.ndarray) -> Any:
@@ -54,11 +54,12 @@ def shard(
         here = startup.rank_info()
         index = here.rank if index is None else index
         count = here.process_count if count is None else count
-    count = quantities.count("count", count)
-    index = quantities.count("index", index, least=0, most=count - 1)
+    count = checked("count", Count, count)
+    index = checked("index", Annotated[int, whole(0, count - 1)], index)
     order = np.arange(len(arrays[0]))
     if shuffle:
-        order = np.random.default_rng(quantities.count("seed", seed, 0, 2**63)).permutation(order)
+        seed = checked("seed", Annotated[int, whole(0, 2**63)], seed)
+        order = np.random.default_rng(seed).permutation(order)
     size = len(order) // count
     own = order[index * size : (index + 1) * size] if drop_last else order[index::count]
     parts = tuple(_picked(items, own) for items in arrays)

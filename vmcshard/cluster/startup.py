@@ -4,12 +4,13 @@ import os
 import socket
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from vmcshard import quantities, terminal
+from vmcshard import terminal
 from vmcshard.cluster import launchers, node, rendezvous, watchdog
 from vmcshard.errors import InputError, RunError
 from vmcshard.parallel import activity, threads
+from vmcshard.quantities import checked, seconds, whole
 
 MOST_DEVICES = 256  # XLA's pool has no more threads, and a collective needs one for each device
 TIMEOUT = 300.0
@@ -94,7 +95,7 @@ def _timeout(name: str, given: float | str | None) -> float:
     value = os.environ.get(name, TIMEOUT) if given is None else given
     if isinstance(value, str) and value.replace(".", "", 1).isdecimal():
         value = float(value)
-    return max(quantities.seconds(name if given is None else "timeout", value), 2.0)
+    return max(seconds(name if given is None else "timeout", value), 2.0)
 
 
 def initialize(*, devices: int | None = None, timeout: float | str | None = None) -> None:
@@ -110,7 +111,7 @@ def initialize(*, devices: int | None = None, timeout: float | str | None = None
         return
     terminal.reserve_descriptors()
     if devices is not None:
-        devices = quantities.count("devices", devices, most=MOST_DEVICES)
+        devices = checked("devices", Annotated[int, whole(1, MOST_DEVICES)], devices)
     launch = launchers.detect(os.environ)
     if launch.size > 1 and not _joined_by_user():
         _join(launch, devices, _timeout("VMCSHARD_TIMEOUT", timeout))

@@ -1,9 +1,10 @@
 """The settings that change how a result is computed, and not what is."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from vmcshard.config.settings import Settings, setting
-from vmcshard.quantities import choice, flag, size
+from vmcshard.config.settings import Settings
+from vmcshard.quantities import Flag, Size, one_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +20,8 @@ class Compute(Settings):
         profile: True logs the time of each phase of a step.
     """
 
-    memory: int | str | None = setting(size)
-    precision: str | None = setting(choice, options=["full", "mixed"])
-    shortcuts: bool | None = setting(flag)
-    kernels: bool | None = setting(flag)
-    profile: bool = setting(flag, False)
+    memory: Size | None = None
+    precision: Annotated[str, one_of("full", "mixed")] | None = None
+    shortcuts: Flag | None = None
+    kernels: Flag | None = None
+    profile: Flag = False

@@ -4,16 +4,15 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from vmcshard import quantities
-from vmcshard.config.compute import Compute
 from vmcshard.config.optimizer import OPTIMIZERS, SR
 from vmcshard.config.recipe import Recipe
 from vmcshard.config.sampler import Metropolis
-from vmcshard.config.settings import setting
 from vmcshard.config.stage import Stage
-from vmcshard.errors import InputError
+from vmcshard.quantities import whole
+
+Seed = Annotated[int, whole(0, 2**32 - 1)]
 
 
 def _unsteered(table: Any, run: Any) -> Any:
@@ -44,7 +43,7 @@ def _without_plain_kind(stage: Stage) -> Stage:
 class Config(Recipe):
     """The user's part of the recipe, with the seed and what a run file adds."""
 
-    seed: int = setting(quantities.count, 0, least=0, most=2**32 - 1)
+    seed: Seed = 0
     source: Mapping[str, Any] | None = None
     """The run file's content, if there is one."""
     inputs: Mapping[str, str] = field(default_factory=dict)
@@ -53,11 +52,6 @@ class Config(Recipe):
     """Remarks on how the run file was read."""
     warnings: tuple[str, ...] = ()
     """Reasons to doubt that the run file means what the user does."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.compute, Compute):
-            raise InputError(f"compute must be vmcshard.Compute(...), not {self.compute!r}.")
 
     @functools.cached_property
     def recipe(self) -> Recipe:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from vmcshard.config import schedule
 from vmcshard.config.registry import SOLVERS
-from vmcshard.config.settings import Settings, setting
-from vmcshard.quantities import choice, flag, fraction, number
+from vmcshard.config.settings import Settings
+from vmcshard.quantities import Flag, Fraction, NonNegative, Rule, as_number, by, one_of
 
-Rate = schedule.Rate | Mapping[str, Any]
+Rate = Annotated[schedule.Rate | Mapping[str, Any], by(schedule.rate)]
+Tolerance = Annotated[float, Rule("a number above 0 and below 1", as_number, gt=0, lt=1)]
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Optimizer(Settings):
 
     kind: ClassVar[str]
 
-    learning_rate: Rate | None = setting(schedule.rate)
+    learning_rate: Rate | None = None
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ class SR(Optimizer):
 
     kind = "sr"
 
-    diag_shift: Rate | None = setting(schedule.rate)
+    diag_shift: Rate | None = None
     _: KW_ONLY
-    solver: str | None = setting(choice, options=SOLVERS)
-    tolerance: float | None = setting(fraction, zero=False)
-    norm_limit: float | None = setting(number, zero=True)
-    steered: bool | None = setting(flag)
+    solver: Annotated[str, one_of(*SOLVERS)] | None = None
+    tolerance: Tolerance | None = None
+    norm_limit: NonNegative | None = None
+    steered: Flag | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +74,8 @@ class SPRING(SR):
 
     kind = "spring"
 
-    momentum: float | None = setting(fraction)
-    weight_decay: float | None = setting(number, zero=True)
+    momentum: Fraction | None = None
+    weight_decay: NonNegative | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ class MARCH(SPRING):
 
     kind = "march"
 
-    beta: float | None = setting(fraction)
+    beta: Fraction | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +102,7 @@ class Whitened(SPRING):
 
     kind = "whitened"
 
-    beta: float | None = setting(fraction)
+    beta: Fraction | None = None
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

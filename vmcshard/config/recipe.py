@@ -8,20 +8,21 @@ import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from vmcshard import quantities
 from vmcshard.config.compute import Compute
 from vmcshard.config.optimizer import OPTIMIZERS
 from vmcshard.config.sampler import SAMPLERS
-from vmcshard.config.settings import Settings, checks_of, given, setting
-from vmcshard.config.stage import Stage, optimizer_table, sampler_table, stage_list
+from vmcshard.config.settings import Settings, checks_of, given
+from vmcshard.config.stage import OptimizerTable, SamplerTable, Stage, stage_list
 from vmcshard.config.types import Model, Symmetry
 from vmcshard.errors import InputError
+from vmcshard.quantities import Rule, by, choice
 
 CUSTOM = "custom"
 """The word that a record has in place of a user's code, which is never stored."""
 STARTS = ("random", "mean_field", "centred")
+_IS_COMPUTE = Rule("vmcshard.Compute(...)", type="is-instance", cls=Compute)
 
 
 class Projection(NamedTuple):
@@ -98,7 +99,7 @@ def stage_over(upper: Stage, lower: "Stage | Recipe") -> Stage:
 
 
 def _start(name: str, value: object) -> object:
-    return quantities.choice(name, value, STARTS) if isinstance(value, str) else value
+    return choice(name, value, STARTS) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,17 +111,17 @@ class Recipe(Settings):
     """The Flax variables that come with the model, from a bound module or a NetKet state."""
     fixed: dict[str, Any] | None = None
     """The model's variables outside `params`, as named arrays."""
-    start: Any = setting(_start)
+    start: Annotated[Any, by(_start)] = None
     """How the first weights are made: one of `STARTS`, or the model whose trials give them."""
     sign: tuple[Any, str | None] | None = None
     """The `SignRule`, and why the model keeps its own signs if it does."""
     symmetry: Any = None
     """A `symmetry` setting or a `Projection`."""
-    sampler: Any = setting(sampler_table)
-    optimizer: Any = setting(optimizer_table)
-    stages: Sequence[Stage] | None = setting(stage_list)
+    sampler: SamplerTable = None
+    optimizer: OptimizerTable = None
+    stages: Annotated[Sequence[Stage], by(stage_list)] | None = None
     """The run's stages. Their own settings override `symmetry`, `sampler` and `optimizer`."""
-    compute: Compute = field(default_factory=Compute)
+    compute: Annotated[Compute, _IS_COMPUTE] = field(default_factory=Compute)
 
     def stage(self, index: int, count: int) -> Stage:
         """Return this recipe's settings for that stage of a run with `count` stages.

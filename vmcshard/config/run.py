@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple
 
 from vmcshard import quantities
 from vmcshard.config.registry import OBSERVABLES
-from vmcshard.config.settings import Settings, checks_of, setting, values_of
+from vmcshard.config.settings import Settings, checks_of, values_of
 from vmcshard.errors import InputError
+from vmcshard.quantities import Count, Duration, Flag, Index, Positive, as_list, by, checked, whole
 from vmcshard.recipes import numbers
 
 MOST_SAMPLES = 10**13
@@ -35,8 +36,8 @@ def _layered(name: str, given: Values, stored: Values, chosen: Values, origins: 
 class Limits(Settings):
     """The length of an optimisation, which ends at whichever limit comes first."""
 
-    steps: int | None = setting(quantities.count, least=0)
-    max_time: float | None = setting(quantities.seconds)
+    steps: Index | None = None
+    max_time: Duration | None = None
     open_ended: bool = False
     """Whether the user set no limit, so that the run may take more steps if it needs them."""
 
@@ -70,7 +71,7 @@ class Limits(Settings):
 def _interval(name: str, value: object) -> int | str:
     """Check an interval, which is a number of steps or a duration. A duration stays as text."""
     if not isinstance(value, str):
-        return quantities.count(name, value)
+        return checked(name, Count, value)
     quantities.seconds(name, value)
     return value
 
@@ -91,8 +92,8 @@ def _merged(kind: Any, name: str, table: object, stored: Values, origins: Origin
 class Checkpointing(Settings):
     """When a run saves its state, and how many checkpoints it keeps."""
 
-    every: int | str = setting(_interval, "60s")
-    keep: int = setting(quantities.count, 3)
+    every: Annotated[int | str, by(_interval)] = "60s"
+    keep: Count = 3
 
     @classmethod
     def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Checkpointing":
@@ -130,7 +131,7 @@ def region(table: Mapping[str, Any]) -> Region | None:
     if sites is None:
         return None
     listed = sites if isinstance(sites, Iterable) else [sites]
-    numbers = tuple(quantities.count("a site of renyi2", site, least=0) for site in listed)
+    numbers = tuple(checked("a site of renyi2", Index, site) for site in listed)
     if not numbers or len(set(numbers)) < len(numbers):
         raise InputError(f"renyi2 needs one site or more, each once, not {list(numbers)}.")
     return Region(numbers)
@@ -139,7 +140,7 @@ def region(table: Mapping[str, Any]) -> Region | None:
 def _observables(_: str, given: object) -> dict[str, Any]:
     """Return the observables by name: each an operator or a region, or None if it is built in."""
     found: dict[str, Any] = {}
-    for item in given if isinstance(given, list | tuple) else [given]:
+    for item in as_list(given):
         table = item if isinstance(item, Mapping) else {"name": item}
         if table is not item or isinstance(item.get("name"), str):
             name, sites = observable_name(table["name"]), region(table)
@@ -165,11 +166,11 @@ def _observables(_: str, given: object) -> dict[str, Any]:
 class Measuring(Settings):
     """What a run measures, and how precisely."""
 
-    samples: int | None = setting(quantities.count, most=MOST_SAMPLES)
-    error: float | None = setting(quantities.number)
-    observables: Mapping[str, Any] = setting(_observables, ())
-    every: int | None = setting(quantities.count, least=0)
-    store_samples: bool = setting(quantities.flag, False)
+    samples: Annotated[int, whole(1, MOST_SAMPLES)] | None = None
+    error: Positive | None = None
+    observables: Annotated[Mapping[str, Any], by(_observables)] = field(default_factory=dict)
+    every: Index | None = None
+    store_samples: Flag = False
 
     @classmethod
     def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Measuring":

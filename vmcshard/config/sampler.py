@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from vmcshard.config.registry import MOVES
-from vmcshard.config.settings import Settings, setting
+from vmcshard.config.settings import Settings
 from vmcshard.errors import InputError
-from vmcshard.quantities import choice, count, fraction, number
+from vmcshard.quantities import Fraction, by, choice, up_to, whole
 
 
 def _move(name: str, value: object) -> str | Callable:
@@ -35,14 +35,14 @@ class Metropolis(Settings):
     kind: ClassVar[str] = "metropolis"
     implementation: ClassVar[str] = "sampling.metropolis:MetropolisSampler"
 
-    samples: int | None = setting(count, most=10**9)
-    chains: int | None = setting(count, most=10**7)
-    sweep: int | None = setting(count, most=10**6)
-    discard: int | None = setting(count, least=0, most=10**6)
-    warmup: int | None = setting(count, least=0, most=10**6)
-    move: str | Callable | None = setting(_move)
-    power: float | None = setting(number, most=2)
-    blur: float | None = setting(fraction)
+    samples: Annotated[int, whole(1, 10**9)] | None = None
+    chains: Annotated[int, whole(1, 10**7)] | None = None
+    sweep: Annotated[int, whole(1, 10**6)] | None = None
+    discard: Annotated[int, whole(0, 10**6)] | None = None
+    warmup: Annotated[int, whole(0, 10**6)] | None = None
+    move: Annotated[str | Callable, by(_move)] | None = None
+    power: Annotated[float, up_to(2)] | None = None
+    blur: Fraction | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Tempering(Metropolis):
     kind = "tempering"
     implementation = "sampling.tempering:TemperingSampler"
 
-    replicas: int | None = setting(count, least=2, most=1024)
+    replicas: Annotated[int, whole(2, 1024)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

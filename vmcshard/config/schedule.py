@@ -6,6 +6,7 @@ from typing import Any
 
 from vmcshard import quantities
 from vmcshard.errors import InputError
+from vmcshard.quantities import Count, NonNegative, Positive, checked
 
 KINDS = ("linear", "cosine", "exponential")
 
@@ -32,11 +33,9 @@ class Schedule:
                 "start = 0.02, end = 0.001}."
             )
         kind = quantities.choice(f"{name}.kind", given.get("kind", "cosine"), KINDS)
-        start, end = (
-            quantities.number(f"{name}.{key}", given[key], zero=kind != "exponential")
-            for key in ("start", "end")
-        )
-        steps = quantities.count(f"{name}.steps", given["steps"]) if "steps" in given else None
+        bound = Positive if kind == "exponential" else NonNegative
+        start, end = (checked(f"{name}.{key}", bound, given[key]) for key in ("start", "end"))
+        steps = checked(f"{name}.steps", Count | None, given.get("steps"))
         return cls(kind, start, end, steps)
 
 
@@ -49,4 +48,4 @@ def rate(name: str, value: object) -> Rate:
         return Schedule.of(name, value)
     if callable(value) or isinstance(value, Schedule):
         return value
-    return quantities.number(name, value, zero=True)
+    return checked(name, NonNegative, value)

@@ -1,37 +1,39 @@
-"""A setting is a field of a dataclass that carries its own check."""
+"""A setting is a field of a dataclass whose annotation has a `Rule`, as `Count | None` does.
+
+The classes are plain dataclasses that hand each setting to pydantic. So Flax's modules can have
+settings too, and a mistake is an InputError.
+"""
 
 import dataclasses
 import difflib
 import functools
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from vmcshard import quantities
 from vmcshard.errors import InputError
 
-Check = Callable[[str, Any], Any]
-"""A check takes a setting's name and value. It returns the standard form, or raises InputError."""
-
 S = TypeVar("S")
 
 
-def setting(check: Callable[..., Any], default: Any = None, **limits: Any) -> Any:
-    """Return a dataclass field whose value goes through `check(name, value, **limits)`.
-
-    With a default of None, the setting may be left open.
-    """
-    metadata = {"check": functools.partial(check, **limits)}
-    return dataclasses.field(default=default, metadata=metadata)
+def _has_rule(annotation: Any) -> bool:
+    parts = typing.get_args(annotation)
+    return any(isinstance(part, quantities.Rule) or _has_rule(part) for part in parts)
 
 
-def checks_of(kind: Any) -> dict[str, Check]:
-    """Return the check of each setting that a class or its instance declares, by name."""
-    return {f.name: f.metadata["check"] for f in dataclasses.fields(kind) if "check" in f.metadata}
+def _checks_of(kind: Any) -> Mapping[str, Any]:
+    types = {f.name: f.metadata.get("annotation", f.type) for f in dataclasses.fields(kind)}
+    return {name: annotation for name, annotation in types.items() if _has_rule(annotation)}
+
+
+checks_of: Callable[[type], Mapping[str, Any]] = functools.cache(_checks_of)
+"""Return the annotation of each setting that a class declares, by name."""
 
 
 def values_of(settings: object) -> dict[str, Any]:
-    """Return the value of each field that is declared by `setting`, open ones included."""
-    return {name: getattr(settings, name) for name in checks_of(settings)}
+    """Return the value of each setting, the open ones included."""
+    return {name: getattr(settings, name) for name in checks_of(type(settings))}
 
 
 def given(settings: object) -> dict[str, Any]:
@@ -39,19 +41,18 @@ def given(settings: object) -> dict[str, Any]:
     return {name: value for name, value in values_of(settings).items() if value is not None}
 
 
-def check(settings: Any) -> None:
-    """Check each setting that is not left open, and replace it in place by its standard form."""
-    for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        if "check" in field.metadata and (value is not None or field.default is not None):
-            object.__setattr__(settings, field.name, field.metadata["check"](field.name, value))
-
-
 class Settings:
     """The base class of dataclasses whose settings are checked when an instance is made."""
 
     def __post_init__(self) -> None:
         check(self)
+
+
+def check(settings: object) -> None:
+    """Check each setting, and replace it in place by its standard form."""
+    for name, annotation in checks_of(type(settings)).items():
+        value = quantities.checked(name, annotation, getattr(settings, name))
+        object.__setattr__(settings, name, value)
 
 
 def of_kind(name: str, kinds: Mapping[str, type[S]], table: Mapping[str, Any], default: str) -> S:

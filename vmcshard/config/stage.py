@@ -2,44 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from vmcshard import quantities
-from vmcshard.config.optimizer import MARCH, OPTIMIZERS, Optimizer
+from vmcshard.config.optimizer import MARCH, OPTIMIZERS
 from vmcshard.config.sampler import SAMPLERS, Metropolis, Tempering
 from vmcshard.config.schedule import Schedule
-from vmcshard.config.settings import Settings, checks_of, given, of_kind, setting
+from vmcshard.config.settings import Settings, checks_of, given, of_kind
 from vmcshard.errors import InputError
+from vmcshard.quantities import Count, by, up_to
 
 Table = Mapping[str, Any]
 """Some settings of a sampler or an optimiser, with or without its `kind`."""
 
 
-def _checked(name: str, table: Table, kinds: Mapping[str, type], widest: type) -> Table:
-    """Return the table with checked values. Without a kind it may have any key of `widest`."""
-    if "kind" not in table:
-        return given(widest(**quantities.table(name, table, checks_of(widest))))
-    found: Any = of_kind(name, kinds, table, "")
-    return {"kind": found.kind} | given(found)
+def _as_table(name: str, value: Any, kinds: Mapping[str, type], widest: type) -> Any:
+    """Return an instance of one of the `kinds`, or a table of its settings, as a checked table.
+
+    A table without a kind may have any key of `widest`. Other values stay as they are.
+    """
+    if isinstance(value, Mapping) and "kind" not in value:
+        return given(widest(**quantities.table(name, value, checks_of(widest))))
+    found: Any = of_kind(name, kinds, value, "") if isinstance(value, Mapping) else value
+    is_known = isinstance(found, tuple(kinds.values()))
+    return {"kind": found.kind} | given(found) if is_known else found
 
 
-def sampler_table(name: str, value: object) -> Table:
+def _sampler_table(name: str, value: object) -> Table | None:
     """Return the settings of a sampler that is given as an object or as a table."""
-    if isinstance(value, Mapping):
-        return _checked(name, value, SAMPLERS, Tempering)
-    if not isinstance(value, Metropolis):
+    if not isinstance(value, Metropolis | Mapping | None):
         raise InputError(
             f"{name} must be vmcshard.Metropolis(...) or its like, not {type(value).__name__}. "
             "NetKet's samplers do not run here."
         )
-    return {"kind": value.kind} | given(value)
+    return _as_table(name, value, SAMPLERS, Tempering)
 
 
-def optimizer_table(name: str, value: object) -> object:
+def _optimizer_table(name: str, value: object) -> object:
     """Return the settings of an optimiser as a table. An optax transformation stays as it is."""
-    if isinstance(value, Mapping):
-        return _checked(name, value, OPTIMIZERS, MARCH)
-    return {"kind": value.kind} | given(value) if isinstance(value, Optimizer) else value
+    return _as_table(name, value, OPTIMIZERS, MARCH)
+
+
+SamplerTable = Annotated[Any, by(_sampler_table)]
+OptimizerTable = Annotated[Any, by(_optimizer_table)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +61,11 @@ class Stage(Settings):
         optimizer: an optimiser, or a dict of changes to the run's. Its schedules span the stage.
     """
 
-    share: float | None = setting(quantities.number, most=1)
-    steps: int | None = setting(quantities.count)
-    symmetry: Any = setting(lambda _, value: value)
-    sampler: Any = setting(sampler_table)
-    optimizer: Any = setting(optimizer_table)
+    share: Annotated[float, up_to(1)] | None = None
+    steps: Count | None = None
+    symmetry: Any = None
+    sampler: SamplerTable = None
+    optimizer: OptimizerTable = None
     own_schedules: bool | None = None
     """Whether its schedules span the stage, and not the run. They do if it names one itself."""
 

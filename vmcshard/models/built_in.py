@@ -4,40 +4,44 @@ The methods of `BuiltIn` are the questions that planning asks about a model. A m
 built in gets the default answers of `BuiltIn` itself, through `traits`.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import flax.linen as nn
 import numpy as np
+from jax.typing import DTypeLike
 
 from vmcshard.config import settings
 from vmcshard.config.types import Graph, Model
-from vmcshard.models.layers import parse_dtype
+from vmcshard.models.layers import DTYPES, parse_dtype
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
+from vmcshard.quantities import Rule
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 
+def _dtype(value: object) -> object:
+    parse_dtype(value)
+    return value
+
+
+DType = Annotated[DTypeLike | None, Rule(f"one of {', '.join(DTYPES)}", _dtype, type="any")]
+"""The type of a model's `dtype`. None makes it complex only where the Hamiltonian needs a phase."""
+
+
 def dtype_setting(default: str | None) -> Any:
-    """Return the field for a model's `dtype` setting.
-
-    The value None makes the model complex only where the Hamiltonian needs a phase.
-    """
-
-    def check(name: str, value: object) -> object:
-        parse_dtype(value)
-        return value
-
-    return settings.setting(check, default)
+    """Return a field that is checked as a `DType`, whatever its annotation."""
+    return dataclasses.field(default=default, metadata={"annotation": DType})
 
 
 class BuiltIn(nn.Module):
     """The base class of the built-in models.
 
-    The fields that a model declares by `setting` are its keys in a run file's [model] table, and
+    The fields whose annotations have a `Rule` are a model's keys in a run file's [model] table, and
     are stored with the run. A field is open if it is None, and planning then chooses its value.
     """
 

@@ -3,20 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from vmcshard import quantities
-from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import OnLattice, dtype_setting, named
+from vmcshard.models.built_in import DType, OnLattice, named
 from vmcshard.models.layers import cells_of, log_mean_exp, parse_dtype
+from vmcshard.quantities import Flag, whole
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
 
@@ -71,11 +69,11 @@ class CNN(OnLattice):
         graph: the lattice. `VMC` fills it in.
     """
 
-    features: int = setting(quantities.count, 16, most=4096)
-    depth: int = setting(quantities.count, 2, most=200)
-    kernel: int = setting(quantities.count, 3, most=31)
-    dtype: DTypeLike | None = dtype_setting(None)
-    invariant: bool | None = setting(quantities.flag)
+    features: Annotated[int, whole(1, 4096)] = 16
+    depth: Annotated[int, whole(1, 200)] = 2
+    kernel: Annotated[int, whole(1, 31)] = 3
+    dtype: DType = None
+    invariant: Flag | None = None
     graph: Graph = None
 
     @nn.nowrap

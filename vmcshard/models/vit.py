@@ -2,21 +2,19 @@
 
 import dataclasses
 import itertools
-from typing import Self
+from typing import Annotated, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from vmcshard import quantities
-from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.models import enlarging
-from vmcshard.models.built_in import OnLattice, dtype_setting, named
+from vmcshard.models.built_in import DType, OnLattice, named
 from vmcshard.models.layers import cells_of, log_cosh, log_mean_exp, parse_dtype
+from vmcshard.quantities import Count, Flag, whole
 from vmcshard.symmetry.cells import Cells
 from vmcshard.trees import Arrays
 
@@ -50,12 +48,12 @@ class ViT(OnLattice):
         graph: the lattice. `VMC` fills it in.
     """
 
-    features: int = setting(quantities.count, 24, most=4096)
-    depth: int = setting(quantities.count, 2, most=200)
-    heads: int = setting(quantities.count, 4)
-    patch: int | None = setting(quantities.count)
-    dtype: DTypeLike | None = dtype_setting(None)
-    invariant: bool | None = setting(quantities.flag)
+    features: Annotated[int, whole(1, 4096)] = 24
+    depth: Annotated[int, whole(1, 200)] = 2
+    heads: Count = 4
+    patch: Count | None = None
+    dtype: DType = None
+    invariant: Flag | None = None
     graph: Graph = None
 
     def __post_init__(self) -> None:

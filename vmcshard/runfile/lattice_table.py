@@ -6,8 +6,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, StrictBool, StrictStr, model_validator
 
-from vmcshard import quantities
-from vmcshard.runfile.tables import Count, Index, Listed, Real, Table, Whole, by
+from vmcshard.quantities import Count, Index, one_of
+from vmcshard.runfile.tables import Listed, Real, Table, Whole
 
 MOST_SITES = 20_000
 # Each built-in lattice's number of dimensions, and its number of sites in a unit cell.
@@ -35,11 +35,11 @@ class Bond(Table):
 class Lattice(Table):
     """The [lattice] table, which describes a built-in lattice, a custom cell or a bond file."""
 
-    kind: Annotated[str, by(quantities.choice, [*_KINDS, "custom", "edges"])]
+    kind: Annotated[str, one_of(*_KINDS, "custom", "edges")]
     extent: Annotated[list[Count], Listed] | None = None
     supercell: list[Annotated[list[Whole], Listed]] | None = None
     periodic: Annotated[list[StrictBool], Listed] | None = None
-    doubled: Annotated[str, by(quantities.choice, ["once", "twice"])] | None = None
+    doubled: Annotated[str, one_of("once", "twice")] | None = None
     file: StrictStr | None = None
     vectors: Points | None = None
     basis: Points | None = None

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from vmcshard.config.settings import checks_of
 from vmcshard.errors import InputError
+from vmcshard.quantities import explain
 from vmcshard.runfile.schema import RunFile
-from vmcshard.runfile.tables import IT
 from vmcshard.runfile.text import read_text
 
 _EXPECTED = {
@@ -169,16 +169,8 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         return f"unknown key {key[:80]}. {_suggest(location)}"
     if error["type"] == "missing":
-        return (
-            f"{key} is missing. Add it."
-            if location[1:]
-            else f"the table [{key}] is missing. Add it."
-        )
-    if error["type"] == "value_error":
-        message = str(error["ctx"]["error"])[:300]
-        if message.startswith((f"{IT} ", f"{IT}.")):
-            return key + message.removeprefix(IT)
-        return f"{key}: {message}" if key else message
-    if error["type"] in _EXPECTED:
-        return f"{key} must be {_EXPECTED[error['type']]}, not {repr(error['input'])[:80]}."
+        what = key if location[1:] else f"the table [{key}]"
+        return f"{what} is missing. Add it."
+    if error["type"] in ("rule", "value_error", *_EXPECTED):
+        return explain(key, error | {"msg": _EXPECTED.get(error["type"], error["msg"])})
     return f"{key}: {error['msg'].lower()}."

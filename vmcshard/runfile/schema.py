@@ -2,56 +2,53 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, StrictStr, create_model, model_validator
+from pydantic import ConfigDict, Field, StrictStr, WrapValidator, create_model, model_validator
 
-from vmcshard import quantities
 from vmcshard.config import run, stage
 from vmcshard.config.compute import Compute
-from vmcshard.config.config import Config
+from vmcshard.config.config import Config, Seed
 from vmcshard.config.optimizer import OPTIMIZERS
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.sampler import SAMPLERS
 from vmcshard.config.settings import checks_of
+from vmcshard.quantities import Duration, Index, one_of
 from vmcshard.runfile.lattice_table import Lattice
-from vmcshard.runfile.tables import IT, HalfInteger, Index, Listed, Real, Table, by
+from vmcshard.runfile.tables import HalfInteger, Listed, Real, Table
 from vmcshard.runfile.term_table import NAME, Term, parsed
 
 Terms = Annotated[list[Term], Field(min_length=1)]
 
 
-def _declared(kind: type, key: str) -> BeforeValidator:
-    """Return a validator that applies the check which the settings class `kind` declares for `key`.
+def _as_written(value: object, check: Callable[[Any], Any]) -> object:
+    """Check a setting, and return a number in its standard form.
 
-    A number is replaced by its checked value. Text and tables stay as they were written, since they
-    must be stored in settings.json.
+    Text and tables stay as they were written, since they must be stored in settings.json.
     """
-
-    def validate(value: object) -> object:
-        checked = checks_of(kind)[key](IT, value)
-        return checked if isinstance(checked, int | float) else value
-
-    return BeforeValidator(validate)
+    return checked if isinstance(checked := check(value), int | float) else value
 
 
-def _table_of(*kinds: type, without: tuple[str, ...] = ()) -> Any:
-    """Create a table class with an optional key for each setting that these classes declare."""
-    keys: dict[str, Any] = {
-        key: (Annotated[Any, _declared(kind, key)], None)
+def _table_of(*kinds: type, **others: Any) -> Any:
+    """Create a table class with an optional key for each setting that these classes declare.
+
+    `others` holds the types of further keys, or of keys that a file writes in another way.
+    """
+    types = {
+        key: Annotated[annotation, WrapValidator(_as_written)]
         for kind in kinds
-        for key in checks_of(kind)
-        if key not in without
+        for key, annotation in checks_of(kind).items()
     }
+    keys: dict[str, Any] = {key: (kind, None) for key, kind in (types | others).items()}
     return create_model(kinds[0].__name__, __base__=Table, **keys)
 
 
 class Hamiltonian(Table):
     """The [hamiltonian] table, which gives a built-in `kind`, a list of `terms`, or a `factory`."""
 
-    kind: Annotated[str, by(quantities.choice, ["ising", "heisenberg", "terms"])] | None = None
+    kind: Annotated[str, one_of("ising", "heisenberg", "terms")] | None = None
     factory: StrictStr | None = None
     j: Annotated[list[Real], Listed, Field(min_length=1, max_length=20)] | None = None
     h: Real | None = None
@@ -61,7 +58,7 @@ class Hamiltonian(Table):
     constraint: StrictStr | None = None
     spin: Annotated[HalfInteger, Field(gt=0, lt=32)] | None = None
     total_sz: HalfInteger | None = None
-    units: Annotated[str, by(quantities.choice, ["pauli", "spin"])] = "pauli"
+    units: Annotated[str, one_of("pauli", "spin")] = "pauli"
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -95,7 +92,7 @@ class Model(Table):
 
     kind: StrictStr | None = None
     factory: StrictStr | None = None
-    sign: Annotated[str, by(quantities.choice, SIGN_RULES)] = "auto"
+    sign: Annotated[str, one_of(*SIGN_RULES)] = "auto"
     symmetry: Any = None
     start: StrictStr | dict[str, Any] | None = None
     """How the first weights are made: a word, or the table of a model whose trials give them."""
@@ -106,29 +103,6 @@ class Model(Table):
         if self.factory is not None:
             self._refuse("factory", *self.given("factory", "sign", "symmetry"))
         return self
-
-
-_Sampler: Any = _table_of(*SAMPLERS.values())
-_Optimizer: Any = _table_of(*OPTIMIZERS.values())
-_Stage: Any = _table_of(stage.Stage, without=("sampler", "optimizer"))
-_Measure: Any = _table_of(run.Measuring, without=("observables",))
-_Checkpoint: Any = _table_of(run.Checkpointing)
-_Compute: Any = _table_of(Compute)
-
-
-class Sampler(_Sampler):
-    kind: StrictStr | None = None
-
-
-class Optimizer(_Optimizer):
-    kind: StrictStr | None = None
-
-
-class Stage(_Stage):
-    """One [[stage]] table, whose sampler and optimiser change those of the run."""
-
-    sampler: Sampler | None = None
-    optimizer: Optimizer | None = None
 
 
 class Observable(Table):
@@ -158,16 +132,22 @@ class Observable(Table):
         return self
 
 
-class Measure(_Measure):
-    observables: Annotated[list[Observable], Listed] | None = None
+Sampler: Any = _table_of(*SAMPLERS.values(), kind=StrictStr | None)
+Optimizer: Any = _table_of(*OPTIMIZERS.values(), kind=StrictStr | None)
+Stage: Any = _table_of(
+    stage.Stage, symmetry=Any, sampler=Sampler | None, optimizer=Optimizer | None
+)
+Measure: Any = _table_of(run.Measuring, observables=Annotated[list[Observable], Listed] | None)
+_Checkpoint: Any = _table_of(run.Checkpointing)
+_Compute: Any = _table_of(Compute)
 
 
 class RunFile(Table):
     """The validated contents of a run file, or of one point of a scan."""
 
-    seed: Annotated[int, _declared(Config, "seed")] = Config.seed
-    steps: Annotated[int, _declared(run.Limits, "steps")] | None = None
-    max_time: Annotated[float, _declared(run.Limits, "max_time")] | None = None
+    seed: Seed = Config.seed
+    steps: Index | None = None
+    max_time: Duration | None = None
     init_from: StrictStr | None = None
     orthogonal_to: Annotated[list[StrictStr], Listed] | None = None
     lattice: Lattice

@@ -1,47 +1,23 @@
 """The base class and the value types from which the tables of a run file are made."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from vmcshard import quantities
-
-IT = "it"
-"""A placeholder for the key in a validator's message. The reader replaces it by the dotted key."""
+from vmcshard.quantities import Rule, as_list, as_number, whole
 
 
-def by(check: Callable[..., Any], *arguments: Any, **named: Any) -> BeforeValidator:
-    """Return a pydantic validator that calls a check from `quantities` with these arguments."""
-    return BeforeValidator(lambda value: check(IT, value, *arguments, **named))
-
-
-def real(value: Any) -> float:
-    """Return the value as a float, refusing anything but a number of magnitude below 1e100."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e100:
-        raise ValueError(f"{IT} must be a finite number, not {value!r}.")
-    return float(value)
-
-
-def _half_integer(value: Any) -> float:
-    """Return a multiple of 1/2 as a float. It may be given as a number or as text like "3/2"."""
+def _as_half_integer(value: Any) -> float | None:
+    """Return a multiple of 1/2, given as a number or as text like "3/2", or else None."""
     if isinstance(value, str) and value.endswith("/2") and value[:-2].lstrip("-").isdecimal():
-        value = int(value[:-2][:9]) / 2
-    if 2 * real(value) % 1:
-        raise ValueError(f"{IT} must be a multiple of 0.5, not {value!r}.")
-    return float(value)
+        return int(value[:-2][:9]) / 2
+    return None if (number := as_number(value)) is None or 2 * number % 1 else number
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Count = Annotated[int, by(quantities.count)]
-Index = Annotated[int, by(quantities.count, least=0)]
-Whole = Annotated[int, by(quantities.count, least=-(10**6), most=10**6)]
-Real = Annotated[float, BeforeValidator(real)]
-HalfInteger = Annotated[float, BeforeValidator(_half_integer)]
-Listed = BeforeValidator(_listed)
+Whole = Annotated[int, whole(-(10**6), 10**6)]
+Real = Annotated[float, Rule("a finite number", as_number, gt=-1e100, lt=1e100)]
+HalfInteger = Annotated[float, Rule("a multiple of 0.5", _as_half_integer, gt=-1e100, lt=1e100)]
+Listed = BeforeValidator(as_list)
 """A validator that accepts a single value as a list of one."""
 
 

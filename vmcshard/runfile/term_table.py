@@ -4,16 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictStr, model_validator
+from pydantic import Field, StrictStr, model_validator
 
-from vmcshard import quantities
-from vmcshard.runfile.tables import IT, Index, Listed, Table, by, real
+from vmcshard.quantities import Index, Rule, as_number, by, checked, whole
+from vmcshard.runfile.tables import Listed, Real, Table
 
 NAME = r"[^\W\d]\w*"
 """The regular expression for the name of a coupling."""
+_Shell = Annotated[int, whole(1, 20)]
 
 
-def _weight(value: Any) -> list[float] | str:
+def _weight(name: str, value: Any) -> list[float] | str:
     """Return a numerical weight as [real, imaginary], and a weight given as text unchanged.
 
     Text is parsed later, because its meaning depends on the names of the couplings.
@@ -21,14 +22,14 @@ def _weight(value: Any) -> list[float] | str:
     if isinstance(value, str):
         return value
     pair = value if isinstance(value, list) and len(value) == 2 else [value, 0]
-    return [real(part) for part in pair]
+    return [checked(name, Real, part) for part in pair]
 
 
-def _place(value: Any) -> int | str:
+def _place(name: str, value: Any) -> int | str:
     """Return a term's `on` as the number of a neighbour shell if it is one, or else as a name."""
     if isinstance(value, str) and not (value.isdecimal() and len(value) < 9):
         return value
-    return quantities.count(IT, int(value) if isinstance(value, str) else value, most=20)
+    return checked(name, _Shell, int(value) if isinstance(value, str) else value)
 
 
 def _number(text: str) -> complex | None:
@@ -70,9 +71,9 @@ class Term(Table):
 
     op: StrictStr
     sites: Annotated[list[Index], Listed] | None = None
-    on: Annotated[int | str, BeforeValidator(_place)] | None = None
-    decay: Annotated[float, by(quantities.number, zero=True, most=100)] | None = None
-    weight: Annotated[list[float] | str, BeforeValidator(_weight)] = Field([1.0, 0.0])
+    on: Annotated[int | str, by(_place)] | None = None
+    decay: Annotated[float, Rule("a number from 0 to 100", as_number, ge=0, le=100)] | None = None
+    weight: Annotated[list[float] | str, by(_weight)] = Field([1.0, 0.0])
 
     @property
     def products(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Annotated, Any, TypeGuard
 
 import netket as nk
 import numpy as np
@@ -13,6 +13,7 @@ from vmcshard.errors import InputError
 from vmcshard.geometry.distances import vectors_of
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
+from vmcshard.quantities import as_list, checked, whole
 from vmcshard.symmetry import elements, search
 from vmcshard.symmetry.cells import Cells
 
@@ -79,7 +80,7 @@ def named(
     if isinstance(names, nk.utils.group.PermutationGroup):
         return list(_require(_given_group(names, space), "of the group given", operator, space))
     found: list[np.ndarray] = []
-    for given in names if isinstance(names, list | tuple) else [names]:
+    for given in as_list(names):
         name, members = quantities.choice("symmetry", given, NAMES), []
         if name == "spin_flip":
             members.append(elements.spin_flip(space.sites))
@@ -136,7 +137,7 @@ def _wave_vector(momentum: Any, graph: nk.graph.AbstractGraph) -> tuple[np.ndarr
 
 def _row(table: np.ndarray, irrep: Any) -> np.ndarray:
     """Return the row `irrep` of a character table, after checking that it has one."""
-    return table[quantities.count("irrep", irrep, least=0, most=len(table) - 1)]
+    return table[checked("irrep", Annotated[int, whole(0, len(table) - 1)], irrep)]
 
 
 def _spatial(

@@ -2,45 +2,31 @@
 
 import functools
 import math
-from typing import Any, Self, cast
+from typing import Annotated, Any, Self, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from vmcshard import quantities
-from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import BuiltIn, dtype_setting, named
+from vmcshard.models.built_in import BuiltIn, DType, named
 from vmcshard.models.layers import log_cosh, parse_dtype, real_dot
 from vmcshard.models.pair import growing, starts
 from vmcshard.models.pair.determinant import log_det
 from vmcshard.models.pair.sharing import Matrices, Period, Shared, for_each_direction
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
+from vmcshard.quantities import Count, Flag, NonNegative, Rule, as_list
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 MOST_SITES = 2048
-
-
-def _by_direction(check: Any) -> Any:
-    """Return a setting that takes one value or a list of them, and holds a tuple.
-
-    `check` is applied to each value.
-    """
-
-    def each(name: str, value: object) -> tuple:
-        return tuple(
-            check(name, v) for v in (value if isinstance(value, list | tuple) else [value])
-        )
-
-    return setting(each)
+_Cell = Annotated[tuple[Count, ...], Rule("a whole number above 0, or a list of them", as_list)]
+_Flags = Annotated[tuple[Flag, ...], Rule("true or false, or a list of these", as_list)]
 
 
 @named("pair")
@@ -65,11 +51,11 @@ class PairProduct(BuiltIn):
         magnetisation: the sum of the spins' values ±1. `VMC` fills it in.
     """
 
-    cell: tuple[int, ...] | None = _by_direction(quantities.count)
-    antiperiodic: tuple[bool, ...] | None = _by_direction(quantities.flag)
-    singlet: bool | None = setting(quantities.flag)
-    alpha: float = setting(quantities.number, 0, zero=True)
-    dtype: DTypeLike | None = dtype_setting("complex128")
+    cell: _Cell | None = None
+    antiperiodic: _Flags | None = None
+    singlet: Flag | None = None
+    alpha: NonNegative = 0
+    dtype: DType = "complex128"
     graph: Graph = None
     magnetisation: int = 0
 

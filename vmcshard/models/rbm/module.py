@@ -6,19 +6,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from vmcshard import quantities
-from vmcshard.config.settings import setting
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.models import enlarging
-from vmcshard.models.built_in import OnLattice, dtype_setting, named
+from vmcshard.models.built_in import DType, OnLattice, named
 from vmcshard.models.layers import cells_of, log_cosh, parse_dtype, real_dot
 from vmcshard.models.rbm.shells import Shells
 from vmcshard.operators import mean_field
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
+from vmcshard.quantities import Flag, Positive
 from vmcshard.trees import Arrays
 
 
@@ -41,13 +39,13 @@ class RBM(OnLattice):
         jastrow: add ½ Σ_ij v(r_ij) σ_i σ_j, with a real weight for each distance.
     """
 
-    alpha: float = setting(quantities.number, 1)
-    dtype: DTypeLike | None = dtype_setting("float64")
-    invariant: bool = setting(quantities.flag, False)
-    bias: bool = setting(quantities.flag, True)
-    scale: float = setting(quantities.number, 0.01)
-    positive: bool = setting(quantities.flag, False)
-    jastrow: bool = setting(quantities.flag, False)
+    alpha: Positive = 1
+    dtype: DType = "float64"
+    invariant: Flag = False
+    bias: Flag = True
+    scale: Positive = 0.01
+    positive: Flag = False
+    jastrow: Flag = False
     graph: Graph = None
 
     @nn.nowrap
