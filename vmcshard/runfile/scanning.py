@@ -16,6 +16,7 @@ from vmcshard.errors import InputError, Interrupted, RunError
 from vmcshard.files import write_whole, writing
 from vmcshard.parallel import activity, exchange
 from vmcshard.reports import scan_status, staleness
+from vmcshard.results.result import Result
 from vmcshard.runfile import build, directions, execution
 from vmcshard.runfile.scan import Point, Scan
 from vmcshard.runfile.schema import RunFile
@@ -63,24 +64,17 @@ def _neighbour(point: Point, scan: Scan, directory: ScanDirectory) -> str | None
     return None
 
 
-def _run_point(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) -> None:
-    """Run one point and print its energy. If its warm start is refused, start it afresh."""
-    place = directory.point(point.name)
-    run: RunFile = point.run
-    if scan.warm_start and (
-        source := exchange.on_first_rank(lambda: _neighbour(point, scan, directory))
-    ):
+def _result(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) -> Result:
+    """Run one point and return its result. If its warm start is refused, start it afresh."""
+    output = directory.point(point.name).path
+    source = scan.warm_start and exchange.on_first_rank(lambda: _neighbour(point, scan, directory))
+    if source:
+        warm = point.run.model_copy(update={"init_from": source})
         try:
-            result = execution.execute(
-                run.model_copy(update={"init_from": source}), place.path, quiet
-            )
+            return execution.execute(warm, output, quiet)
         except InputError as error:
             _say(f"no warm start from {Path(source).name}: {error}")
-            result = execution.execute(run, place.path, quiet)
-    else:
-        result = execution.execute(run, place.path, quiet)
-    if jax.process_index() == 0 and not quiet:
-        print(f"{point.name}  energy {result.energy}", flush=True)
+    return execution.execute(point.run, output, quiet)
 
 
 def _note_failure(directory: ScanDirectory, point: Point, text: str | None) -> None:
@@ -96,7 +90,9 @@ def _note_failure(directory: ScanDirectory, point: Point, text: str | None) -> N
 def _attempt(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) -> str | None:
     """Run the point, and return the reason why it failed, or None if it succeeded."""
     try:
-        _run_point(point, scan, directory, quiet)
+        result = _result(point, scan, directory, quiet)
+        if jax.process_index() == 0 and not quiet:
+            print(f"{point.name}  energy {result.energy}", flush=True)
     except Exception as error:
         expected = isinstance(error, InputError | RunError)
         if not expected and jax.process_count() > 1:

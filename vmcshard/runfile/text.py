@@ -22,13 +22,11 @@ def read_text(path: Path, what: str) -> str:
     `what` names the kind of file in error messages, such as "run file".
     """
     try:
-        if path.is_dir():
-            raise InputError(f"The {what} {path} is a directory. Name a file.")
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
+    except IsADirectoryError:
+        raise InputError(f"The {what} {path} is a directory. Name a file.") from None
     except (OSError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the {what} {path}: {reason}. Check the path.") from None
     if len(data) > MOST_BYTES:
