@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests import oracles
-from tests.commands import call
+from tests.commands import call, small_file
 from vmcshard import InputError
 from vmcshard.geometry import distances
 from vmcshard.geometry.zones import Zones
@@ -212,3 +212,11 @@ def test_a_tilted_run_is_drawn_measured_and_plotted(tmp_path, capsys):
     assert (status, "structure_factor  peak" in out) == (0, True), err
     assert call(capsys, "plot", tmp_path / "run", "--output", tmp_path / "b.svg")[0] == 0
     assert "dimer correlation with" in (tmp_path / "b.svg").read_text()
+
+
+def test_a_lattice_is_drawn_even_if_its_plan_is_refused(tmp_path, capsys):
+    file, figure = small_file(tmp_path), tmp_path / "ring.svg"
+    status, _, err = call(
+        capsys, "check", file, "--draw", figure, "--set=model.symmetry={momentum=0.5}"
+    )
+    assert (status, "does not fit" in err, figure.exists()) == (2, True, True)

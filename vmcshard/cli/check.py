@@ -51,11 +51,11 @@ def check(
 
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         point = next(reversed(runs))
+        if draw:  # first, since the drawing helps most with a file that is refused
+            _draw(runs[point], draw)
         for other in list(runs)[:-1]:
             build.config_of(runs[other])
         plan, _, search = execution.preview(runs[point])
-        if draw:
-            _draw(runs[point], draw)
         simulation = simulation_of(plan)
         measuring = Measuring.of(build.measuring_of(runs[point], simulation.problem), {})
         observing.check(plan, measuring)

@@ -1,6 +1,7 @@
 """The `vmcshard recipe` command, which prints a run file with every choice written out."""
 
 import contextlib
+import copy
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,6 +44,7 @@ def _of_file(path: Path, overrides: list[str]) -> tuple[dict[str, Any], list[str
     with contextlib.redirect_stdout(sys.stderr):  # a factory may print
         plan, limits, search = execution.preview(run)
     settings = plan.record() | {"source": plan.config.source, "run": vars(limits)}
+    settings["origins"] = plan.origins
     comments = [f"This is the scan's last point, {point}."] * bool(point)
     if search and "sector" in search["chooses"] and plan.config.symmetry is None:
         # The first guess has no projection, which nobody should pin by running this file.
@@ -53,6 +55,42 @@ def _of_file(path: Path, overrides: list[str]) -> tuple[dict[str, Any], list[str
             "Below is a first guess. The recipe of the run's directory has their choices."
         )
     return settings, comments
+
+
+def _symmetries(settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the record of each stage's symmetry, as parts of `settings` and not as copies."""
+    return [record["symmetry"] for record in (*settings["stages"][:-1], settings)]
+
+
+def _drop_needless_terms(settings: dict[str, Any], path: Path) -> None:
+    """Remove each projector that its plain setting, such as "auto", gives again on any machine.
+
+    Naming the model can change what "auto" takes, so this plans the recipe with the plain settings
+    and compares. Only a positive state counts, since Lanczos may take any of degenerate sectors.
+    """
+    from vmcshard.runfile import printing, reader
+
+    if "contest" in settings or not settings.get("source"):
+        return
+    plain = copy.deepcopy(settings)
+    for record in _symmetries(plain):
+        record["projector"] = None
+    with contextlib.suppress(InputError):  # a bond file may be gone, and the terms still serve
+        run = reader.validate(printing.tables_of(plain), path)
+        if run.factories or run.init_from or run.orthogonal_to:
+            return  # printing a stored run must not execute its code, or depend on other runs
+        common.join(None, None)
+
+        from vmcshard.runfile import execution
+
+        plan, _, search = execution.preview(run)
+        records = _symmetries(settings)
+        if search or not plan.problem.is_stoquastic or len(plan.stages) != len(records):
+            return
+        for record, stage in zip(records, plan.stages, strict=True):
+            found = stage.projector
+            if found and found.is_positive and found.record() == record["projector"]:
+                record["projector"] = None
 
 
 def recipe(
@@ -74,4 +112,5 @@ def recipe(
     settings, comments = (
         _of_directory(source) if source.is_dir() else _of_file(source, overrides or [])
     )
+    _drop_needless_terms(settings, source)
     print(printing.text_of(settings, [f"Written by {version.in_words()}.", *comments]), end="")

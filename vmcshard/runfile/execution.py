@@ -23,7 +23,7 @@ from vmcshard.results import excited
 from vmcshard.results.result import Result
 from vmcshard.results.stored import Stored
 from vmcshard.runfile import build, factories, lower_states, schema
-from vmcshard.runs import session, start
+from vmcshard.runs import session, start, warm_start
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.request import Request, RunArguments
 from vmcshard.storage.directory import RunDirectory
@@ -102,6 +102,17 @@ def check_without_running(run: schema.RunFile, output: Path) -> None:
     start.prepare(plan, request, simulation_of, journal)
 
 
+def _warm_plan(config: Config, problem: Problem, init_from: str) -> Plan:
+    """Return the plan of a run that starts from these weights, or warn and do without them."""
+    try:
+        source = warm_start.weight_source(Path(init_from), Journal(None))
+        return plan_for(config, problem, source.recipe(config, problem))
+    except InputError as error:
+        plan = plan_for(config, problem)  # so the fault lies with `init_from`
+        print(f"warning: {error} The plan below takes nothing from init_from.")
+        return plan
+
+
 def preview(run: schema.RunFile) -> tuple[Plan, Limits, Record | None]:
     """Return the plan and the limits of a new run of this file, and what trials may still change.
 
@@ -109,7 +120,7 @@ def preview(run: schema.RunFile) -> tuple[Plan, Limits, Record | None]:
     will make under "chooses", and the models that they will try under "candidates".
 
     If the lower states of `orthogonal_to` cannot be loaded, this prints a warning and plans for the
-    ground state. The run that `init_from` names is not read.
+    ground state. It does likewise without the weights of `init_from`, which may not exist yet.
     """
     try:
         config, problem = prepared(run)
@@ -117,8 +128,11 @@ def preview(run: schema.RunFile) -> tuple[Plan, Limits, Record | None]:
         config, problem = build.config_of(run)  # so the fault lies with `orthogonal_to`
         print(f"warning: {error} The plan below is that of a ground state.")
     limits = Limits(run.steps, run.max_time).merged({}, {})
-    budget = None if run.init_from or limits.steps == 0 else Budget(limits)
-    plan, has_trials = when_to_search.first_guess(config, problem, budget)
+    budget = None if limits.steps == 0 else Budget(limits)
+    if run.init_from:
+        plan, has_trials = _warm_plan(config, problem, run.init_from), False
+    else:
+        plan, has_trials = when_to_search.first_guess(config, problem, budget)
     chooses, models = ["total_sz"] * problem.sz_is_open, []
     if has_trials:
         chooses += ["model"] * (config.model is None) + ["sector", "stages"]

@@ -1,11 +1,12 @@
 """Writes a run's settings as a run file in which every choice is written out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tomlkit
 
 from vmcshard.config.recipe import CUSTOM, changes
+from vmcshard.recipes import numbers
 from vmcshard.runfile.schema import RunFile
 from vmcshard.storage.migrations import BEGUN_IN
 
@@ -34,8 +35,9 @@ def _given(table: Record, *without: str) -> Record:
 def _symmetry(record: Record, has_trials: bool, is_last: bool) -> Any:
     """Return the `symmetry` setting that gives this record's projector again.
 
-    A sector that the user named for the result stays as it was written. Any other projector is
-    listed by its terms. `has_trials` says whether trials came before the run.
+    A record without a projector, and a sector that the user named for the result, stay as they
+    were asked for. Any other projector is listed by its terms. `has_trials` says whether
+    trials came before the run.
     """
     asked, projector = record["asked"], record["projector"]
     if not projector:
@@ -78,15 +80,18 @@ def _schedules(optimizer: Record) -> Record:
 def _run_optimizer(settings: Record) -> Record:
     """Return the record of the optimiser that is printed as [optimizer].
 
-    It is the last stage's, unless only an earlier stage has a schedule that spans the whole run,
-    which a [[stage]] table cannot express.
+    Only that table can name a schedule that spans the whole run. So it is that of a stage with such
+    a schedule, if possible of a kind that no [[stage]] of the original file named.
     """
+    written = (settings.get("source") or {}).get("stage", ())
+    named = {table.get("optimizer", {}).get("kind", "").lower() for table in written}
+    spanning = []
     for stage in reversed(settings["stages"]):
         optimizer = (settings | stage)["optimizer"]
         has_schedule = any(isinstance(value, dict) for value in optimizer.values())
         if has_schedule and not stage["asked"]["own_schedules"]:
-            return optimizer
-    return settings["optimizer"]
+            spanning.append(optimizer)
+    return min(spanning, key=lambda found: found["kind"] in named, default=settings["optimizer"])
 
 
 def _stages(settings: Record, run: Record) -> list[Record]:
@@ -99,7 +104,7 @@ def _stages(settings: Record, run: Record) -> list[Record]:
         table, record = _given(stage["asked"], "own_schedules"), settings | stage
         if "symmetry" in stage:
             table["symmetry"] = _symmetry(stage["symmetry"], "contest" in settings, is_last=False)
-        own = {name: changes(_given(record[name], "solver"), run[name]) for name in run}
+        own = {name: changes(_given(record[name]), run[name]) for name in run}
         # A schedule spans its stage exactly if the stage names it.
         schedules = _schedules(record["optimizer"])
         if stage["asked"]["own_schedules"]:
@@ -124,16 +129,39 @@ def tables_of(settings: Record) -> Record:
         }
     if BEGUN_IN in source and "file" not in source["lattice"]:
         found["lattice"] = {"doubled": "once"} | found["lattice"]
-    optimizer = _run_optimizer(settings)
-    run = {"sampler": _given(settings["sampler"]), "optimizer": _given(optimizer, "solver")}
+    # A solver that the user did not give depends on the machine.
+    is_given = settings["origins"].get("optimizer.solver") == "given"
+    if not is_given and (settings["stages"] or "solver" not in source.get("optimizer", {})):
+        settings = settings | {"optimizer": settings["optimizer"] | {"solver": None}}
+    run = {"sampler": _given(settings["sampler"]), "optimizer": _given(_run_optimizer(settings))}
+    if settings["stages"]:  # each names its own, since it could not undo a solver of the run's
+        run["optimizer"].pop("solver", None)
     # A lone [[stage]] stays, since without it the defaults might add a stage before it.
     stages = _stages(settings, run) or [{}] * ("stage" in found)
     found |= run | {"model": _model(settings, source.get("model", {})), "stage": stages}
-    # The solver and the memory depend on the machine, and so stay only if the user gave them.
-    if "solver" in optimizer and (solver := source.get("optimizer", {}).get("solver")):
-        found["optimizer"] = run["optimizer"] | {"solver": solver}
     found["compute"] = found.get("compute", {}) | {"precision": settings["compute"]["precision"]}
     return {key: found[key] for key in RunFile.model_fields if found.get(key) not in (None, [])}
+
+
+def _omissions(settings: Record) -> Iterator[str]:
+    """Yield a comment on each thing that the run did, and that its run file cannot say."""
+    first, run = numbers.OPEN_ENDED[0], settings["run"]
+    if run["open_ended"] and run["steps"] > first:
+        yield f"The run had no limit, and doubled its steps from {first} to {run['steps']}."
+        yield f"To repeat its history, run this with steps = {first}, and again with each double."
+    printed = _run_optimizer(settings)
+    stages: list[Record] = settings["stages"] or [{}]
+    for number, stage in enumerate(stages, 1):
+        record, place = settings | stage, f" of stage {number}" * bool(stage)
+        optimizer = record["optimizer"]
+        for key, value in (record["sampler"] | optimizer).items():
+            if value == CUSTOM:
+                yield f"The {key}{place} was code, which cannot be printed. The default stands in."
+        if optimizer["kind"] == "optax":
+            yield f"The optimizer{place} was optax code, which cannot be printed. Choose a kind."
+        if stage and not stage["asked"]["own_schedules"]:
+            for key in _schedules(changes(optimizer, printed)):
+                yield f"The {key}{place} is left to the default, a schedule over the whole run."
 
 
 def _inline(value: Any) -> Any:
@@ -152,7 +180,7 @@ def _inline(value: Any) -> Any:
 def text_of(settings: Record, comments: Iterable[str] = ()) -> str:
     """Return the text of the run file for these settings, headed by the `comments`."""
     document = tomlkit.document()
-    for line in comments:
+    for line in (*comments, *_omissions(settings)):
         document.add(tomlkit.comment(line))
 
     def table(content: Record) -> Record:
