@@ -32,6 +32,8 @@ TIMED = {
     **dict.fromkeys(compare.OURS_ALONE, ()),
     "gpu/transformer-10x10": ("sample", 8192),
 }
+RESUMING = "resuming through the cache"
+CASES = [*gpu_cases.CASES, RESUMING]
 STEPS = 10
 # A projected model has another stage first, so only its last steps are timed.
 STAGED_STEPS, TIMED_STEPS = 140, 34
@@ -124,8 +126,8 @@ def outcome(name: str, check: Check) -> tuple[bool, str]:
 
 def report(bench: Bench, cases: list[str], timed: list[str]) -> Iterator[tuple[bool, str]]:
     yield outcome("device", lambda: harness.check([sys.executable, "-c", _DESCRIBE]).strip())
-    checks = {"resuming through the cache": bench.resumed}
-    checks |= {name: partial(bench.against_cpu, name) for name in cases}
+    checks = {name: partial(bench.against_cpu, name) for name in cases}
+    checks |= {RESUMING: bench.resumed} if RESUMING in cases else {}
     yield True, "\nSmall runs, against the CPU\n"
     with ThreadPoolExecutor(max((os.cpu_count() or 1) // 2, 1)) as pool:
         yield from pool.map(outcome, checks, checks.values())
@@ -138,10 +140,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("gpu-check.md"))
     parser.add_argument("--seconds", type=float, default=1200)
-    parser.add_argument("--cases", nargs="*", default=gpu_cases.CASES, help="parts of their names")
+    parser.add_argument("--cases", nargs="*", default=CASES, help="parts of their names")
     parser.add_argument("--timed", nargs="*", default=list(TIMED), choices=TIMED)
     options = parser.parse_args()
-    cases = [name for name in gpu_cases.CASES if any(part in name for part in options.cases)]
+    cases = [name for name in CASES if any(part in name for part in options.cases)]
     failures = 0
     with tempfile.TemporaryDirectory() as folder, options.report.open("w") as file:
         for passed, text in report(Bench(Path(folder), options.seconds), cases, options.timed):

@@ -15,12 +15,12 @@ def gpu_check(tmp_path, options, status):
 
 
 def test_the_smallest_check_passes(tmp_path):
-    report = gpu_check(tmp_path, "--cases Jastrow --timed chain-small", 0)
+    report = gpu_check(tmp_path, "--cases Jastrow resuming --timed chain-small", 0)
     assert report.count("error bars apart") == report.count("(sampling") == 2
 
 
 def test_a_failure_does_not_stop_the_rest(tmp_path):
-    report = gpu_check(tmp_path, "--seconds 0 --cases Jastrow --timed chain-small", 2)
+    report = gpu_check(tmp_path, "--seconds 0 --cases Jastrow resuming --timed chain-small", 2)
     assert report.count("FAILED, out of time") == 3
 
 

@@ -23,8 +23,7 @@ def _has_rule(annotation: Any) -> bool:
 
 
 def _checks_of(kind: Any) -> Mapping[str, Any]:
-    types = {f.name: f.metadata.get("annotation", f.type) for f in dataclasses.fields(kind)}
-    return {name: annotation for name, annotation in types.items() if _has_rule(annotation)}
+    return {field.name: field.type for field in dataclasses.fields(kind) if _has_rule(field.type)}
 
 
 checks_of: Callable[[type], Mapping[str, Any]] = functools.cache(_checks_of)

@@ -4,7 +4,6 @@ The methods of `BuiltIn` are the questions that planning asks about a model. A m
 built in gets the default answers of `BuiltIn` itself, through `traits`.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -31,11 +30,6 @@ def _dtype(value: object) -> object:
 
 DType = Annotated[DTypeLike | None, Rule(f"one of {', '.join(DTYPES)}", _dtype, type="any")]
 """The type of a model's `dtype`. None makes it complex only where the Hamiltonian needs a phase."""
-
-
-def dtype_setting(default: str | None) -> Any:
-    """Return a field that is checked as a `DType`, whatever its annotation."""
-    return dataclasses.field(default=default, metadata={"annotation": DType})
 
 
 class BuiltIn(nn.Module):

@@ -4,9 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
-from vmcshard.models.built_in import BuiltIn, dtype_setting, named
+from vmcshard.models.built_in import BuiltIn, DType, named
 from vmcshard.models.layers import parse_dtype, real_dot
 
 
@@ -17,7 +16,7 @@ class Jastrow(BuiltIn):
     The terms with i = j matter only above spin 1/2.
     """
 
-    dtype: DTypeLike | None = dtype_setting("float64")
+    dtype: DType = "float64"
 
     @nn.compact
     def __call__(self, spins: jax.Array) -> jax.Array:

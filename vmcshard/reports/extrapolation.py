@@ -16,6 +16,7 @@ from vmcshard.reports import staleness
 from vmcshard.reports.measured import observables
 from vmcshard.storage import columns, observed
 from vmcshard.storage.directory import RunDirectory
+from vmcshard.storage.migrations import BEGUN_IN
 from vmcshard.storage.scan_directory import ScanDirectory
 
 Record = dict[str, Any]
@@ -143,7 +144,8 @@ def _apart_from_seed(run: Run) -> str:
     """Return a key that is the same for runs whose settings differ only in the seed."""
     settings = run.settings
     if source := settings.get("source"):
-        return json.dumps({k: v for k, v in source.items() if k != "seed"}, sort_keys=True)
+        kept = {k: v for k, v in source.items() if k not in ("seed", BEGUN_IN)}
+        return json.dumps(kept, sort_keys=True)
     model = {k: v for k, v in settings["model"].items() if k != "fixed"}
     asked = {} if settings["run"].get("open_ended") else settings["run"]
     limits = [asked.get(name) for name in ("steps", "max_time")]

@@ -27,6 +27,7 @@ def _weight(S: tl.constexpr, sums: tl.tuple, sizes: tl.tensor) -> tl.tensor:
     return tl.where(weight <= 16 * noise * noise, 1e-12 * noise * noise, weight)
 
 
+# Triton compiles functions that stay apart several times as fast as one long one.
 @triton.jit(noinline=True)
 def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
     """Return |ψ(σ')/ψ(σ)|², or NaN if it is out of range, and write the terms' new values.
