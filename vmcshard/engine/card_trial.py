@@ -27,8 +27,9 @@ from vmcshard.sampling.streams import starting_levels
 
 _USED = "Triton, which"
 _NO_MOVE = "Triton's kernel has no move of a user's own, and no constraint"
-# The most samples whose local values are compared, and whose rows of the Jacobian are.
-_SAMPLES, _ROWS = 512, 4
+# The most configurations that are compared, and the rows of the Jacobian that are. A trial repeats
+# them to fill a step's batch, since the faster way depends on its size.
+_COMPARED, _ROWS = 512, 4
 _verdicts: dict[str, str] = {}
 
 
@@ -51,12 +52,17 @@ def card_of(device: jax.Device) -> Any:
     return Card.of(device)
 
 
+def _configurations(ansatz: Ansatz, count: int) -> np.ndarray:
+    distinct = starting_levels(ansatz.space, 0, range(min(count, _COMPARED)))
+    return np.resize(distinct, (count, ansatz.space.sites))
+
+
 def _of_chains(engine: Engine, sampler: Sampler) -> _Trial:
     """Return the trial that samples as one step does."""
 
     def draw(ansatz: Ansatz, parameters: Parameters, levels: jax.Array) -> tuple:
         keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), len(levels))
-        memory = sampler.init(starting_levels(ansatz.space, 0, range(len(levels))))
+        memory = sampler.init(_configurations(ansatz, len(levels)))
         about = engine.sampling, engine.sampling.distribution.power, levels, memory, keys
         return sampler.sample(engine.ratios(parameters, ansatz=ansatz), *about)[:2]
 
@@ -80,7 +86,7 @@ def _of_local_values(engine: Engine, hamiltonian: Tables) -> _Trial:
 
     # Near a node of ψ, a local value loses more digits than the tolerance allows.
     own = engine.layout.per_device * engine.sampling.samples
-    return _Trial(evaluate, min(own, engine.batches.samples, _SAMPLES), 300)
+    return _Trial(evaluate, min(own, engine.batches.samples), 300)
 
 
 def _random_like(parameters: Parameters, ansatz: Ansatz) -> Parameters:
@@ -106,7 +112,7 @@ def _agree(found: tuple, expected: tuple, trial: _Trial, dtype: np.dtype) -> boo
     chance = -np.expm1(-rounding * trial.chance)
 
     def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
-        ours, theirs = (np.nan_to_num(a.reshape(len(a), -1), neginf=0) for a in (ours, theirs))
+        ours, theirs = (np.nan_to_num(a.reshape(len(a), -1)[-_COMPARED:], neginf=0) for a in (ours, theirs))
         sizes = np.abs(theirs).max(axis=1)
         spoilt = np.abs(ours - theirs).max(axis=1) > 100 * rounding * (sizes + np.median(sizes))
         likely = chance * len(spoilt)
@@ -132,7 +138,7 @@ def _started(
 
     A verdict is words for the log. They begin with `_USED`, or else give a reason against it.
     """
-    arguments = _random_like(parameters, fused), starting_levels(fused.space, 0, range(trial.rows))
+    arguments = _random_like(parameters, fused), _configurations(fused, trial.rows)
     both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (fused, engine.ansatz)]
     key = _key(both[0], arguments, jax.local_devices()[0])
     if known := _verdicts.get(key) or cache.recall(key):
