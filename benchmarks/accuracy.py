@@ -85,7 +85,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path)
     parser.add_argument("--lanczos", type=int, nargs="?", const=8192, default=0, metavar="SAMPLES")
+    parser.add_argument("--numbers", default="", help="a change of the defaults, as 'BLUR = 0'")
     options = parser.parse_args()
+    harness.change_numbers(options.numbers)
     columns = ["Run file", "Time", "Energy", "Relative error", "By seed", "Published RBM"]
     lanczos = ["After a Lanczos step", "Its error"] if options.lanczos else []
     harness.print_table(columns + lanczos, [])

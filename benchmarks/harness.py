@@ -73,6 +73,12 @@ def run_vmcshard(file: Path, steps: int, *options: str, patience: float = 3600) 
         return measure(command, Path(folder) / "history.jsonl", patience)
 
 
+def change_numbers(statements: str) -> None:
+    """Make every later run execute these statements in recipes/numbers.py before it starts."""
+    change = f"from vmcshard.recipes import numbers; exec({statements!r}, vars(numbers))"
+    VMCSHARD[1:] = ["-c", f"{change}; from vmcshard.cli import main; main()"]
+
+
 def workload(name: str) -> Path:
     """A shipped workload by name, or any run file by path."""
     return Path(name).resolve() if name.endswith(".toml") else WORKLOADS / f"{name}.toml"

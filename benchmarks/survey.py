@@ -106,7 +106,9 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="for the labels and the families")
     parser.add_argument("--seed", type=int, default=0, help="of the generator, or the first run")
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--numbers", default="", help="a change of the defaults, as 'BLUR = 0'")
     options = parser.parse_args()
+    harness.change_numbers(options.numbers)
     cases = (small_cases if options.survey == "small" else large_cases)(options.seed)
     cases = [case for case in cases if re.search(options.pattern, f"{case.label} {case.family}")]
     with tempfile.TemporaryDirectory() as scratch:

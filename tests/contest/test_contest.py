@@ -169,7 +169,7 @@ def test_a_longer_run_gets_a_larger_model_and_then_more_samples():
     found = [
         stages.enlarged(model, projector, problem, b.affordable_terms(16, 2e-4)) for b in budgets
     ]
-    sizes = [(sum(part.size for part in f.model.shared(16)), f.samples) for f in found]
+    sizes = [(sum(part.size for part in m.shared(16)), samples) for m, samples in found]
     assert sizes == sorted(sizes)
     assert np.greater(sizes[-1], sizes[0]).all()
 

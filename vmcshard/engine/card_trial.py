@@ -112,7 +112,9 @@ def _agree(found: tuple, expected: tuple, trial: _Trial, dtype: np.dtype) -> boo
     chance = -np.expm1(-rounding * trial.chance)
 
     def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
-        ours, theirs = (np.nan_to_num(a.reshape(len(a), -1)[-_COMPARED:], neginf=0) for a in (ours, theirs))
+        ours, theirs = (
+            np.nan_to_num(a.reshape(len(a), -1)[-_COMPARED:], neginf=0) for a in (ours, theirs)
+        )
         sizes = np.abs(theirs).max(axis=1)
         spoilt = np.abs(ours - theirs).max(axis=1) > 100 * rounding * (sizes + np.median(sizes))
         likely = chance * len(spoilt)

@@ -44,7 +44,7 @@ class Budget:
     @property
     def starts(self) -> int:
         """How many starts of each kind get a trial."""
-        return max(min(math.ceil(2 * math.sqrt(self.length)), numbers.MOST_STARTS), 1)
+        return max(math.ceil(2 * math.sqrt(self.length)), 1)
 
     def trial_steps(self, full: int) -> int:
         """Return the steps of a trial, which are fewer than `full` in a run of few steps."""

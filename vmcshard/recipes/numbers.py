@@ -44,7 +44,7 @@ LONG_COMPLEX = {"sweep": 1 / 3}
 # Shared complex filters have directions that ψ hardly depends on, which only `whitened` learns.
 SHARED: dict[str, Any] = {"optimizer": "whitened", "shift": 2e-4, "norm_limit": 0.1}
 # Filters that count by their modulus have no phase to tie them together, and must be damped.
-MODULI = {"rate": 0.012, "shift": 2e-3}
+MODULI = {"rate": 0.012, "shift": 2e-3, "decay": 3e-4}
 PAIR = SHARED | LONG | LONG_COMPLEX | {"rate": SMALL["rate"], "chains": FEW_CHAINS, "power": 2}
 PAIR |= {"decays_unshared": True, "trial_norm_limit": FAR}
 # A deep network's step with the point group is slow, so it learns most without.
@@ -95,8 +95,10 @@ MOST_PARAMETERS = 6000
 """Beyond so many real parameters, the solve is the slowest phase."""
 PARAMETERS_A_STATE, USEFUL_UNITS, FEWEST_FILTERS = 16, 1000, 8
 """A small system needs no more parameters for each state, and no more units in all its terms."""
-SHARED_WEIGHTS = 260
+SHARED_WEIGHTS = 175
 """Shared complex weights for each `Budget.growth`. They limit a chain, whose sweeps are cheap."""
+MODULI_FILTERS = 1.5
+"""The factor on the filters that count by their modulus. They need not cancel a phase."""
 FEWEST_UNITS = 0.5
 """Hidden units a site below which a sum over translations loses against shared weights."""
 SYMMETRIES_A_SITE = 24
@@ -132,8 +134,6 @@ A larger cell gains so much that it pays even with fewer steps.
 
 TRIAL_STEPS = 40, 120, 240
 """The total steps of every start, of the best start of each kind, and of the finalists."""
-MOST_STARTS = 4
-"""The most starts of one kind. A longer run gains more from its steps than from further ones."""
 OVERDUE = 3
 """At so many times their share of `max_time`, trials make no further step."""
 LONGEST_STEP = 0.05

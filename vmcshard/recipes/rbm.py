@@ -157,6 +157,5 @@ def for_long_run(problem: Problem, projector: Projector | None, growth: float) -
     phase = problem.space.total is not None
     model: Any = sized(problem, projector, numbers.LONG_WORK * growth, phase)
     if phase and model.invariant and projector and projector.is_positive:
-        # No weight is then spent on cancelling a phase.
-        return model.clone(positive=True, jastrow=True)
+        return model.clone(alpha=numbers.MODULI_FILTERS * model.alpha, positive=True, jastrow=True)
     return model
