@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -156,7 +157,7 @@ def test_a_singular_matrix_has_its_cofactors():
 @pytest.fixture
 def lent(monkeypatch, tmp_path):
     """A run takes this card for the fastest, and finds no verdict from earlier."""
-    seconds = itertools.cycle([1, 2])
+    seconds = itertools.cycle([2, 1])
     monkeypatch.setattr(card_trial, "_timed", lambda f, a: (next(seconds), jax.device_get(f(*a))))
     monkeypatch.setattr(card_trial, "_verdicts", {})
     monkeypatch.setenv("VMCSHARD_CACHE", str(tmp_path))
@@ -207,5 +208,17 @@ def test_the_verdict_on_a_card_is_kept_for_later_runs(lent, monkeypatch, capsys)
     energies()
     monkeypatch.setattr(card_trial, "_verdicts", {})
     monkeypatch.delattr(card_trial, "_timed")
+    energies()
+    assert capsys.readouterr().err.count("gave other results") == 4
+
+
+def test_the_refusal_of_another_rank_holds_for_later_runs_too(lent, monkeypatch, capsys):
+    lent(Stuck(90))
+    monkeypatch.setattr(card_trial, "_agree", lambda *_: True)
+    with monkeypatch.context() as other_rank:
+        shared = SimpleNamespace(share=lambda own: [own, "Triton gave other results"])
+        other_rank.setattr(card_trial, "exchange", shared)
+        energies()
+    monkeypatch.setattr(card_trial, "_verdicts", {})
     energies()
     assert capsys.readouterr().err.count("gave other results") == 4

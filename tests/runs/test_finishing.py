@@ -6,6 +6,7 @@ import json
 import shutil
 import signal
 import subprocess
+import time
 
 import h5py
 import netket as nk
@@ -17,6 +18,7 @@ from tests import commands, oracles
 from tests.commands import call, history, timeless
 from vmcshard.cluster import signals
 from vmcshard.models import RBM
+from vmcshard.parallel import compiler
 from vmcshard.runs import session
 from vmcshard.runs.journal import Journal
 
@@ -156,3 +158,26 @@ def test_a_broken_standard_error_costs_nothing(redirection, tmp_path):
     line = [*commands.VMCSHARD, "run", commands.small_file(tmp_path), "--output", tmp_path / "run"]
     subprocess.run(["bash", "-c", f'"$@" {redirection}', "-", *line], check=True)
     assert result_of(tmp_path / "run")["steps"] == len(history(tmp_path / "run")) == 6
+
+
+def test_slow_compiling_does_not_use_up_the_time_of_the_final_estimate(monkeypatch):
+    now, submit = 0.0, compiler.submit
+
+    def slow(*arguments):
+        nonlocal now
+        now += 1000 * has_ended
+        return submit(*arguments)
+
+    def callback(row):
+        nonlocal now, has_ended
+        now, has_ended = now + 1, row["step"] > 55
+        return True
+
+    has_ended = False
+    monkeypatch.setattr(compiler, "submit", slow)
+    for clock in ("perf_counter", "monotonic"):
+        monkeypatch.setattr(time, clock, lambda: now)
+    vmc = vmcshard.VMC(oracles.heisenberg(6), RBM(), compute=vmcshard.Compute(precision="mixed"))
+    result = vmc.run(max_time=60, callback=callback)
+    assert now > 1000
+    assert result.energy.samples > 4 * 512

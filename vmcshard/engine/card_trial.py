@@ -12,6 +12,7 @@ import importlib.metadata
 import importlib.resources
 import timeit
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +26,7 @@ from vmcshard.parallel import activity, cache, compiler, exchange, mesh
 from vmcshard.sampling.sampler import Sampler
 from vmcshard.sampling.streams import starting_levels
 
-_USED = "Triton, which"
+_USED, _FAILED = "Triton, which", "Triton failed"
 _NO_MOVE = "Triton's kernel has no move of a user's own, and no constraint"
 # The most configurations that are compared, and the rows of the Jacobian that are. A trial repeats
 # them to fill a step's batch, since the faster way depends on its size.
@@ -112,11 +113,13 @@ def _agree(found: tuple, expected: tuple, trial: _Trial, dtype: np.dtype) -> boo
     chance = -np.expm1(-rounding * trial.chance)
 
     def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
-        ours, theirs = (
-            np.nan_to_num(a.reshape(len(a), -1)[-_COMPARED:], neginf=0) for a in (ours, theirs)
-        )
+        both = (a.reshape(len(a), -1)[-_COMPARED:] for a in (ours, theirs))
+        ours, theirs = (np.where(a == -np.inf, 0, a) for a in both)
         sizes = np.abs(theirs).max(axis=1)
-        spoilt = np.abs(ours - theirs).max(axis=1) > 100 * rounding * (sizes + np.median(sizes))
+        # A NaN spoils its row, since nothing can be compared there.
+        spoilt = ~(
+            np.abs(ours - theirs).max(axis=1) <= 100 * rounding * (sizes + np.nanmedian(sizes))
+        )
         likely = chance * len(spoilt)
         return spoilt.sum() <= min(likely + 4 * np.sqrt(likely), len(spoilt) / 2)
 
@@ -124,7 +127,7 @@ def _agree(found: tuple, expected: tuple, trial: _Trial, dtype: np.dtype) -> boo
 
 
 def _key(function: Callable, arguments: tuple, device: jax.Device) -> str:
-    """Return a hash of all that the verdict depends on."""
+    """Return a hash of the trial's program, the kernels' source, the versions and the card."""
     program = str(jax.make_jaxpr(function)(*arguments))
     files = importlib.resources.files("vmcshard.kernels.gpu").iterdir()
     sources = sorted(file.read_bytes() for file in files if file.name.endswith(".py"))
@@ -133,38 +136,44 @@ def _key(function: Callable, arguments: tuple, device: jax.Device) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _started(
-    trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters
-) -> Callable[[], str]:
-    """Start to compile a trial, and return the function that gives this rank's verdict on it.
+class _Started(NamedTuple):
+    """A trial whose programs are being compiled."""
 
-    A verdict is words for the log. They begin with `_USED`, or else give a reason against it.
+    key: str
+    compiling: list[Future]
+    verdict: Callable[[], str]
+    """A function that gives this rank's verdict, as words for the log.
+
+    They begin with `_USED`, or else give a reason against the kernels.
     """
+
+
+def _started(trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters) -> _Started:
+    """Start to compile a trial, unless its verdict is known."""
     arguments = _random_like(parameters, fused), _configurations(fused, trial.rows)
-    both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (fused, engine.ansatz)]
-    key = _key(both[0], arguments, jax.local_devices()[0])
+    both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (engine.ansatz, fused)]
+    key = _key(both[1], arguments, jax.local_devices()[0])
     if known := _verdicts.get(key) or cache.recall(key):
-        return lambda: known
-    futures = [compiler.for_a_trial(function.lower(*arguments)) for function in both[::-1]]
+        return _Started(key, [], lambda: known)
+    futures = [compiler.for_a_trial(function.lower(*arguments)) for function in both]
 
     def verdict() -> str:
-        theirs, ours = (future.result() for future in futures)
-        # A kernel that faults takes the process with it. This verdict then serves the next start.
-        cache.remember(key, "an earlier trial of Triton on this kind of GPU did not end")
         placed = jax.device_put(arguments)
-        (seconds, found), (usual, expected) = _timed(ours, placed), _timed(theirs, placed)
+        usual, expected = _timed(futures[0].result(), placed)
+        # A kernel that faults takes the process with it. This verdict then serves the next start.
+        cache.remember(key, "an earlier trial of Triton did not end (clear the cache to try again)")
+        try:
+            seconds, found = _timed(futures[1].result(), placed)
+        finally:
+            cache.remember(key, "")
         times = f"{1e3 * seconds:.3g} ms against {1e3 * usual:.3g}"
         if not _agree(found, expected, trial, engine.coordinates.dtype):
-            words = "Triton gave other results on this GPU"
-        elif seconds > usual:
-            words = f"Triton was slower on this GPU, with {times}"
-        else:
-            words = f"{_USED} gave the JAX path's results in {times}"
-        _verdicts[key] = words
-        cache.remember(key, words)
-        return words
+            return "Triton gave other results on this GPU"
+        if seconds > usual:
+            return f"Triton was slower on this GPU, with {times}"
+        return f"{_USED} gave the JAX path's results in {times}"
 
-    return verdict
+    return _Started(key, futures, verdict)
 
 
 def _or_failure(attempt: Callable[[], Any]) -> Any:
@@ -173,10 +182,10 @@ def _or_failure(attempt: Callable[[], Any]) -> Any:
         exactly = jax.default_matmul_precision("highest")
         with activity.doing("compiling"), mesh.on_this_process(), exactly:
             return attempt()
-    except ImportError:
+    except ModuleNotFoundError:
         return 'Triton is missing. Install vmcshard with its extra "cuda12" or "cuda13"'
     except Exception as error:  # what Triton cannot compile or launch, JAX may still do
-        return f"Triton failed with {type(error).__name__}: {str(error)[:200]}"
+        return f"{_FAILED} with {type(error).__name__}: {str(error)[:200]}"
 
 
 def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Parameters) -> Engine:
@@ -200,12 +209,19 @@ def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Pa
         "chains": started(_of_chains(engine, sampler)) if has_move else _NO_MOVE,
         "local values": started(_of_local_values(engine, hamiltonian)),
     }
+    # The compiler tunes its programs on the GPU, which would spoil a timing.
+    with activity.doing("compiling"):
+        wait([f for each in waiting.values() if not isinstance(each, str) for f in each.compiling])
     chosen, notes = [], []
-    for name, verdict in waiting.items():
-        words = verdict if isinstance(verdict, str) else _or_failure(verdict)
-        refusals = [each for each in exchange.share(words) if not each.startswith(_USED)]
-        chosen.append(engine.ansatz if refusals else fused)
-        notes.append(f"{name} in " + (f"JAX, since {refusals[0]}" if refusals else words))
+    for name, trial in waiting.items():
+        own = trial if isinstance(trial, str) else _or_failure(trial.verdict)
+        # One rank's refusal is the verdict of all, also at the next start.
+        words = min(exchange.share(own), key=lambda each: each.startswith(_USED))
+        if not (isinstance(trial, str) or words.startswith(_FAILED)):
+            _verdicts[trial.key] = words
+            cache.remember(trial.key, words)
+        chosen.append(fused if words.startswith(_USED) else engine.ansatz)
+        notes.append(f"{name} in " + (words if words.startswith(_USED) else f"JAX, since {words}"))
     return dataclasses.replace(
         engine, for_chains=chosen[0], ansatz=chosen[1], kernel_note="; ".join(notes)
     )

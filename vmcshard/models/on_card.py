@@ -32,7 +32,7 @@ def _words(bit_sets: jax.Array) -> jax.Array:
 
 @dataclass(frozen=True)
 class CardRatios(Ratios):
-    """Amplitude ratios whose whole chains run in a GPU's kernels. The rest is computed in JAX."""
+    """Amplitude ratios whose whole chains run in a GPU's kernel. `in_jax` gives the rest."""
 
     card: "Card"
     in_jax: Ratios

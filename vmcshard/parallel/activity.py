@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -44,6 +45,8 @@ class Activity:
 
 own = Activity()
 """The activity of this rank."""
+seconds_in: dict[Phase, float] = defaultdict(float)
+"""The seconds that this rank has spent in each phase, with the phases within it."""
 
 
 @contextlib.contextmanager
@@ -60,6 +63,7 @@ def doing(phase: Phase, *, communicating: bool = False) -> Iterator[None]:
     finally:
         own.since = time.monotonic()
         own.phase, own.communicating = before
+        seconds_in[phase] += (own.since - start) * (phase != own.phase)
         if phase == "computing":
             own.longest = max(own.longest, own.since - start)
 

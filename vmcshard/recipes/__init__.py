@@ -1,1 +1,1 @@
-"""Chooses whatever the user leaves open. The main tuned numbers stand in `numbers.py`."""
+"""Chooses whatever the user leaves open. The tuned numbers stand in `numbers.py`."""

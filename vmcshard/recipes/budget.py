@@ -10,7 +10,7 @@ from vmcshard.recipes import numbers
 
 @dataclass(frozen=True)
 class Budget:
-    """The length of a new run. If it is set by `steps`, nothing depends on a clock."""
+    """The length of a new run. If `steps` alone sets it, nothing depends on a clock."""
 
     limits: Limits
 
@@ -34,12 +34,11 @@ class Budget:
 
     @property
     def length(self) -> float:
-        """The run's length in units of five minutes, or of 1,000 steps if it is not timed.
+        """The run's length in units of five minutes, or of 1,000 steps if that is less.
 
         It sizes the trials and the pair product, as `growth` sizes the RBM.
         """
-        seconds = self.limits.max_time or 0
-        return seconds / numbers.UNIT_SECONDS if self.is_timed else self._by_steps
+        return min((self.limits.max_time or math.inf) / numbers.UNIT_SECONDS, self._by_steps)
 
     @property
     def starts(self) -> int:

@@ -40,8 +40,8 @@ def classical(problem: Problem) -> Problem:
 def _pair_products(problem: Problem) -> Iterator[PairProduct]:
     """Yield pair products with the smallest cell that holds a flux of π.
 
-    There is one for each distinct boundary condition. A lattice without such a cell gets a single
-    one that shares no weights.
+    There is one for each boundary condition, where directions of one length and kind count as
+    alike. A lattice without such a cell gets a single one that shares no weights.
     """
     cells = Cells.of(problem.graph)
     if cells is None or not any(cells.periodic) or not problem.has_translations(cells):
@@ -56,8 +56,9 @@ def _pair_products(problem: Problem) -> Iterator[PairProduct]:
         return
     # Round an odd number of cells, a change of sign from cell to cell removes a twist.
     choices = [(False, True)[: 2 - n // k % 2] for n, k in zip(cells.extent, cell, strict=True)]
+    directions = set(zip(cells.extent, cells.periodic, strict=True))
     for twist in sorted(itertools.product(*choices), key=lambda twist: -math.prod(twist)):
-        if len(set(cells.extent)) > 1 or list(twist) == sorted(twist):
+        if len(directions) > 1 or list(twist) == sorted(twist):
             yield PairProduct(cell, twist if any(twist) else None)
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import netket as nk
 
-from vmcshard.engine.programs import Programs
+from vmcshard.engine.simulation import Simulation
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.operators.signs import SignRule
@@ -89,15 +89,15 @@ class WaveFunction:
 
 
 def to_netket(
-    plan: Plan, programs: Programs, parameters: Parameters, run: Callable[[], Stored]
+    simulation: Simulation, parameters: Parameters, run: Callable[[], Stored]
 ) -> nk.vqs.MCState:
     """Return the wave function with these parameters as a NetKet `MCState`.
 
     An unprojected Linen module without a sign rule becomes the state's model as it is. Any other is
     wrapped in a `WaveFunction`.
     """
-    engine, sign = programs.engine, plan.problem.sign
-    ansatz = engine.ansatz
+    plan, engine = simulation.plan, simulation.programs.engine
+    ansatz, sign = simulation.ansatz, plan.problem.sign
     chains = engine.layout.padded  # NetKet needs a multiple of the devices
     sampler = _sampler(plan, chains)
     options = {"n_samples": chains * engine.sampling.samples, "seed": plan.config.seed}

@@ -136,7 +136,7 @@ class Result:
         """Return the same wave function, sign rule included, as a NetKet `MCState`."""
         host = jax.tree.map(lambda leaf: np.array(to_host(leaf)), self.parameters)
         simulation, as_stored = self._final.simulation, self._final.as_stored
-        return export.to_netket(simulation.plan, simulation.measuring, host, as_stored)
+        return export.to_netket(simulation, host, as_stored)
 
 
 def final_state_of(result: Result) -> FinalState:

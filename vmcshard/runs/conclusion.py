@@ -8,7 +8,7 @@ import warnings
 
 from vmcshard.config.run import Measuring
 from vmcshard.engine.progress_store import NoProgressStore
-from vmcshard.parallel import exchange
+from vmcshard.parallel import activity, exchange
 from vmcshard.results import excited, stored_samples
 from vmcshard.results.final_state import FinalState, ResultWarning
 from vmcshard.results.result import Result
@@ -37,6 +37,7 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
         return Stored("the result", start.settings, saved, rows, simulation.plan)
 
     final = FinalState(simulation, state, rows, journal.directory, functools.cache(as_stored))
+    compiled = activity.seconds_in["compiling"]
     measurement, key = final.measurement, b""
     if journal.directory:
         saved = final.as_stored().required_checkpoint()
@@ -46,7 +47,13 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
     measurement.notes, unlimited = progress_file, measurement.spent
     if loop.out_of_time and not (asked.samples or asked.error):
         allowed = max(_SHARE * (loop.limits.max_time or 0), _LEAST_SECONDS)
-        measurement.spent = lambda: max(exchange.share(progress_file.seconds / allowed))
+
+        def spent() -> float:
+            # On a GPU, compiling could take all of that time, and leave the chains unsettled.
+            compiling = activity.seconds_in["compiling"] - compiled
+            return max(exchange.share((progress_file.seconds - compiling) / allowed))
+
+        measurement.spent = spent
     loop.log_shards(measurement.wide.first, simulation.plan.last)
     final.measure_energy(asked.samples, asked.error)
     measurement.spent = unlimited

@@ -169,8 +169,8 @@ class Card:
             "terms": terms,
             "block": block,
             "slots": slots,
-            "units": even_size(ceil_div(units, slots), _DEPTH),
-            "sites": even_size(ceil_div(sites, slots), _DEPTH),
+            "units_at_once": even_size(ceil_div(units, slots), _DEPTH),
+            "sites_at_once": even_size(ceil_div(sites, slots), _DEPTH),
             "depth": even_size(count, _DEPTH),
             "words": _power_of_two(own["memory"].shape[1]),
         }

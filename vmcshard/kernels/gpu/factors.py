@@ -38,8 +38,8 @@ def _changed(
 def hidden_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> tl.tuple:
     """Return the ratio of the visible biases and the hidden units, or NaN if it is out of range."""
     ratio = numbers.widened(numbers.like(m, S.u, 0 * term + 1))
-    for first in range(0, S.u.rows, S.slots * S.units):
-        for k in tl.static_range(tl.constexpr(S.units)):
+    for first in range(0, S.u.rows, S.slots * S.units_at_once):
+        for k in tl.static_range(tl.constexpr(S.units_at_once)):
             unit = first + k * S.slots + threads.slot(S)
             u = load(m, S.u, unit, term)
             after = plus(_changed(m, S, u, rows, unit), (1,))
@@ -53,8 +53,8 @@ def hidden_ratio(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) 
 
 @triton.jit
 def update_hidden(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> None:
-    for first in range(0, S.u.rows, S.slots * S.units):
-        units = threads.strided(first + threads.slot(S), S.slots, S.units)
+    for first in range(0, S.u.rows, S.slots * S.units_at_once):
+        units = threads.strided(first + threads.slot(S), S.slots, S.units_at_once)
         after = [_changed(m, S, load(m, S.u, unit, term), rows, unit) for unit in units]
         for k in tl.static_range(len(units)):
             store(m, S.u, units[k], term, numbers.within(after[k], S.largest_u))
@@ -86,8 +86,8 @@ def _field_after(
 
 @triton.jit
 def update_jastrow(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> None:
-    for first in range(0, S.fields.rows, S.slots * S.sites):
-        sites = threads.strided(first + threads.slot(S), S.slots, S.sites)
+    for first in range(0, S.fields.rows, S.slots * S.sites_at_once):
+        sites = threads.strided(first + threads.slot(S), S.slots, S.sites_at_once)
         after = [_field_after(m, S, term, rows, site) for site in sites]
         for k in tl.static_range(len(sites)):
             store(m, S.fields, sites[k], term, after[k])

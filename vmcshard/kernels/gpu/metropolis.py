@@ -107,7 +107,7 @@ def sweeps(m: tl.tuple, S: tl.constexpr) -> None:
                     memory, accepted = after, accepted + 1
                 tl.debug_barrier()
             if S.f is not None:
-                # The terms take turns, one a sweep, so that no rounding error lasts.
+                # The terms take turns, one a sweep, and the next launch renews all of them.
                 turn = tl.where(number == S.move_bits.columns - 1, sweep % S.terms, -1)
                 determinant.renew(m, S, turn)
         for first in range(0, S.levels.columns, S.threads):

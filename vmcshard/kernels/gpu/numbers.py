@@ -18,7 +18,7 @@ def _locate(m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor
 
 @triton.jit
 def read(m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor) -> tl.tensor:
-    """Return entries of a real or integer matrix as a tensor. Those outside it are zero."""
+    """Return entries of a real or integer matrix as a tensor. Those beyond its end are zero."""
     pointers, inside = _locate(m, matrix, row, column)
     return tl.load(pointers, inside, 0)
 
@@ -27,7 +27,7 @@ def read(m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor) -
 def load(
     m: tl.tuple, matrix: tl.constexpr, row: tl.tensor, column: tl.tensor, wanted: tl.tensor = None
 ) -> tl.tuple:
-    """Return entries of a matrix as a number. Those outside it, or not `wanted`, are zero."""
+    """Return entries of a matrix as a number. Those beyond it, or not `wanted`, are zero."""
     pointers, inside = _locate(m, matrix, row, column)
     if wanted is not None:
         inside &= wanted

@@ -78,6 +78,8 @@ def _pair_gradients(
 class PairRatios(Products):
     """The amplitude ratios and gradients of a projected pair product in JAX.
 
+    If the ansatz has a `card`, its kernels give the inverses and the longest loops.
+
     `up` is the value of the spins in U. With `single`, the inverses and the hidden units are in
     single precision.
     """

@@ -54,7 +54,7 @@ class ProjectedRBM(ClosedForm):
         return logs
 
     def in_jax(self, parameters: Parameters) -> Products:
-        """Return the fast updates that run in JAX, without any kernels."""
+        """Return the fast updates that need no compiled kernels. Those of a GPU serve in part."""
         return _Ratios(self, parameters)
 
     def ratios(self, parameters: Parameters) -> Ratios:
