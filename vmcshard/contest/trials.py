@@ -56,7 +56,7 @@ class Trial:
 
     simulation: Simulation
     name: str
-    """Its name in the saved progress, which is unique in the contest."""
+    """The trial's progress is saved under this name, which no other trial of the contest has."""
     kind: str
     """How its start was made."""
     start: Arrays

@@ -106,7 +106,7 @@ SYMMETRIES_A_SITE = 24
 MOST_SYMMETRIC_SITES = 2560
 """A table of the translations grows as the square of the sites, and beyond this is too large."""
 PAIRS_FROM = 48
-"""From so many sites on, an RBM without shared weights loses against a pair product."""
+"""A pair product beats an RBM without shared weights on lattices of at least this many sites."""
 MOST_PAIRED_SITES = 400
 """Beyond this, a step of a pair product takes too long to be tried."""
 STARTING_WEIGHTS = 0.2
