@@ -6,7 +6,7 @@ FAST := tests/operators tests/sampling tests/estimators tests/optimizers tests/k
 	tests/storage tests/models/test_ratios.py tests/test_axes.py
 CPP := $(wildcard vmcshard/kernels/cpp/*)
 
-.PHONY: run test test-fast sanitize lint benchmark gpu-check
+.PHONY: run test test-fast sanitize lint benchmark gpu-check cuda-plugin
 
 run: $(VENV)/.installed
 	$(BIN)/vmcshard run examples/heisenberg-ring.toml
@@ -41,6 +41,12 @@ benchmark: $(VENV)/.installed
 # It installs nothing, since a GPU node may have no network, and .venv has no CUDA.
 gpu-check:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py $(OPTIONS)
+
+# The compilers for tests/test_targets.py, 400 MB. Within the environment, JAX would look for a GPU.
+cuda-plugin: $(VENV)/.installed
+	jax=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)'); \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(VENV)/cuda --no-deps \
+		jax-cuda13-plugin==$$jax jax-cuda13-pjrt==$$jax jax-triton==0.3.1
 
 # uv installs in a fraction of pip's time. pip is the fallback, since only it reads pip.conf.
 $(VENV)/.installed: pyproject.toml setup.py $(CPP)

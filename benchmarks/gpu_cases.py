@@ -42,6 +42,10 @@ EQUAL = {
         *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
         *("model.symmetry={momentum=[0, 0]}", "compute.precision=full"),
     ],
+    "projected pair product on one term": [
+        *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
+        *("model.symmetry={momentum=[0, 0]}", "compute.precision=full", "sampler.one_term=true"),
+    ],
     "own network, small memory": [_MIXER, _SAMPLE, "compute.memory=96MiB"],
 }
 # Here rounding may change a Metropolis decision, so they must agree within the error bar.

@@ -1,7 +1,7 @@
 """Each phase's time, and its operations a second as a share of a large matrix product's.
 
 Only the operations that a phase is made for count: an RBM's products over its hidden units, a
-network's matrix products, and the Gram matrix and its factorisation.
+pair product's inverses, a network's matrix products, and the Gram matrix and its factorisation.
 """
 
 import argparse
@@ -52,7 +52,16 @@ def operations(simulation: Any, spins: Any, acceptance: float) -> list[tuple[flo
     changes = shapes.samples * sum(int((b.elements != 0).sum()) for b in buckets) / len(levels)
     proposals, single = shapes.samples * shapes.sweep, not shapes.double
     is_complex = simulation.coordinates.holomorphic or shapes.cache > ansatz.cache_size
-    if shapes.cache:
+    if ansatz.shares_work:  # a pair product, whose Jacobian comes with its local energies
+        side, units, terms = shapes.sites // 2, ansatz.ratio_size, ansatz.terms
+        start = 8 * side**3 + 4 * shapes.sites * (shapes.sites + units)
+        move = 8 * side**2 * (1 + 3 * acceptance) + 20 * units
+        chains = shapes.own_chains * shapes.devices * terms * start
+        one_term = simulation.plan.last.sampling.distribution.one_term
+        local = terms * (2 * shapes.samples * start + changes * (16 * side + 8 * units))
+        counts = chains + proposals * move * (1 if one_term else terms), local, 0
+        phases = [(count, single) for count in counts]
+    elif shapes.cache:
         (times, plus), sites = (6, 2) if is_complex else (1, 1), len(buckets[0].wraps)
         units, projected = ansatz.cache_size * ansatz.terms, ansatz.terms > 1
         ratio = units * ((sites + 1) * times + plus)
@@ -107,7 +116,6 @@ def row(name: str, settings: list[str], rates: dict[bool, float]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     shipped = sorted(path.stem for path in harness.WORKLOADS.glob("*.toml"))
-    shipped.remove("pair-10x10")  # `operations` has no count for determinants
     parser.add_argument("workloads", nargs="*", default=shipped, help="names, or run files")
     parser.add_argument("--set", action="append", default=[], help="as for vmcshard run")
     options = parser.parse_args()

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import netket as nk
 from flax import nnx
 
 
@@ -46,3 +47,7 @@ class Sketch(nn.Module):
         draw = lambda: 0.4 * jax.random.normal(self.make_rng("params"), shape)  # noqa: E731
         features = spins @ self.variable("constants", "mixing", draw).value
         return jnp.log(jnp.cosh(nn.Dense(4, param_dtype=float)(features))).sum(axis=-1)
+
+
+def autoregressive(graph):
+    return nk.models.ARNNDense(nk.hilbert.Spin(0.5, graph.n_nodes), layers=1, features=2)

@@ -21,7 +21,7 @@ from vmcshard.config.types import AnyOptimizer, Graph, Model, NetKetOperator, Sy
 from vmcshard.engine import report
 from vmcshard.engine.build import simulation_of
 from vmcshard.engine.simulation import Simulation
-from vmcshard.engine.step import Info, State
+from vmcshard.engine.state import Info, State
 from vmcshard.errors import InputError
 from vmcshard.parallel import activity
 from vmcshard.parallel.mesh import to_host

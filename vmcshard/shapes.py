@@ -80,4 +80,6 @@ class Shapes:
             return 32 * self.changes + 4 * self.pieces
         numbers = self.changes * self.ratio + 3 * self.cache
         factors = numbers * self.terms * max(self.itemsize, 8)
+        if self.cache and not self.on_cpu:  # a GPU's compiler never stores a ratio's factors
+            factors = self.terms * (8 * self.cache * self.itemsize + 48 * self.changes)
         return factors + 4 * max(self.itemsize, 8) * self.changes + 4 * self.pieces

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vmcshard
-from tests import oracles
+from tests import building, oracles
 from tests.building import local_values
 from tests.kernels.test_models import CASES, case_of
 from vmcshard.engine import card_trial
-from vmcshard.models import RBM
+from vmcshard.models import RBM, PairProduct
 from vmcshard.models.autodiff import RecomputedDerivatives
-from vmcshard.models.pair.determinant import pivot_limits
+from vmcshard.models.pair.determinant import by_elimination, by_factors, pivot_limits
 from vmcshard.parallel.mesh import on_this_process
 from vmcshard.sampling.sampler import Sampling
 
@@ -78,6 +78,26 @@ def test_chains_pass_through_determinants_that_almost_vanish():
     f = shared.matrix(np.asarray(case.parameters["pairs"]))
     f[:, :13] *= np.where(np.roll(np.eye(13), 6, axis=1) + np.roll(np.eye(13), -6, axis=1), 1, 1e-6)
     assert_same_chains(case, case.parameters | {"pairs": shared.parameters(f)}, power=0.1)
+
+
+def test_chains_on_one_term_make_the_moves_of_the_jax_path_on_three_devices(lent, devices):
+    def samples(**compute):
+        simulation = building.simulation(
+            oracles.heisenberg(6),
+            PairProduct(alpha=0.5),
+            symmetry={"spin_flip": -1},
+            sampler=vmcshard.Metropolis(chains=3, samples=3, sweep=3, warmup=0, one_term=True),
+            compute=vmcshard.Compute(precision="full", **compute),
+        )
+        return jax.device_get(simulation.programs.local_half(building.warmed_up(simulation))[1])
+
+    expected = samples(kernels=False)
+    lent(CARD)
+    devices(3)
+    found = samples()
+    assert all("results in" in verdict for verdict in card_trial._verdicts.values())
+    for name in ("spins", "values", "log_weights", "jacobian"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-9)
 
 
 def test_chains_beyond_the_range_of_floats_say_nan():
@@ -142,16 +162,30 @@ def test_inverses_and_determinants_equal_those_of_numpy(side, dtype, seed, expon
     np.testing.assert_allclose(np.exp(logs - moduli), signs, atol=10 * precision)
 
 
-def test_a_singular_matrix_has_its_cofactors():
+@given(seed=st.integers(0, 100))
+def test_the_library_route_of_a_gpu_gives_the_inverse_of_numpy(seed):
+    matrix = np.random.default_rng(seed).normal(size=(7, 7, 2)) @ [1, 1j]
+    inverse, log = on_host(by_factors, matrix)
+    assert oracles.relative(inverse, np.linalg.inv(matrix)) < 1e-10
+    assert np.exp(log) == pytest.approx(np.linalg.det(matrix), rel=1e-10)
+
+
+def in_triton(f):
+    lists = np.arange(len(f))[None]
+    return jax.tree.map(lambda a: a[0], inverter(float)(f, lists, lists))
+
+
+@pytest.mark.parametrize("invert", [in_triton, by_factors, by_elimination])
+def test_a_singular_matrix_has_its_cofactors(invert):
     f = np.random.default_rng(0).normal(size=(5, 5))
     f[3] = 2 * f[1]
     lists = np.arange(5)[None]
-    inverse, log = on_host(inverter(float), f, lists, lists)
+    inverse, log = on_host(invert, f)
     minors = [
         [np.linalg.det(np.delete(np.delete(f, i, 0), j, 1)) for i in range(5)] for j in range(5)
     ]
     cofactors = np.array(minors) * (-1) ** (lists + lists.T)
-    assert oracles.relative(inverse[0] * np.exp(log[0]), cofactors) < 1e-6
+    assert oracles.relative(inverse * np.exp(log), cofactors) < 1e-6
 
 
 @pytest.fixture
@@ -181,6 +215,25 @@ def test_a_run_on_three_devices_takes_the_steps_of_the_jax_path(lent, devices, c
     devices(3)
     np.testing.assert_allclose(energies(), expected, rtol=1e-9)
     assert capsys.readouterr().err.count("in Triton, which gave the JAX path's results") == 2
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_optimisation_through_the_kernels_reaches_the_exact_energy(count, lent, devices):
+    lent(CARD)
+    devices(count)
+    hamiltonian, model = oracles.heisenberg(4), RBM(alpha=2, scale=0.3)
+    sampler = vmcshard.Metropolis(chains=3, samples=6, sweep=1, warmup=0, power=1, blur=0.5)
+    vmc = vmcshard.VMC(hamiltonian, model, sampler=sampler, optimizer=vmcshard.SR(0.04, 1e-3))
+    state = vmc.init()
+    for _ in range(25):
+        state, _ = vmc.step(state)
+    psi = oracles.amplitudes(model, state.parameters, hamiltonian.hilbert)
+    # The model stands beside Marshall's signs.
+    matrix = oracles.dense(oracles.heisenberg(4, sign_rule=True))
+    assert psi @ matrix @ psi == pytest.approx(oracles.lowest(hamiltonian), rel=1e-4)
+    assert set(card_trial._verdicts) and all(
+        "results in" in v for v in card_trial._verdicts.values()
+    )
 
 
 class Stuck(type(CARD)):

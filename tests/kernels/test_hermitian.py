@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +16,7 @@ DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 def solved(matrix, vector, shift, kernels, of_columns=False):
     @jax.jit
     def solve(matrix, vector):
-        product = gram(matrix, kernels, of_columns)
+        product = gram(matrix, SimpleNamespace(kernels=kernels, on_cpu=True), of_columns)
         return product.inverse(jnp.asarray(shift))(vector), product.trace()
 
     return solve(matrix, vector)

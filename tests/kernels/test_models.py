@@ -18,6 +18,7 @@ from vmcshard.config.sampler import Metropolis
 from vmcshard.models import RBM, PairProduct
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.models.forward import ForwardRatios
 from vmcshard.models.rbm.ansatz import RBMAnsatz
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.tables import Tables
@@ -138,6 +139,17 @@ class Case:
         with np.errstate(all="ignore"):
             return (part * np.exp(np.where(part != 0, logs - logs[rows, None], 0))).sum(axis=1)
 
+    def envelope(self, parameters, levels, power):
+        """Σ |c_k φ(σ[p_k])|^power, from the unprojected model's forward pass."""
+        projector, levels = self.ansatz.projector, np.asarray(levels)
+        sizes = abs(projector.coefficients * np.exp(parameters.get("symmetry_coefficients", 0)))
+        flips = projector.elements[:, -2] > projector.elements[:, -1]
+        images = levels[:, projector.elements[:, :-2]]
+        images = np.where(flips[:, None], self.space.local_size - 1 - images, images)
+        rows, own = images.reshape(-1, self.space.sites), self.ansatz.own(parameters)
+        logs = np.asarray(jax.jit(self.ansatz.inner.log_psi)(own, rows)).real
+        return ((sizes * np.exp(logs.reshape(len(levels), -1))) ** power).sum(axis=1)
+
     def chains(self, ansatz, power=1.5, count=21):
         keys = jax.random.split(jax.random.key(0), 21)[:count]
         sampling = Sampling(samples=3, sweep=150, discard=1, warmup=0)
@@ -204,6 +216,30 @@ def test_local_values_equal_the_dense_matrix(name, every_build):
         np.testing.assert_allclose(np.exp(logs - log_psi + 0j), 1, atol=precision)
 
 
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case[2]][1::2])
+def test_envelopes_equal_the_sum_over_the_terms(name, every_build):
+    case = case_of(name)
+    connections, size = case.tables.connect(case.levels)[1], case.space.local_size
+    shifts = np.vstack([c.full_shifts(case.space.sites) for c in connections])
+    present = np.hstack([c.elements != 0 for c in connections])
+    moved = ((case.levels[:, None] + shifts) % size)[present]
+
+    def envelope(ansatz, parameters, power):
+        ratios = ansatz.ratios(parameters) if ansatz else ForwardRatios(case.ansatz, parameters, 50)
+        return ratios.connected(case.levels, connections, power).envelope
+
+    for ansatz, precision in [*versions(case, every_build), (None, 1e-10)]:
+        function = jax.jit(functools.partial(envelope, ansatz))
+        for power in (2.0, 0.7):
+            found = function(case.parameters, power)
+            own = case.envelope(case.parameters, case.levels, power)
+            np.testing.assert_allclose(found.log, np.log(own), atol=precision)
+            theirs = (np.hstack(found.ratios) * own[:, None])[present]
+            np.testing.assert_allclose(
+                theirs, case.envelope(case.parameters, moved, power), precision
+            )
+
+
 @every_case
 def test_jacobians_equal_automatic_differentiation(name, every_build):
     case = case_of(name)
@@ -213,14 +249,16 @@ def test_jacobians_equal_automatic_differentiation(name, every_build):
 
     def dense(ansatz, working):
         derivatives = ansatz.derivatives(working.cast(case.parameters), working)
-        return derivatives.dense(derivatives.prepare(case.levels))
+        found = [derivatives.dense(derivatives.prepare(case.levels))]
+        if ansatz.shares_work:
+            both = ansatz.ratios_with_jacobian(jax.tree.map(jnp.asarray, case.parameters), working)
+            found.append(both.connected(case.levels, case.tables.connect(case.levels)[1]).jacobian)
+        return found
 
     for ansatz, precision in versions(case, every_build):
         working = coordinates if precision < 1e-9 else coordinates.in_single_precision()
-        assert (
-            oracles.relative(jax.jit(functools.partial(dense, ansatz, working))(), expected)
-            < precision
-        )
+        for found in jax.jit(functools.partial(dense, ansatz, working))():
+            assert oracles.relative(found, expected) < precision
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])

@@ -67,7 +67,7 @@ class Synthetic:
     def on_devices(self, function, stored=True):
         """Compiles function(X, e, *rest) for three devices."""
         devices = mesh.make_mesh(jax.devices()[:3])
-        derivatives = DenseDerivatives(Table(self.matrix)) if stored else Table(self.matrix)
+        derivatives = DenseDerivatives(Table(self.matrix).dense) if stored else Table(self.matrix)
 
         def part(samples, rest):
             levels, weights, energies = samples

@@ -7,7 +7,7 @@ import pytest
 import vmcshard
 from tests import building, oracles
 from vmcshard.engine.programs import Program
-from vmcshard.engine.step import Local
+from vmcshard.engine.state import Local
 from vmcshard.optimizers import steering
 from vmcshard.parallel.mesh import REPLICATED, SHARDED
 

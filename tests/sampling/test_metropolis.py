@@ -114,11 +114,11 @@ def test_sampling_and_local_energies_hold_no_collective(model, devices):
         STAR, model, sampler=vmcshard.Metropolis(samples=60, chains=20)
     )
     state, programs = building.warmed_up(simulation), simulation.programs
-    _, samples = programs.draw(state, 0, 1.0)
+    _, samples = programs.draw(state, 0, Distribution(1.0))
     wide = programs.replicate(Distribution(1.0, 0.5))
     purpose = programs.replicate(np.uint32(0))
     for compiled in (
-        programs.sample.compiled(state, programs.sampler, purpose, wide.power),
+        programs.sample.compiled(state, programs.sampler, purpose, wide),
         programs.local.compiled(
             state.parameters, programs.operators, samples.spins, samples.stats.stream, wide
         ),

@@ -14,6 +14,7 @@ from tests.commands import with_core
 from tests.sampling.test_metropolis import rbm
 from vmcshard import Direct, InputError, Metropolis, Tempering
 from vmcshard.operators.convert import space_of
+from vmcshard.sampling.blur import BORN
 
 
 def biased(key, spins):
@@ -46,7 +47,7 @@ def test_frequencies_match_the_squared_amplitude(case, devices):
     sampler = kind(chains=6000, samples=6000, power=2, **options, **lengths)
     simulation = building.simulation(hamiltonian, model, sampler=sampler, seed=4)
     state, hilbert = (
-        simulation.programs.draw(building.warmed_up(simulation), 0, 2.0)[0],
+        simulation.programs.draw(building.warmed_up(simulation), 0, BORN)[0],
         hamiltonian.hilbert,
     )
     expected = 6000 * abs(oracles.amplitudes(model, state.parameters, hilbert)) ** 2

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from vmcshard.cli import common
-from vmcshard.parallel import memory
-from vmcshard.quantities import format_size
+from vmcshard.cluster import startup
+from vmcshard.parallel import memory, targets
+from vmcshard.quantities import choice, format_size
 
 
 def _draw(run: Any, output: Path) -> None:
@@ -23,27 +24,40 @@ def _draw(run: Any, output: Path) -> None:
 def check(
     file: common.RunFile,
     overrides: common.Overrides = None,
-    devices: common.Devices = None,
+    devices: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, metavar="N", help="Plan for a job of N devices in all."),
+    ] = None,
     draw: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Draw the lattice in this .png, .pdf or .svg file."),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="GPU", help="Compile the step for an h100 or an a100, without one."),
     ] = None,
     as_json: common.Json = False,
 ) -> None:
     """Validate a run file, and print its sizes, solver, shards and memory. Nothing is run.
 
-    With --devices N, the plan is the one for a job of N CPU devices in all. For a scan, the
-    last point is described.
+    With --devices N, the plan is the one for a job of N devices in all. These are CPUs, unless
+    --target names a GPU. Then it also counts the launches of a step, and the times that the host
+    waits. For a scan, the last point is described.
     """
     from vmcshard.runfile import scan
 
     runs = scan.runs_of(scan.read(file, overrides or []))
     if draw:
         common.figure_format(draw, "--draw")
-    common.join(devices, None)
+    if target:
+        target = choice("--target", target, targets.TARGETS)
+        targets.require_compilers()
+        startup.stay_on_cpu()
+    common.join(1 if target else devices, None)
 
     from vmcshard.config.run import Measuring
     from vmcshard.engine import report
+    from vmcshard.engine.build import build as built_on
     from vmcshard.engine.build import simulation_of
     from vmcshard.planning import records
     from vmcshard.results import observing
@@ -56,10 +70,13 @@ def check(
         for other in list(runs)[:-1]:
             build.config_of(runs[other])
         plan, _, search = execution.preview(runs[point])
-        simulation = simulation_of(plan)
+        simulation = (
+            built_on(plan, targets.devices(target, devices or 1)) if target else simulation_of(plan)
+        )
         measuring = Measuring.of(build.measuring_of(runs[point], simulation.problem), {})
         observing.check(plan, measuring)
         needed = simulation.compile()
+        counts = report.launches(simulation) if target else {}
     layout, settings = simulation.layout, report.settings(simulation)
     on_host = len(layout.mesh.local_devices) if simulation.shapes.on_cpu else 0
     # This process has imported and compiled all that a run would, so only the arrays are missing.
@@ -81,6 +98,7 @@ def check(
             "shards": shards,
             "memory": {"device": needed, "budget": simulation.budget, "process": process},
         }
+        facts |= {"target": target, **counts} if target else {}
         common.print_json({**facts, "warnings": report.warnings(simulation), "settings": settings})
         return
     if point:
@@ -98,6 +116,11 @@ def check(
         f"shards: {layout.devices} of up to {layout.per_device} chains and "
         f"{shards[0]['samples']} samples"
     )
+    if target:
+        parts = ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in counts["phases"].items())
+        print(f"launches of a step on each {target}: {counts['launches']} ({parts})")
+        print(f"waits of the host within its programs: {counts['host_waits']}")
+        print(f"launches of each further iteration of the solver: {counts['further_iteration']}")
     budget = format_size(simulation.budget)
     print(f"memory a device: {format_size(needed)} of arrays; the budget is {budget}")
     print(f"memory of the process: {format_size(process)} at its peak, with Python and JAX")

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from vmcshard.config.registry import MOVES
 from vmcshard.config.settings import Settings
 from vmcshard.errors import InputError
-from vmcshard.quantities import Fraction, by, choice, up_to, whole
+from vmcshard.quantities import Flag, Fraction, by, choice, up_to, whole
 
 
 def _move(name: str, value: object) -> str | Callable:
@@ -30,6 +30,8 @@ class Metropolis(Settings):
             they also visit the small amplitudes, whose signs must be learned.
         blur: while optimising, this share of the samples is moved by a term of the Hamiltonian,
             so that ψ cannot collapse unseen next to the likely configurations.
+        one_term: whether the chains follow a single term of the projection, which is much cheaper
+            than its sum. Weights restore |ψ|². Where they grow uneven, the run takes the sum.
     """
 
     kind: ClassVar[str] = "metropolis"
@@ -43,6 +45,7 @@ class Metropolis(Settings):
     move: Annotated[str | Callable, by(_move)] | None = None
     power: Annotated[float, up_to(2)] | None = None
     blur: Fraction | None = None
+    one_term: Flag | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,7 @@ class Direct(Metropolis):
     def __post_init__(self) -> None:
         super().__post_init__()
         usual = {"sweep": 1, "discard": 0, "warmup": 0, "move": None, "power": 2}
+        usual |= {"one_term": False}
         if odd := [name for name in usual if getattr(self, name) not in (None, usual[name])]:
             raise InputError(f"Direct sampling draws from |ψ|² with no chain. Leave {odd[0]} out.")
 

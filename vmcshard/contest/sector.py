@@ -19,6 +19,7 @@ from vmcshard.parallel.exchange import from_first_rank
 from vmcshard.planning import own_signs, wavefunction
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers
+from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.streams import Purpose
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.cells import Cells
@@ -67,11 +68,10 @@ class Images:
         found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
         logs, energies, times = found.values()
         draws = int(np.clip(numbers.IMAGES // len(distinct), 1, numbers.MOST_DRAWS))
-        # To avoid compiling, the step's own program is used, with a blur too small to move a
-        # sample.
-        plain = programs.engine.sampling.distribution._replace(blur=1e-300)
+        # A blur too small to move a sample lets the step's own programs serve.
+        plain = Distribution(blur=1e-300)
         for draw in range(-_SETTLING, draws):
-            state, samples = programs.draw(state, Purpose.MEASURE, 2.0)
+            state, samples = programs.draw(state, Purpose.MEASURE, plain)
             levels = space.to_levels(layout.collect(samples.spins))
             for element in group[distinct][len(logs) - draw * len(distinct) :] if draw >= 0 else ():
                 moved = elements.act(element, levels.reshape(-1, space.sites), space.local_size)

@@ -17,7 +17,7 @@ from vmcshard.engine import positions
 from vmcshard.engine.build import simulation_of
 from vmcshard.engine.progress_store import ProgressStore
 from vmcshard.engine.simulation import Simulation
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import to_host
 from vmcshard.quantities import format_measured
@@ -152,7 +152,7 @@ class Trial:
             state, started = self.state, time.perf_counter()
             agree = exchange.anywhere if len(self.energies) > BLOCK else lambda _: False
             self.state, info = programs.update(state, *programs.local_half(state, agree))
-            info = jax.tree.map(lambda value: to_host(value).item(), info)
+            info = info.on_host()
             if not info.applied and self._recovery.can_go_back:
                 self.state = self._recovery.go_back(state)
                 continue

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from vmcshard.batching import ceil_div
 from vmcshard.cluster import gpus, startup
 from vmcshard.config import registry
 from vmcshard.config.optimizer import MARCH, SR, Whitened
@@ -58,7 +59,8 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
     suit.
     """
     problem, space = plan.problem, plan.problem.space
-    layout, budget = _on(devices[:1] if startup.devices_are_optional() else devices, plan)
+    are_optional = startup.devices_are_optional() and devices[0].platform == "cpu"
+    layout, budget = _on(devices[:1] if are_optional else devices, plan)
     compiled = kernel_choice.build_for(plan.compute, devices)
     other = other_changes(problem.hamiltonian, space)
     blurring = [Tables.of(other, space)] if other.terms else []
@@ -233,4 +235,9 @@ class _Stage:
             return Programs(engine, self.sampler, self.operators, exact)
 
         wide = dataclasses.replace(engine, ansatz=self.ansatz, coordinates=self.coordinates)
+        if engine.layout.platform != "cpu":  # double precision must fit in the same memory
+            halved = dataclasses.replace(
+                engine.batches, samples=ceil_div(engine.batches.samples, 2)
+            )
+            wide = dataclasses.replace(wide, batches=halved)
         return built(engine, functools.partial(built, wide) if self.mixed else None)

@@ -1,7 +1,7 @@
 """Decides whether a run uses a GPU's kernels, by comparing them with the JAX path on that GPU.
 
 Triton compiles the kernels for each model and card, so a run may be the first to use that code.
-The kernel for chains and those for local values each have their own trial. The verdicts are kept
+The kernels for chains and those for local values each have their own trial. The verdicts are kept
 beside the compiled programs.
 """
 
@@ -22,11 +22,12 @@ from vmcshard.engine.step import Engine
 from vmcshard.estimators.local import rows_of
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.operators.tables import Tables
-from vmcshard.parallel import activity, cache, compiler, exchange, mesh
+from vmcshard.parallel import activity, cache, compiler, exchange, mesh, targets
 from vmcshard.sampling.sampler import Sampler
 from vmcshard.sampling.streams import starting_levels
 
 _USED, _FAILED = "Triton, which", "Triton failed"
+_ASSUMED = f"{_USED} a run will first try against the JAX path"
 _NO_MOVE = "Triton's kernel has no move of a user's own, and no constraint"
 # The most configurations that are compared, and the rows of the Jacobian that are. A trial repeats
 # them to fill a step's batch, since the faster way depends on its size.
@@ -58,14 +59,15 @@ def _configurations(ansatz: Ansatz, count: int) -> np.ndarray:
     return np.resize(distinct, (count, ansatz.space.sites))
 
 
-def _of_chains(engine: Engine, sampler: Sampler) -> _Trial:
-    """Return the trial that samples as one step does."""
+def _of_chains(engine: Engine, sampler: Sampler, one_term: bool) -> _Trial:
+    """Return the trial that samples as one step does, on one term or on the whole sum."""
+    distribution = dataclasses.replace(engine.sampling.distribution, one_term=one_term)
 
     def draw(ansatz: Ansatz, parameters: Parameters, levels: jax.Array) -> tuple:
         keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), len(levels))
         memory = sampler.init(_configurations(ansatz, len(levels)))
-        about = engine.sampling, engine.sampling.distribution.power, levels, memory, keys
-        return sampler.sample(engine.ratios(parameters, ansatz=ansatz), *about)[:2]
+        advance = engine.advance(ansatz, parameters, sampler, distribution)
+        return advance(levels, memory, keys)[:2]
 
     # A decision turns with about the rounding's size as its probability, and the chains then part.
     count = min(engine.layout.per_device, engine.batches.chains)
@@ -77,8 +79,14 @@ def _of_local_values(engine: Engine, hamiltonian: Tables) -> _Trial:
 
     def evaluate(ansatz: Ansatz, parameters: Parameters, levels: jax.Array) -> tuple:
         tables = jax.tree.map(jax.numpy.asarray, hamiltonian)
-        (row,), _ = rows_of(engine.ratios(parameters, ansatz=ansatz), [tables], levels)
+        if engine.shares_work:
+            ratios = ansatz.ratios_with_jacobian(parameters, engine.coordinates)
+        else:
+            ratios = engine.ratios(parameters, ansatz=ansatz)
+        (row,), amplitudes = rows_of(ratios, [tables], levels)
         found = row.local_values(len(levels)), row.log_modulus
+        if amplitudes.jacobian is not None:
+            return *found, amplitudes.jacobian[:_ROWS]
         if ansatz.factored:
             return found
         derivatives = ansatz.derivatives(engine.coordinates.cast(parameters), engine.coordinates)
@@ -149,10 +157,15 @@ class _Started(NamedTuple):
 
 
 def _started(trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters) -> _Started:
-    """Start to compile a trial, unless its verdict is known."""
+    """Start to compile a trial, unless its verdict is known or the GPU is absent.
+
+    It is traced in any case, which fails where the problem does not fit the kernels.
+    """
     arguments = _random_like(parameters, fused), _configurations(fused, trial.rows)
     both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (engine.ansatz, fused)]
     key = _key(both[1], arguments, jax.local_devices()[0])
+    if targets.target_of(engine.layout.mesh.local_devices[0]):
+        return _Started("", [], lambda: _ASSUMED)
     if known := _verdicts.get(key) or cache.recall(key):
         return _Started(key, [], lambda: known)
     futures = [compiler.for_a_trial(function.lower(*arguments)) for function in both]
@@ -205,10 +218,15 @@ def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Pa
 
     has_move = hasattr(getattr(sampler, "move", None), "for_kernels")
     has_move &= not engine.sampling.forward
+    # Chains on one term may fall back on the whole sum, which is another kernel.
+    kinds = {"chains": False}
+    if engine.sampling.distribution.one_term:
+        kinds = {"chains on one term": True, "chains on the whole sum": False}
     waiting = {
-        "chains": started(_of_chains(engine, sampler)) if has_move else _NO_MOVE,
-        "local values": started(_of_local_values(engine, hamiltonian)),
+        name: started(_of_chains(engine, sampler, one_term)) if has_move else _NO_MOVE
+        for name, one_term in kinds.items()
     }
+    waiting["local values"] = started(_of_local_values(engine, hamiltonian))
     # The compiler tunes its programs on the GPU, which would spoil a timing.
     with activity.doing("compiling"):
         wait([f for each in waiting.values() if not isinstance(each, str) for f in each.compiling])
@@ -217,11 +235,12 @@ def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Pa
         own = trial if isinstance(trial, str) else _or_failure(trial.verdict)
         # One rank's refusal is the verdict of all, also at the next start.
         words = min(exchange.share(own), key=lambda each: each.startswith(_USED))
-        if not (isinstance(trial, str) or words.startswith(_FAILED)):
+        if not (isinstance(trial, str) or words.startswith((_FAILED, _ASSUMED))):
             _verdicts[trial.key] = words
             cache.remember(trial.key, words)
         chosen.append(fused if words.startswith(_USED) else engine.ansatz)
         notes.append(f"{name} in " + (words if words.startswith(_USED) else f"JAX, since {words}"))
+    for_chains = dict(zip(kinds.values(), chosen[:-1], strict=True))
     return dataclasses.replace(
-        engine, for_chains=chosen[0], ansatz=chosen[1], kernel_note="; ".join(notes)
+        engine, for_chains=for_chains, ansatz=chosen[-1], kernel_note="; ".join(notes)
     )

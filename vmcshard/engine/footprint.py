@@ -66,6 +66,8 @@ def estimate(shapes: Shapes, method: Method | None, batches: Batches, store: boo
     else:
         energies += min(batches.forward, samples * (1 + changes)) * shapes.activations
     rows = own * (shapes.cache * itemsize * shapes.structured + shapes.row_bytes * store)
+    # A Jacobian may come with the local energies, and a second with those of the steering's probe.
+    energies += 2 * own * shapes.row_bytes * (store and bool(shapes.cache))
     update = min(batches.jacobian, own) * differentiation_bytes(shapes, method) + rows
     update += method.implementation.bytes(shapes, method, rows) if method else 0
     update += 3 * shapes.metric * itemsize + 2 * rows * bool(shapes.metric)

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcshard.engine.step import Engine, Info, Local, Samples, State
+from vmcshard.engine.state import Info, Local, Samples, State
+from vmcshard.engine.step import Engine
 from vmcshard.estimators.observables import Values
 from vmcshard.models.ansatz import Parameters
 from vmcshard.operators.tables import Tables
@@ -111,6 +112,11 @@ class Program:
             return jax.block_until_ready(results) if wait else results
 
 
+def _only(state: State, *fields: str) -> State:
+    """Return the state with None in all other fields, which a program then need not pass on."""
+    return State._make(getattr(state, name) if name in fields else None for name in State._fields)
+
+
 def _own_parts(tree: Any) -> Any:
     """Copy this rank's parts of each array to the host, all at once."""
     return jax.device_get(jax.tree.map(lambda a: [s.data for s in a.addressable_shards], tree))
@@ -119,9 +125,9 @@ def _own_parts(tree: Any) -> Any:
 class Programs:
     """The compiled programs of one `Engine`, with its sampler and operators on the devices.
 
-    A run takes `Engine.step` as three programs: `sample`, `local` and `update`. They compile side
-    by side, and also serve for measurements. Tables and samplers are arguments of the programs, not
-    constants baked into them.
+    A run takes `Engine.step` as three programs: `sample`, `energies` and `update`. They compile
+    side by side, and also serve for measurements. Tables and samplers are arguments of the
+    programs, not constants baked into them.
 
     Where a model's cached ratios overflow, the work is repeated in the model's own precision, and
     then with the forward pass. Few runs ever need that, so it is compiled only then, and by all
@@ -149,17 +155,21 @@ class Programs:
         self._placed = functools.cache(lambda pair: self.replicate(jax.tree.map(float, pair)))
         self._purpose = functools.lru_cache(8)(lambda number: self.replicate(np.uint32(number)))
 
-        def draw(
-            state: State, sampler: Sampler, purpose: jax.Array, power: jax.Array
-        ) -> tuple[State, Samples]:
-            samples = engine.sample(state, sampler, purpose, power)
-            return state.after(samples), samples
-
         program = functools.partial(Program, engine)
         plain = (_STATE, REPLICATED, REPLICATED)
         self.step = program(engine.step, plain, (_STATE, REPLICATED, SHARDED), True)
+
+        def draw(state: State, *asked: Any) -> tuple[State, Samples]:
+            samples = engine.sample(state, *asked)
+            return _only(state.after(samples), "step", "spins", "memory"), samples
+
         self.sample = program(draw, (*plain, REPLICATED), (_STATE, SHARDED), False)
         self.local = program(engine.local, _LOCAL, SHARDED, False)
+        self.energies = self.local
+        """The program for a step's own local energies, which may give the Jacobian too."""
+        if engine.shares_work:
+            both = functools.partial(engine.local, differentiate=True)
+            self.energies = program(both, _LOCAL, SHARDED, False)
         self.update = program(
             engine.update, (_STATE, SHARDED, SHARDED), (_STATE, REPLICATED), True, algebra=True
         )
@@ -191,17 +201,25 @@ class Programs:
         """Copy host arrays, which must be the same on every rank, to every device."""
         return place(tree, self.engine.layout.mesh, REPLICATED)
 
+    def calls(self, state: State) -> dict[str, tuple]:
+        """Return each of a step's three programs by name, followed by the shapes that it takes."""
+        mesh, distribution = self.engine.layout.mesh, self.engine.sampling.distribution
+        to_sample = self._to_sample(state, 0, distribution)
+        with entered(mesh), activity.doing("compiling"):
+            samples = outline(self.sample.jitted.eval_shape(*to_sample)[1], mesh, SHARDED)
+            rest = self._to_weigh(samples.spins, samples.stats.stream, distribution)
+            to_weigh = state.parameters, self.optimising, *rest
+            local = outline(self.energies.jitted.eval_shape(*to_weigh), mesh, SHARDED)
+        local = local._replace(probed=local.values[0] if self.engine.rule.steering else None)
+        return {
+            "sampling": (self.sample, *to_sample),
+            "local_energy": (self.energies, *to_weigh),
+            "update": (self.update, state, samples, local),
+        }
+
     def prepare(self, state: State) -> int:
         """Compile the step's three parts, and return the most bytes that one needs on a device."""
-        mesh, distribution = self.engine.layout.mesh, self.engine.sampling.distribution
-        calls: list[tuple] = [(self.sample, state, *self._to_sample(0, distribution.power))]
-        with entered(mesh), activity.doing("compiling"):
-            samples = outline(self.sample.jitted.eval_shape(*calls[0][1:])[1], mesh, SHARDED)
-            rest = self._to_weigh(samples.spins, samples.stats.stream, distribution)
-            calls.append((self.local, state.parameters, self.optimising, *rest))
-            local = outline(self.local.jitted.eval_shape(*calls[1][1:]), mesh, SHARDED)
-        local = local._replace(probed=local.values[0] if self.engine.rule.steering else None)
-        calls.append((self.update, state, samples, local))
+        calls = self.calls(state).values()
         for program, *arguments in reversed(calls):  # the update takes longest
             program.start_compiling(*arguments)
         sizes = [program.compiled(*arguments).memory_analysis() for program, *arguments in calls]
@@ -233,13 +251,10 @@ class Programs:
         """Return the operators that a step needs: the Hamiltonian, and with a blur the others."""
         return self.operators if self.engine.sampling.distribution.blur else self.operators[:1]
 
-    def _to_sample(self, purpose: int, power: float) -> tuple:
-        """Return the arguments of the `sample` program that follow the state."""
-        return (
-            self.sampler,
-            self._purpose(purpose),
-            self._placed(Distribution(power)).power,
-        )
+    def _to_sample(self, state: State, purpose: int, distribution: Distribution) -> tuple:
+        """Return the arguments of the `sample` program."""
+        needed = _only(state, "step", "parameters", "spins", "seed", "memory")
+        return needed, self.sampler, self._purpose(purpose), self._placed(distribution)
 
     def _to_weigh(self, spins: Any, streams: Any, distribution: Distribution) -> tuple:
         """Return the last three arguments of the `local` program.
@@ -250,26 +265,32 @@ class Programs:
             return spins, None, None
         return spins, streams, self._placed(distribution)
 
-    def local_half(self, state: State, agree: Agree = exchange.anywhere) -> tuple[Samples, Local]:
+    def local_half(
+        self,
+        state: State,
+        agree: Agree = exchange.anywhere,
+        distribution: Distribution | None = None,
+    ) -> tuple[Samples, Local]:
         """Draw a step's samples, and return them with their local energies.
 
         This is the part of a step in which no device communicates; `update` is the rest. It calls
         `agree` once, with whether this rank's ratios overflowed, and repeats the work more safely
-        if the answer is true.
+        if the answer is true. A `distribution` takes the place of the engine's own.
         """
-        distribution = self.engine.sampling.distribution
-        asked = self._to_sample(Purpose.OPTIMISE, distribution.power)
+        distribution = distribution or self.engine.sampling.distribution
         # A GPU draws the samples while the next program is launched.
-        _, samples = self.sample(state, *asked, wait=False)
+        _, samples = self.sample(
+            *self._to_sample(state, Purpose.OPTIMISE, distribution), wait=False
+        )
         drawn = self._to_weigh(samples.spins, samples.stats.stream, distribution)
-        local = self.local(state.parameters, self.optimising, *drawn)
+        local = self.energies(state.parameters, self.optimising, *drawn)
         if agree(self._overflowed(samples, local)):
-            return self._repeat().local_half(state)
+            return self._repeat().local_half(state, distribution=distribution)
         if not self.engine.rule.steering:
             return samples, local
         steering_state, probed = state.optimizer[steering.KEY], local
         if steering.is_due({"steps": to_host(steering_state["steps"])}):
-            probed = self.local(steering_state["probe"], self.optimising, *drawn)
+            probed = self.energies(steering_state["probe"], self.optimising, *drawn)
         return samples, local._replace(probed=probed.values[0])
 
     def _overflowed(self, samples: Samples | None = None, local: Local | None = None) -> bool:
@@ -281,21 +302,23 @@ class Programs:
         numbers, logs = map(jax.tree.leaves, _own_parts((arrays, local and local.log_weights)))
         return not all([np.isfinite(a).all() for a in numbers] + [(a < np.inf).all() for a in logs])
 
-    def local_energies(self, parameters: Parameters, samples: Samples) -> Local:
-        """Return the local energies and weights of samples that were drawn for optimisation."""
-        drawn = samples.spins, samples.stats.stream, self.engine.sampling.distribution
-        return self.local_values(parameters, self.optimising, *drawn)
+    def local_energies(self, parameters: Parameters, *drawn: Any) -> Local:
+        """Return the `local_values` of a step's operators, from the program that a step uses."""
+        local = self.energies(parameters, self.optimising, *self._to_weigh(*drawn))
+        if self._may_overflow and exchange.anywhere(self._overflowed(local=local)):
+            return self._repeat().local_energies(parameters, *drawn)
+        return local
 
-    def draw(self, state: State, purpose: int, power: float) -> tuple[State, Samples]:
-        """Draw one step's worth of samples of |ψ|^power, at fixed parameters.
+    def draw(self, state: State, purpose: int, distribution: Distribution) -> tuple[State, Samples]:
+        """Draw one step's worth of samples of the distribution, before its blur.
 
         Return the state with its chains and step advanced, and the samples. `purpose` selects the
         random streams.
         """
-        after, samples = self.sample(state, *self._to_sample(purpose, power))
+        after, samples = self.sample(*self._to_sample(state, purpose, distribution))
         if self._may_overflow and exchange.anywhere(self._overflowed(samples)):
-            return self._repeat().draw(state, purpose, power)
-        return after, samples
+            return self._repeat().draw(state, purpose, distribution)
+        return state._replace(step=after.step, spins=after.spins, memory=after.memory), samples
 
     def local_values(
         self, parameters: Parameters, operators: tuple[Tables, ...], *drawn: Any

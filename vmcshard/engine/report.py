@@ -11,6 +11,7 @@ from vmcshard.kernels import library
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FROZEN, is_freezing
 from vmcshard.models.projected import Projected
+from vmcshard.parallel.launches import Count, count
 from vmcshard.parallel.mesh import Layout
 from vmcshard.planning.plan import StagePlan
 from vmcshard.planning.problem import Problem
@@ -38,6 +39,24 @@ def settings(simulation: Simulation) -> Record:
         "method": found.method and dataclasses.asdict(found.method),
     }
     return record
+
+
+def launches(simulation: Simulation) -> Record:
+    """Return the launches and the host's waits in one step of the last stage on a GPU.
+
+    The solver makes one iteration. "further_iteration" holds the launches of each other one.
+    """
+    calls = simulation.programs.calls(simulation.outline())
+    texts = {name: program.compiled(*rest).as_text() for name, (program, *rest) in calls.items()}
+    counts = {name: count(text) for name, text in texts.items()}
+    whole = sum(counts.values(), Count())
+    return {
+        "launches": whole.launches,
+        "host_waits": whole.host_waits,
+        "bytes_written": whole.written,
+        "phases": {name: part.launches for name, part in counts.items()},
+        "further_iteration": count(texts["update"], turns=2).launches - counts["update"].launches,
+    }
 
 
 def _projection(stage: StagePlan) -> str:

@@ -17,7 +17,7 @@ from vmcshard.engine import footprint
 from vmcshard.engine.step import Batches
 from vmcshard.errors import InputError
 from vmcshard.optimizers.solvers import Method
-from vmcshard.parallel import exchange, memory
+from vmcshard.parallel import exchange, memory, targets
 from vmcshard.shapes import Shapes
 
 # Beyond these sizes, a larger array buys a CPU no speed.
@@ -31,7 +31,7 @@ def default_budget(devices: Sequence[jax.Device]) -> int:
 
     It is the smallest budget of any rank, so that all make the same plan. All ranks must call this.
     """
-    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := targets.usable_bytes(devices[0]):
         own = 0.9 * limit
     else:
         share = 0.85 * memory.node_bytes() / startup.ranks_on_this_node()
@@ -79,7 +79,7 @@ def _batches(shapes: Shapes, method: Method | None, budget: int) -> Batches:
         )
     elif shapes.cache:
         chains = _within(cached / 3 if shapes.on_cpu else room, shapes.cache_bytes, most)
-        samples = _within(4 * cached if shapes.on_cpu else room, per_sample, most)
+        samples = _within(4 * cached if shapes.on_cpu else budget / 2, per_sample, most)
     else:
         chains, samples = 2 * forward, _within(room, per_sample, most // 2)
     each = footprint.differentiation_bytes(shapes, method)

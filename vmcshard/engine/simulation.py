@@ -15,7 +15,7 @@ from vmcshard.engine import positions, resources
 from vmcshard.engine.positions import Positions
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.stage import LeadingStage
-from vmcshard.engine.step import Info, State
+from vmcshard.engine.state import Info, State
 from vmcshard.errors import InputError
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.coordinates import Coordinates
@@ -182,7 +182,7 @@ class Simulation:
         warmed = warmed if warmed and count >= layout.chains else 0
         state = start._replace(step=self.programs.replicate(np.int32(step + warmed)))
         for done in range(warmed, ceil_div(sampling.warmup, sampling.sweeps)):
-            state, _ = self.programs.draw(state, Purpose.WARM_UP, sampling.distribution.power)
+            state, _ = self.programs.draw(state, Purpose.WARM_UP, sampling.distribution)
             between(state._replace(step=start.step), done + 1)
         if not kept:
             return state._replace(step=start.step)

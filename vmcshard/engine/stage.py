@@ -5,9 +5,10 @@ shape throughout, and every checkpoint holds a wave function of the kind that th
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from vmcshard.engine.programs import Agree, Programs
-from vmcshard.engine.step import Info, Local, Samples, State
+from vmcshard.engine.programs import Programs
+from vmcshard.engine.state import Info, Local, Samples, State
 from vmcshard.models.ansatz import Parameters
 from vmcshard.models.projected import LEARNED
 
@@ -47,9 +48,9 @@ class LeadingStage:
         parameters, optimizer = before.parameters | model, before.optimizer
         return after._replace(parameters=parameters, optimizer=optimizer, stages=tuple(stages))
 
-    def local_half(self, state: State, *agree: Agree) -> tuple[Samples, Local]:
+    def local_half(self, state: State, *asked: Any) -> tuple[Samples, Local]:
         """Draw this stage's samples, and return them with their local energies."""
-        return self.programs.local_half(self.own(state), *agree)
+        return self.programs.local_half(self.own(state), *asked)
 
     def update(self, state: State, samples: Samples, local: Local) -> tuple[State, Info]:
         """Apply this stage's update to the run's state."""

@@ -11,8 +11,8 @@ The methods of `Engine` describe what one device does, and run inside `shard_map
 """
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from vmcshard.axes import ChainSpins, Levels, PerChainSample
 from vmcshard.batching import in_batches, split, total
 from vmcshard.engine import steered
 from vmcshard.engine.penalty import Penalty
+from vmcshard.engine.state import ChainStats, Info, Local, Samples, State
 from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Values
 from vmcshard.estimators.reduce import moments
@@ -36,91 +37,10 @@ from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.rules import Rule
 from vmcshard.parallel.collectives import all_gather, all_sum
 from vmcshard.parallel.mesh import Layout
+from vmcshard.sampling import one_term
 from vmcshard.sampling.blur import BORN, Distribution, blurred, log_weights
-from vmcshard.sampling.sampler import Memory, Sampler, Sampling
+from vmcshard.sampling.sampler import Draw, Sampler, Sampling
 from vmcshard.sampling.streams import Purpose, blur_numbers, chain_keys
-
-
-class State(NamedTuple):
-    """The arrays that a step reads and changes. Only `spins` and `memory` are sharded."""
-
-    step: jax.Array
-    parameters: Parameters
-    optimizer: optax.OptState
-    spins: jax.Array
-    """The chains' configurations, shape (chains padded to a multiple of the devices, sites)."""
-    seed: jax.Array
-    progress: jax.Array
-    """The share of the run that is done, which `run` sets for schedules that have no `steps`."""
-    memory: Memory
-    """The arrays that each chain carries from step to step besides its configuration."""
-    stages: tuple
-    """The projection's parameters and the optimiser's state, for each stage but the last."""
-
-    def after(self, samples: "Samples") -> "State":
-        """Return the state one step on, with the chains where `samples` left them."""
-        return self._replace(step=self.step + 1, spins=samples.spins[:, -1], memory=samples.memory)
-
-
-class Info(NamedTuple):
-    """The statistics of one step, measured at the parameters from before its update."""
-
-    energy: jax.Array
-    error: jax.Array
-    variance: jax.Array
-    acceptance: jax.Array
-    applied: jax.Array
-    """Whether the update was applied. It is not if the solve failed or a number was not finite.
-
-    The parameters are then unchanged.
-    """
-    iterations: jax.Array
-    """The number of iterations that the solver took."""
-    fallback_shift: jax.Array
-    """The larger diagonal shift with which a failed solve was repeated, or NaN."""
-    frequency: jax.Array
-    """The mean excitation energy by which a steered step was scaled, or NaN."""
-
-
-class ChainStats(NamedTuple):
-    """A device's report on each chain that it ran, for the rank logs and their audit."""
-
-    chain: jax.Array
-    """The chain's global number."""
-    stream: jax.Array
-    """The raw data of the chain's random key in this step."""
-    drawn: jax.Array
-    """The number of samples that the chain drew, which is 0 for a padding chain."""
-    accepted: jax.Array
-    """The number of accepted proposals, or NaN if one of the chain's ratios was NaN."""
-
-
-class Samples(NamedTuple):
-    """The samples of one step before any blur, with the chains' reports and new memory."""
-
-    spins: jax.Array
-    """The sampled configurations, shape (chains, samples per chain, sites)."""
-    stats: ChainStats
-    memory: Memory
-
-
-class Local(NamedTuple):
-    """The samples after the blur, with their local values and weights.
-
-    Each array has the leading axes (chains, samples per chain).
-    """
-
-    spins: jax.Array
-    values: tuple[jax.Array, ...]
-    """The local values of each operator."""
-    log_weights: jax.Array
-    """The logarithms of the unnormalised weights that turn the samples into ones of |ψ|²."""
-    vanishes: jax.Array
-    """Whether ψ is zero at the sample."""
-    diagonal: jax.Array | None = None
-    """The first operator's diagonal elements, which only a steered optimiser needs."""
-    probed: jax.Array | None = None
-    """The local energies at a steered optimiser's probe, a little along its last direction."""
 
 
 @dataclass(frozen=True)
@@ -153,10 +73,18 @@ class Engine:
     """Whether the Jacobian's dense rows are computed once per step and kept in memory."""
     kernels: Kernels | None = None
     penalty: Penalty | None = None
-    for_chains: Ansatz | None = None
-    """The same wave function as the sampler evaluates it, if that is with other kernels."""
+    for_chains: Mapping[bool, Ansatz] = field(default_factory=dict)
+    """The same wave function with the kernels for chains, by whether these follow one term.
+
+    Where it is missing, they take `ansatz`.
+    """
     kernel_note: str = ""
     """What came of trying a GPU's kernels for this model, in words for the log."""
+
+    @property
+    def shares_work(self) -> bool:
+        """Whether a step finds its Jacobian together with its local energies."""
+        return self.ansatz.shares_work and self.cached_ratios and self.store_jacobian
 
     def step(
         self, state: State, sampler: Sampler, operators: tuple[Tables, ...]
@@ -166,10 +94,10 @@ class Engine:
         The Hamiltonian is the first of the `operators`. Any others only blur the samples.
         """
         distribution = self.sampling.distribution
-        samples = self.sample(state, sampler, Purpose.OPTIMISE, distribution.power)
+        samples = self.sample(state, sampler, Purpose.OPTIMISE, distribution)
         wide = None if distribution == BORN else distribution
         drawn = operators, samples.spins, samples.stats.stream, wide
-        local = self.local(state.parameters, *drawn)
+        local = self.local(state.parameters, *drawn, differentiate=self.shares_work)
         if self.rule.steering:
             steering_state = state.optimizer[steering.KEY]
             probed = jax.lax.cond(
@@ -181,24 +109,36 @@ class Engine:
         return *self.update(state, samples, local), samples
 
     def sample(
-        self, state: State, sampler: Sampler, purpose: jax.Array | int, power: jax.Array | float
+        self, state: State, sampler: Sampler, purpose: jax.Array | int, distribution: Distribution
     ) -> Samples:
-        """Draw samples of |ψ|^power on this device's chains, without communication.
+        """Draw samples on this device's chains, without the blur and without communication.
 
         A chain's random stream depends only on the seed, `purpose`, the step and the chain's
         number.
         """
         space, chains = self.ansatz.space, self.layout.own_chains()
         keys = chain_keys(state.seed, purpose, state.step, chains)
-        ratios = self.ratios(state.parameters, not self.sampling.forward, self.for_chains)
+        ansatz = self.for_chains.get(distribution.one_term, self.ansatz)
+        advance = self.advance(ansatz, state.parameters, sampler, distribution)
         draw = in_batches(
-            lambda batch: sampler.sample(ratios, self.sampling, power, *batch),
+            lambda batch: advance(*batch),
             (space.to_levels(state.spins), state.memory, keys),
             self.batches.chains,
         )
         drawn = jnp.where(chains < self.layout.chains, draw.levels.shape[1], 0)
         stats = ChainStats(chains, jax.random.key_data(keys), drawn, draw.accepted)
         return Samples(space.to_values(draw.levels), stats, draw.memory)
+
+    def advance(
+        self, ansatz: Ansatz, parameters: Parameters, sampler: Sampler, distribution: Distribution
+    ) -> Callable[..., Draw]:
+        """Return the function that takes chains' levels, memory and keys to their next samples."""
+        about, fast = (self.sampling, distribution.power), not self.sampling.forward
+        if not distribution.one_term:
+            return functools.partial(sampler.sample, self.ratios(parameters, fast, ansatz), *about)
+        term = ansatz.term(parameters)
+        ratios = self.ratios(term.parameters, fast, term.ansatz)
+        return functools.partial(one_term.sample, term, ratios, sampler, *about)
 
     def local(
         self,
@@ -207,24 +147,41 @@ class Engine:
         spins: ChainSpins,
         streams: jax.Array | None,
         distribution: Distribution | None,
+        differentiate: bool = False,
     ) -> Local:
         """Blur this device's samples, and return them with their local values and weights.
 
         `streams` holds the chains' random keys for the blur. If `distribution` is None, the samples
         are of |ψ|²: they are not blurred, and all have the same weight except where ψ is zero.
+        With `differentiate`, which needs `shares_work`, the result also has their Jacobian.
         """
-        ratios = self.ratios(parameters)
+        if differentiate:
+            ratios = self.ansatz.ratios_with_jacobian(parameters, self.coordinates)
+        else:
+            ratios = self.ratios(parameters)
 
         def evaluate(batch: tuple) -> Local:
             levels, rows, amplitudes, logs = _weigh(ratios, operators, distribution, *batch)
             values = tuple(row.local_values(len(levels)) for row in rows)
-            found = Local(self.ansatz.space.to_values(levels), values, logs, amplitudes.vanishes)
+            own, shares = amplitudes.log_modulus, jnp.full(len(levels), jnp.nan)
+            if distribution and amplitudes.envelope:
+                changes, alone = (
+                    [row.connections for row in rows],
+                    amplitudes._replace(envelope=None),
+                )
+                shares = jnp.exp(logs - log_weights(alone, changes, distribution))
+                shares = jnp.where(logs == -jnp.inf, 0, shares)
+            spins = self.ansatz.space.to_values(levels)
+            found = Local(
+                spins, values, logs, amplitudes.vanishes, own, shares, amplitudes.jacobian
+            )
             if not self.rule.steering:
                 return found
             parts = (part.real.sum(axis=1) for part in rows[0].diagonal)
             return found._replace(diagonal=sum(parts, jnp.zeros(len(levels))))
 
-        is_plain = distribution is None and not (self.ansatz.space.constraint or self.rule.steering)
+        is_plain = not (distribution or differentiate)
+        is_plain &= not (self.ansatz.space.constraint or self.rule.steering)
         levels = self._rows(spins)
         whole = [ratios.local_values(tables, levels) for tables in operators] if is_plain else []
         if whole and all(whole):
@@ -328,8 +285,18 @@ class Engine:
             new.iterations,
             new.fallback_shift,
             frequency,
+            self._efficiency(real, local, weights, energy.mean),
         )
         return state.after(samples)._replace(parameters=parameters, optimizer=optimizer), info
+
+    def _efficiency(
+        self, real: jax.Array, local: Local, weights: PerChainSample, energy: jax.Array
+    ) -> jax.Array:
+        """Return `Info.efficiency`. `real` tells this device's chains from its padding."""
+        if not self.sampling.distribution.one_term or local.shares is None:
+            return jnp.asarray(jnp.nan)
+        shares, count = real[:, None] * local.shares, self.layout.chains * self.sampling.samples
+        return one_term.efficiency(weights, shares, local.values[0] - energy, count, all_sum)
 
     def _system(
         self,
@@ -367,21 +334,19 @@ class Engine:
 
     def jacobian(self, parameters: Parameters, local: Local, weights: PerChainSample) -> Jacobian:
         """Return X, the centred Jacobian of log ψ at this device's samples, for these weights."""
+        device = self.kernels, self.layout.platform == "cpu"
+        if local.jacobian is not None:
+            rows = jax.lax.collapse(local.jacobian, 0, 2).astype(self.coordinates.dtype)
+            given = DenseDerivatives(lambda found: found)
+            return Jacobian(given, self.coordinates, rows, weights.ravel(), len(rows), *device)
         levels, vanishes = self._rows(local.spins), local.vanishes.ravel()
         if not self.ansatz.cache_size:
             # A zero of ψ has no weight, but its derivative is NaN. Any other sample stands in.
             first = vanishes.argmin()
             bad, rows = all_gather((vanishes[first][None].astype(jnp.int8), levels[first][None]))
             levels = jnp.where(vanishes[:, None], rows[bad.argmin()], levels)
-        derivatives = self._derivatives(parameters)
-        return Jacobian(
-            derivatives,
-            self.coordinates,
-            levels,
-            weights.ravel(),
-            self.batches.jacobian,
-            self.kernels,
-        )
+        about = self.coordinates, levels, weights.ravel(), self.batches.jacobian
+        return Jacobian(self._derivatives(parameters), *about, *device)
 
     def _to_blur(self, spins: jax.Array, streams: jax.Array | None) -> tuple:
         """Return the samples as rows of levels, and the blur's random numbers or None."""
@@ -399,7 +364,7 @@ class Engine:
         found = found or RecomputedDerivatives(
             self.ansatz, parameters, self.coordinates, None, on_cpu
         )
-        return DenseDerivatives(found) if self.store_jacobian else found
+        return DenseDerivatives(found.dense) if self.store_jacobian else found
 
     def ratios(
         self, parameters: Parameters, fast: bool = True, ansatz: Ansatz | None = None
@@ -423,6 +388,7 @@ def _weigh(
     """
     if distribution is not None:
         levels = blurred(operators, levels, uniform, distribution.blur)
-    rows, amplitudes = rows_of(ratios, operators, levels)
+    power = distribution.power if distribution and distribution.one_term else None
+    rows, amplitudes = rows_of(ratios, operators, levels, power)
     logs = log_weights(amplitudes, [row.connections for row in rows], distribution)
     return levels, rows, amplitudes, logs

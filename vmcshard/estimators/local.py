@@ -1,7 +1,7 @@
 """Local values of operators. They need only one device's samples."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,14 +34,14 @@ class Row(NamedTuple):
 
 
 def rows_of(
-    ratios: Ratios, operators: Sequence[Tables], levels: Levels
+    ratios: Ratios, operators: Sequence[Tables], levels: Levels, power: Any = None
 ) -> tuple[list[Row], Amplitudes]:
     """Return each operator's `Row` at these configurations, and the amplitudes behind them.
 
-    The operators share one pass of the model.
+    The operators share one pass of the model. `power` is as for `Ratios.connected`.
     """
     elements = [tables.elements(levels) for tables in operators]
-    amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets])
+    amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets], power)
     found, rows = iter(amplitudes.ratios), []
     for tables, (diagonal, buckets) in zip(operators, elements, strict=True):
         own = [next(found) for _ in buckets]

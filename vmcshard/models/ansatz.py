@@ -26,6 +26,7 @@ from vmcshard.operators.tables import Connections, Tables
 
 if TYPE_CHECKING:
     from vmcshard.kernels.gpu.card import Card
+    from vmcshard.symmetry.projector import Projector
 
 _NOT_AUTOREGRESSIVE = (
     "Direct sampling needs an autoregressive model with a method conditionals, such as "
@@ -48,6 +49,18 @@ class Change(Protocol):
         """The amount that is added to the level of each of these sites, shape (n, k)."""
 
 
+class Envelope(NamedTuple):
+    """The sum P(σ) = Σ_k |c_k φ_k(σ)|^p over a projection's terms, in which nothing cancels.
+
+    Chains that follow one term draw their samples from it.
+    """
+
+    log: PerSample
+    """The value of log P(σ)."""
+    ratios: list[jax.Array]
+    """The ratios P(σ')/P(σ), laid out as `Amplitudes.ratios`."""
+
+
 class Amplitudes(NamedTuple):
     """The amplitudes at n configurations σ, and at the σ' that an operator connects them to."""
 
@@ -64,6 +77,19 @@ class Amplitudes(NamedTuple):
     The forward pass then puts a negligible amplitude in its place in the other two fields. The fast
     updates of a projection give ratios of 0 and a `log_modulus` of −∞, so the sample has no weight.
     """
+    envelope: Envelope | None = None
+    jacobian: JacobianRows | None = None
+    """The rows ∂ log ψ/∂θ, if these ratios come from `Ansatz.ratios_with_jacobian`."""
+
+
+class Term(NamedTuple):
+    """The model φ whose images a projection adds up, at fixed parameters."""
+
+    ansatz: "Ansatz"
+    parameters: Parameters
+    projector: "Projector"
+    log_sizes: jax.Array
+    """The logarithm of the modulus of each term's coefficient."""
 
 
 class Ratios(Protocol):
@@ -72,6 +98,9 @@ class Ratios(Protocol):
     A fast update returns NaN where its numbers leave the range of floats. The engine then repeats
     that work with the forward pass.
     """
+
+    goes_stale: bool = False
+    """Whether `commit` may leave a cache too inexact to go on with. Its `stale` then says where."""
 
     def cache(self, levels: Levels) -> Any:
         """Return the cache of these configurations: arrays (n, ...) from which ratios follow."""
@@ -85,8 +114,13 @@ class Ratios(Protocol):
     def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
         """Return the cache of σ' where `accept` is true, and that of σ elsewhere."""
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`."""
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
+        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`.
+
+        With a `power`, which only a projection takes, the result has the `Envelope` for that p.
+        """
         ...
 
     def sweeps(
@@ -179,6 +213,8 @@ class Ansatz(abc.ABC):
     """The number of evaluations of the model in one amplitude: the terms of its projection."""
     factored = False
     """Whether its `derivatives` are `Factored`."""
+    shares_work = False
+    """Whether a sample's Jacobian is much cheaper together with its ratios than on its own."""
     kernels: Kernels | None = None
     """The compiled kernels, if its fast updates use them."""
     card: "Card | None" = None
@@ -191,6 +227,14 @@ class Ansatz(abc.ABC):
     def log_values(self, parameters: Parameters, levels: Levels) -> PerSample:
         """Return the values of `log_psi` by the fastest route, which may not be differentiable."""
         return self.log_psi(parameters, levels)
+
+    def term(self, parameters: Parameters) -> Term:
+        """Return the model that is projected. Only a projection has this method and the next."""
+        raise NotImplementedError
+
+    def with_envelope(self, parameters: Parameters, levels: Levels, power: Any) -> jax.Array:
+        """Return log ψ and the logarithm of the `Envelope` from one forward pass, shape (n, 2)."""
+        raise NotImplementedError
 
     def conditionals(self, parameters: Parameters, levels: Levels) -> jax.Array:
         """Return p(level | earlier sites) of an autoregressive model, shape (n, sites, levels).
@@ -214,6 +258,10 @@ class Ansatz(abc.ABC):
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives | None:
         """Return the Jacobian in closed form, or None if it needs automatic differentiation."""
         return None
+
+    def ratios_with_jacobian(self, parameters: Parameters, coordinates: Coordinates) -> Ratios:
+        """Return `ratios` whose `connected` also gives the Jacobian, if `shares_work` is set."""
+        raise NotImplementedError
 
     def compiled(self, kernels: Kernels) -> "Ansatz":
         """Return the same wave function, set to use these kernels if it has a use for them."""
@@ -244,8 +292,20 @@ class _SinglePrecision(Ansatz):
     def site_order(self, parameters: Parameters) -> jax.Array:
         return self.inner.site_order(parameters)
 
+    def term(self, parameters: Parameters) -> Term:
+        found = self.inner.term(parameters)
+        return found._replace(ansatz=found.ansatz.in_single_precision())
+
     def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
-        parameters = in_single_precision(parameters)
-        with jax.enable_x64(False), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Explicitly requested dtype")
-            return self.inner.log_psi(parameters, levels)
+        return _without_doubles(self.inner.log_psi, parameters, levels)
+
+    def with_envelope(self, parameters: Parameters, levels: Levels, power: Any) -> jax.Array:
+        power = jnp.asarray(power, "float32")
+        return _without_doubles(self.inner.with_envelope, parameters, levels, power)
+
+
+def _without_doubles(function: Callable, parameters: Parameters, *rest: Any) -> jax.Array:
+    parameters = in_single_precision(parameters)
+    with jax.enable_x64(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Explicitly requested dtype")
+        return function(parameters, *rest)

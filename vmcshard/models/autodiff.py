@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from vmcshard.axes import ByParts, JacobianRows, Levels, ParameterVector
 from vmcshard.models import vectorised
-from vmcshard.models.ansatz import Ansatz, Derivatives, Parameters
+from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.coordinates import Coordinates
 
 
@@ -63,12 +63,10 @@ class RecomputedDerivatives:
 
 @dataclass(frozen=True)
 class DenseDerivatives:
-    """A Jacobian that is computed once, by `source`, and kept as a whole matrix."""
+    """A Jacobian that is computed once, and kept as a whole matrix."""
 
-    source: Derivatives
-
-    def prepare(self, levels: Levels) -> jax.Array:
-        return self.source.dense(levels)
+    prepare: Callable[[jax.Array], JacobianRows]
+    """The function that gives the matrix's rows for a batch of samples."""
 
     def apply(self, rows: jax.Array, vector: ParameterVector) -> ByParts:
         matrix = rows.reshape(-1, rows.shape[-1])

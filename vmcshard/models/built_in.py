@@ -45,6 +45,9 @@ class BuiltIn(nn.Module):
     scale_free: ClassVar[tuple[str, ...]] = ()
     """The parameters whose overall scale only rescales ψ. Weight decay leaves them alone."""
 
+    proposal_cost: ClassVar[float] = 1
+    """The operations of a chain's proposal, over those of one ratio in a local energy."""
+
     def __post_init__(self) -> None:
         settings.check(self)
         super().__post_init__()

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import ShapeDtypeStruct
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.kernels.library import Kernels
-from vmcshard.models.ansatz import Amplitudes, Change, Ratios
+from vmcshard.models.ansatz import Amplitudes, Change, Envelope, Ratios
 from vmcshard.operators.algebra import polynomials
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Connections, Tables
@@ -94,6 +94,21 @@ class CompiledModel:
         return self.call("amplitudes", ShapeDtypeStruct((len(levels),), complex), levels)
 
 
+class Gradients(NamedTuple):
+    """What a kernel needs to write a model's gradients, and how the Jacobian follows from them."""
+
+    tables: tuple
+    """The arrays that follow the model's own."""
+    widths: tuple[int, ...]
+    """The columns of each result, which has a row for each sample."""
+    dtype: Any
+    rows: Callable
+    """A function from the configurations and the kernel's results to the rows that are wanted."""
+
+    def results(self, count: int) -> list[ShapeDtypeStruct]:
+        return [ShapeDtypeStruct((count, width), self.dtype) for width in self.widths]
+
+
 @dataclass(frozen=True)
 class CompiledRatios(Ratios):
     """Amplitude ratios that the compiled kernels compute.
@@ -108,6 +123,8 @@ class CompiledRatios(Ratios):
     """Whether the ratios are complex."""
     in_jax: Callable[[], Ratios]
     """A function that builds the same ratios in JAX."""
+    gradients: Gradients | None = None
+    """If these are given, `connected` also returns the Jacobian."""
 
     def sweeps(
         self, move: Any, sampling: Any, power: Any, levels: Levels, keys: jax.Array
@@ -133,17 +150,33 @@ class CompiledRatios(Ratios):
     def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
         return self.in_jax().commit(cache, pending, accept)
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
         count, buckets = len(levels), [connection.bucket for connection in connections]
         present = jnp.hstack([np.zeros((count, 0), bool), *(c.elements != 0 for c in connections)])
-        results = [ShapeDtypeStruct(present.shape, complex if self.is_complex else float)]
+        # The kernel takes and returns the arrays of gradients and of an envelope before its own.
+        arrays, results, gradients = [], [], self.gradients
+        if gradients:
+            arrays, results = list(gradients.tables), gradients.results(count)
+        if power is not None:
+            arrays.append(jnp.asarray(power, float))
+            results += [ShapeDtypeStruct(shape, float) for shape in ((count,), present.shape)]
+        arrays += [levels, present, *(a for b in buckets for a in (b.sites, b.shifts))]
+        results += [ShapeDtypeStruct(present.shape, complex if self.is_complex else float)]
         results += [ShapeDtypeStruct((count,), dtype) for dtype in (float, bool)]
-        arrays = [array for bucket in buckets for array in (bucket.sites, bucket.shifts)]
-        ratios, *rest = self.model.call(
-            "connected", results, levels, present, *arrays, pairs=_has_pairs(buckets)
+        flags = {"gradients": bool(gradients), "envelope": power is not None}
+        *extra, ratios, log_modulus, vanishes = self.model.call(
+            "connected", results, *arrays, pairs=_has_pairs(buckets), **flags
         )
         ends = np.cumsum([len(bucket.sites) for bucket in buckets], dtype=int)
-        return Amplitudes(jnp.split(ratios, ends, axis=1)[:-1], *rest)
+
+        def by_bucket(columns: jax.Array) -> list[jax.Array]:
+            return jnp.split(columns, ends, axis=1)[:-1]
+
+        envelope = None if power is None else Envelope(extra[-2], by_bucket(extra[-1]))
+        jacobian = gradients.rows(levels, *extra[: len(gradients.widths)]) if gradients else None
+        return Amplitudes(by_bucket(ratios), log_modulus, vanishes, envelope, jacobian)
 
     def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample]:
         """Return the operator's local value at each configuration, and whether ψ is zero there."""

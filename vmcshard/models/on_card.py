@@ -87,6 +87,9 @@ class CardRatios(Ratios):
         }
         return self.card.sweeps(shared, own, constants | {"move": kind})
 
+    def by_proposal(self) -> Ratios:
+        return self.in_jax
+
     def cache(self, levels: Levels) -> Any:
         return self.in_jax.cache(levels)
 
@@ -96,5 +99,7 @@ class CardRatios(Ratios):
     def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
         return self.in_jax.commit(cache, pending, accept)
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
-        return self.in_jax.connected(levels, connections)
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
+        return self.in_jax.connected(levels, connections, power)

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcshard.axes import Images, Levels, PerSample
+from vmcshard.axes import Images, JacobianRows, Levels, PerSample
 from vmcshard.kernels.library import Kernels
-from vmcshard.models.ansatz import Ansatz, Parameters
+from vmcshard.models.ansatz import Ansatz, Envelope, Parameters, Term
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.coordinates import Coordinates
-from vmcshard.models.layers import exp, real_dot
+from vmcshard.models.layers import abs2, exp, real_dot
 from vmcshard.symmetry.projector import Projector
 
 LEARNED = "symmetry_coefficients"
@@ -29,6 +29,28 @@ def is_node(terms: jax.Array, total: jax.Array, dtype: Any) -> tuple[jax.Array, 
     size = jnp.sum(jnp.abs(terms.real) + jnp.abs(terms.imag), axis=-1)
     noise = jax.lax.stop_gradient(size) * float(jnp.finfo(dtype).eps)
     return jnp.abs(total) <= 4 * noise, 1e-6 * noise
+
+
+def _powered(terms: jax.Array, power: Any, axis: int) -> jax.Array:
+    """Return Σ |term|^power over the axis of the terms."""
+    return jnp.exp(power / 2 * jnp.log(abs2(terms))).sum(axis=axis)
+
+
+def envelope_of(
+    shares: jax.Array, log_modulus: PerSample, changed: list[jax.Array], axis: int, power: Any
+) -> Envelope | None:
+    """Return the `Envelope` for that power, or None if the power is None.
+
+    `shares` are the terms over ψ, shape (n, terms), and are 0 on a node. `changed` holds the terms
+    at σ' over ψ(σ) for each bucket, with the terms along `axis`.
+    """
+    if power is None:
+        return None
+    own = _powered(shares, power, 1)
+    ratios = [_powered(terms, power, axis) / own[:, None] for terms in changed]
+    is_node = own == 0  # such a sample has no weight, whatever its envelope is
+    log = jnp.where(is_node, 0, power * log_modulus + jnp.log(own))
+    return Envelope(log, [jnp.where(is_node[:, None], 1, part) for part in ratios])
 
 
 class Projected(Ansatz):
@@ -124,14 +146,27 @@ class Projected(Ansatz):
         """Return the real part of a sum of terms if the projector keeps only that, else the sum."""
         return array.real if self.projector.real else array
 
-    def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
+    def term(self, parameters: Parameters) -> Term:
+        sizes = jnp.asarray(np.log(np.abs(self.projector.coefficients)))
+        sizes += parameters[LEARNED].real if self.projector.learned else 0
+        return Term(self.inner, self.own(parameters), self.projector, sizes)
+
+    def _forward(self, parameters: Parameters, levels: Levels) -> tuple[jax.Array, ...]:
+        """Return log ψ, and then the terms and the logarithm of their scale as `weighted` does."""
         rows = self.moved(levels).reshape(-1, self.space.sites)
         logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
         terms, top = self.weighted(parameters, levels, logs)
         total = self.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, logs.dtype)
         total = jnp.where(node, floor, total)
-        return top + jnp.log(total if self.projector.is_positive else total + 0j)
+        return top + jnp.log(total if self.projector.is_positive else total + 0j), terms, top
+
+    def log_psi(self, parameters: Parameters, levels: Levels) -> PerSample:
+        return self._forward(parameters, levels)[0]
+
+    def with_envelope(self, parameters: Parameters, levels: Levels, power: Any) -> jax.Array:
+        log_psi, terms, top = self._forward(parameters, levels)
+        return jnp.stack([log_psi, power * top + jnp.log(_powered(terms, power, 1))], axis=1)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
         if self.projector.real:
@@ -165,11 +200,14 @@ class ClosedForm(Projected):
         The leaves have the shape (n, ...), and the shares (n, terms).
         """
 
+    def _rows(self, coordinates: Coordinates, found: Parameters, shares: jax.Array) -> JacobianRows:
+        """Return the Jacobian for the results of `_gradients`."""
+        return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
+
     def derivatives(
         self, parameters: Parameters, coordinates: Coordinates
     ) -> RecomputedDerivatives:
-        def jacobian(levels: Levels) -> jax.Array:
-            found, shares = self._gradients(parameters, levels)
-            return coordinates.rows(found | ({LEARNED: shares} if self.projector.learned else {}))
+        def jacobian(levels: Levels) -> JacobianRows:
+            return self._rows(coordinates, *self._gradients(parameters, levels))
 
         return RecomputedDerivatives(self, parameters, coordinates, jacobian)

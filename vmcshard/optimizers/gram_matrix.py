@@ -31,17 +31,17 @@ def replicated(x: Jacobian, dtype: DTypeLike, pieces: int) -> Hermitian:
         def part(rows: slice) -> tuple:
             return jax.tree.map(lambda array: array[rows], factors)
 
-        return Panels.of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]))
+        return Panels.of(lambda a, b: _block(x, part(a), part(b)), len(factors[1]), x.on_cpu)
 
     def piece(index: jax.Array) -> Hermitian:
-        return gram(_own_columns(x, dtype, index, pieces), x.kernels)
+        return gram(_own_columns(x, dtype, index, pieces), x)
 
     def add_piece(index: jax.Array, so_far: Hermitian) -> Hermitian:
         return jax.tree.map(jnp.add, so_far, piece(index))
 
     if pieces == 1:
         return all_sum(piece(jnp.asarray(0)))
-    zeros = gram(jnp.zeros((collectives.device_count() * x.own_rows, 1), dtype), x.kernels)
+    zeros = gram(jnp.zeros((collectives.device_count() * x.own_rows, 1), dtype), x)
     return all_sum(collectives.repeat(pieces, add_piece, zeros))
 
 

@@ -9,10 +9,11 @@ from flax import struct
 
 from vmcshard.batching import ceil_div
 from vmcshard.kernels.hermitian import TiledHermitian
-from vmcshard.kernels.library import Kernels
+from vmcshard.optimizers.jacobian import Jacobian
 from vmcshard.optimizers.krylov import Linear
 
-_BLOCK = 256
+# The least width of a panel. On a GPU, narrower ones would cost more in launches than they save.
+_CPU_BLOCK, _GPU_BLOCK = 256, 2048
 _MOST_BLOCKS = 8
 
 
@@ -34,9 +35,10 @@ class Panels:
     """The block columns, each from the diagonal down."""
 
     @classmethod
-    def of(cls, block: Callable[[slice, slice], jax.Array], size: int) -> "Panels":
+    def of(cls, block: Callable[[slice, slice], jax.Array], size: int, on_cpu: bool) -> "Panels":
         """Build a matrix of side `size` from ``block(rows, columns)``, which gives any part."""
-        width = ceil_div(size, max(min(size // _BLOCK, _MOST_BLOCKS), 1))
+        count = size // (_CPU_BLOCK if on_cpu else _GPU_BLOCK)
+        width = ceil_div(size, max(min(count, _MOST_BLOCKS), 1))
         return cls([block(slice(k, size), slice(k, k + width)) for k in range(0, size, width)])
 
     def trace(self) -> jax.Array:
@@ -50,11 +52,10 @@ class Panels:
         return lambda v: jax.scipy.linalg.cho_solve((factor, True), v)
 
 
-def gram(matrix: jax.Array, kernels: Kernels | None, of_columns: bool = False) -> Hermitian:
-    """Return A A† for the matrix A, or A† A with `of_columns`, by the `kernels` if given."""
-    if kernels:
-        return TiledHermitian.by(
-            kernels, "gram", matrix.shape[of_columns], matrix, of_columns=of_columns
-        )
+def gram(matrix: jax.Array, x: Jacobian, of_columns: bool = False) -> Hermitian:
+    """Return A A† for the matrix A, or A† A with `of_columns`, as suits the device that has `x`."""
+    if x.kernels:
+        side = matrix.shape[of_columns]
+        return TiledHermitian.by(x.kernels, "gram", side, matrix, of_columns=of_columns)
     rows = matrix.conj().T if of_columns else matrix
-    return Panels.of(lambda a, b: rows[a] @ rows[b].conj().T, len(rows))
+    return Panels.of(lambda a, b: rows[a] @ rows[b].conj().T, len(rows), x.on_cpu)

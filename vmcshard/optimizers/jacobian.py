@@ -34,8 +34,9 @@ class Jacobian:
         weights: PerSample,
         batch: int,
         kernels: Kernels | None = None,
+        on_cpu: bool = True,
     ) -> None:
-        self.kernels = kernels
+        self.kernels, self.on_cpu = kernels, on_cpu
         self.weights = weights
         self.derivatives = derivatives
         self.coordinates = coordinates

@@ -73,10 +73,13 @@ class MatrixFree(Solver):
     def operations(self, shapes: Shapes) -> float:
         """Return a high estimate, so that this solver is taken only if it is much the cheapest.
 
-        A direct solve is preferred, since it is exact and the same on every layout.
+        A direct solve is preferred, since it is exact and the same on every layout. On a GPU the
+        least estimate is higher, since the host waits for each iteration.
         """
         rows, size = shapes.samples * shapes.parts, shapes.size
-        return max(4 * rows * size * (100 if rows > 4 * size else 2000), 2e10)
+        return max(
+            4 * rows * size * (100 if rows > 4 * size else 2000), 2e10 if shapes.on_cpu else 2e11
+        )
 
     def bytes(self, shapes: Shapes, method: Method, rows: int) -> int:
         return rows // 2 * method.single_factor

@@ -29,7 +29,7 @@ class ParameterSpace(Solver):
         dtype = method.matrix_dtype(x.coordinates.dtype)
 
         def of_batch(batch: tuple) -> Hermitian:
-            return gram(x.dense(batch).astype(dtype), x.kernels, of_columns=True)
+            return gram(x.dense(batch).astype(dtype), x, of_columns=True)
 
         matrix = all_sum(batching.total(of_batch, x.batches))
         return solve_direct(matrix, x.normal, x.adjoint(residual), shift, x.coordinates.dtype)

@@ -23,7 +23,7 @@ from jax.experimental import serialize_executable
 from jax.sharding import Mesh
 
 from vmcshard.files import write_whole
-from vmcshard.parallel import threads
+from vmcshard.parallel import targets, threads
 
 MOST_BYTES = 2**30
 _DIGEST_BYTES = 32
@@ -126,10 +126,12 @@ def entry(lowered: Any, mesh: Mesh, options: dict[str, Any]) -> Entry:
     """Return the cache entry of a lowered program, named by a hash of all that shapes its code.
 
     `lowered` must keep its unused arguments, so that its text says what each one does. The entry
-    has no path if this cache is off, JAX's own is on, or the text does not determine the program.
+    has no path if this cache is off, JAX's own is on, the devices are absent, or the text does not
+    determine the program.
     """
     folder = _folder(os.environ.get("VMCSHARD_CACHE"))
-    if folder is None or jax.config.values["jax_compilation_cache_dir"]:
+    is_absent = targets.target_of(mesh.local_devices[0])
+    if folder is None or jax.config.values["jax_compilation_cache_dir"] or is_absent:
         return Entry(None, lowered, mesh)
     text = lowered.as_text()
     # From jax 0.12 on, large constants are extra arguments, whose values are stored as well.

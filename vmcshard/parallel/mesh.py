@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from vmcshard.batching import ceil_div
-from vmcshard.parallel import activity
+from vmcshard.parallel import activity, targets
 from vmcshard.parallel.collectives import AXIS, device_index
 
 SHARDED = PartitionSpec(AXIS)
@@ -44,8 +44,11 @@ def on_this_process() -> Any:
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
     """Return host arrays as global arrays on the mesh, sharded by `spec`.
 
-    Every rank must pass the same values, since nothing is communicated.
+    Every rank must pass the same values, since nothing is communicated. Absent devices get only the
+    arrays' `outline`.
     """
+    if targets.target_of(mesh.local_devices[0]):
+        return outline(jax.tree.map(np.asarray, tree), mesh, spec)
 
     def one(value: Any) -> jax.Array:
         array = np.asarray(value)

@@ -34,6 +34,8 @@ class StagePlan:
     """What `symmetry` came to, without the terms that the model's own symmetry makes equal."""
     sampler: Metropolis
     optimizer: AnyOptimizer
+    break_even: float
+    """The `one_term.efficiency` above which chains on one term beat those on the sum."""
 
     @property
     def samples(self) -> int:
@@ -51,7 +53,8 @@ class StagePlan:
     def sampling(self) -> Sampling:
         """The sampler's settings in the form that the engine takes, with samples per chain."""
         s = values_of(self.sampler)
-        wide = Distribution(s["power"], s["blur"])
+        has_terms = self.projector is not None and len(self.projector) > 1
+        wide = Distribution(s["power"], s["blur"], s["one_term"] and has_terms)
         lengths = self.samples // self.chains, s["sweep"], s["discard"]
         return Sampling(*lengths, wide, s["warmup"], not isinstance(s["move"], str))
 

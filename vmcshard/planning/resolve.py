@@ -19,6 +19,16 @@ from vmcshard.planning.plan import Plan, StagePlan
 from vmcshard.planning.problem import Problem
 
 
+def break_even(model: Model, problem: Problem, terms: int, sweep: int) -> float:
+    """Return the cost of a sample whose chain follows one term, over that with all `terms`.
+
+    The costs are counted in amplitude ratios of one term, so they are the same on any device.
+    """
+    sampling = sweep * traits(model).proposal_cost
+    local = len(problem.hamiltonian.by_change) / 2  # about so many are present
+    return (sampling / terms + local) / (sampling + local)
+
+
 def _stage(stage: Stage, model: Model, problem: Problem) -> StagePlan:
     """Return the plan of a completed stage, with samples rounded up to a multiple of the chains."""
     chains, optimizer = stage.sampler["chains"], stage.optimizer
@@ -27,7 +37,8 @@ def _stage(stage: Stage, model: Model, problem: Problem) -> StagePlan:
         optimizer = settings.of_kind("optimizer", OPTIMIZERS, optimizer, "")
     projector = wavefunction.reduced(stage.symmetry.projector, model, problem)
     sampler = settings.of_kind("sampler", SAMPLERS, rounded, "")
-    return StagePlan(stage, stage.symmetry.asked, projector, sampler, optimizer)
+    about = model, problem, len(projector) if projector else 1, stage.sampler["sweep"]
+    return StagePlan(stage, stage.symmetry.asked, projector, sampler, optimizer, break_even(*about))
 
 
 def _settings_in(recipe: Recipe, count: int) -> dict[str, Any]:

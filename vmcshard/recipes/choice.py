@@ -142,7 +142,7 @@ def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:
         model = rbm.for_long_run(problem, last.projector, budget.growth)
         table = {**table, **numbers.LONG}
         if problem.space.total is not None:
-            table |= numbers.LONG_COMPLEX | (numbers.SHARED if model.invariant else {})
+            table |= numbers.SHARED if model.invariant else {}
             table |= numbers.MODULI if model.positive else {}
     elif model is None:
         model = rbm.sized(problem, last.projector)
@@ -212,15 +212,21 @@ def choose(choice: Choice) -> Recipe:
         # A built-in pre-training samples as the stage that it prepares.
         leading = (stage if choice.asked.stages else listed[-1]).optimizer
         plain = choice.named and training.is_netket_optimizer(training.kind_in(leading, table))
-        kind = (stage.sampler or {}).get("kind", Metropolis.kind)
+        asked: Any = stage.sampler or {}
+        # The last stage's projector serves only a stage that asks for the same.
+        stage = dataclasses.replace(stage, symmetry=choice.symmetry_of(stage))
+        symmetry = choice.projection(stage_over(stage, Stage(symmetry=last)).symmetry)
+        one_term = asked.get("one_term")
+        if one_term is None:
+            about = choice.problem, model, symmetry.projector, asked.get("sweep")
+            one_term = not plain and training.follows_one_term(*about)
+        kind = asked.get("kind", Metropolis.kind)
         defaults = Stage(
-            symmetry=last,  # it counts only for a stage that asks for the same
             own_schedules=False,
-            sampler=training.sampler(choice.problem, table, kind, chains, plain),
+            sampler=training.sampler(choice.problem, table, kind, chains, plain, one_term),
             optimizer=_optimizer(choice, model, table, stage.optimizer),
         )
-        stage = stage_over(dataclasses.replace(stage, symmetry=choice.symmetry_of(stage)), defaults)
-        return dataclasses.replace(stage, symmetry=choice.projection(stage.symmetry))
+        return dataclasses.replace(stage_over(stage, defaults), symmetry=symmetry)
 
     return dataclasses.replace(recipe, stages=tuple(map(completed, listed)))
 

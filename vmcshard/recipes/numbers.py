@@ -39,13 +39,11 @@ USUAL: dict[str, Any] = {
 SMALL = {"rate": 0.08, "shift": 1e-4}
 # A long run on a positive state: half the samples and single precision pay for more hidden units.
 LONG = {"samples": FEW_SAMPLES}
-# With complex weights at fixed Sz, short sweeps decorrelate enough.
-LONG_COMPLEX = {"sweep": 1 / 3}
 # Shared complex filters have directions that ψ hardly depends on, which only `whitened` learns.
 SHARED: dict[str, Any] = {"optimizer": "whitened", "shift": 2e-4, "norm_limit": 0.1}
 # Filters that count by their modulus have no phase to tie them together, and must be damped.
 MODULI = {"rate": 0.012, "shift": 2e-3, "decay": 3e-4}
-PAIR = SHARED | LONG | LONG_COMPLEX | {"rate": SMALL["rate"], "chains": FEW_CHAINS, "power": 2}
+PAIR = SHARED | LONG | {"rate": SMALL["rate"], "chains": FEW_CHAINS, "power": 2}
 PAIR |= {"decays_unshared": True, "trial_norm_limit": FAR}
 # A deep network's step with the point group is slow, so it learns most without.
 NETWORK = SHARED | {"rate": 0.06, "norm_limit": FAR, "decay": 0, "first_stage": 0.6}
@@ -75,6 +73,8 @@ BLUR = 0.5
 """The share of the samples that a term of the Hamiltonian moves."""
 WARM_UP = 10
 """The number of sweeps that a new chain makes before its first sample counts."""
+USUAL_EFFICIENCY = 0.8
+"""Chains follow one term if that cuts a step's cost to this share. The rest pays for weights."""
 WIDE_SITES = 16
 """Up to so many sites, chains follow |ψ| itself. Beyond, its weights would be too uneven."""
 ESTIMATES_WIDEST, ESTIMATES_SITES, ESTIMATES_NARROWING = 1.6, 20, 0.4

@@ -14,10 +14,13 @@ from vmcshard.config.types import Model
 from vmcshard.models.built_in import kind_of, traits
 from vmcshard.optimizers.solvers import Method
 from vmcshard.optimizers.steering import Steering
+from vmcshard.planning import wavefunction
 from vmcshard.planning.problem import Problem
+from vmcshard.planning.resolve import break_even
 from vmcshard.recipes import numbers
 from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.choice import default_move
+from vmcshard.symmetry.projector import Projector
 
 OWN_TABLES = {"pair": numbers.PAIR, "cnn": numbers.NETWORK, "vit": numbers.NETWORK}
 """The kinds of model that have a built-in recipe of their own."""
@@ -140,14 +143,34 @@ def chains(samples: int, table: Table) -> int:
     return ceil_div(samples, ceil_div(samples, most))
 
 
-def sampler(problem: Problem, table: Table, kind: str, chains: int, plain: bool) -> Table:
+def follows_one_term(
+    problem: Problem, model: Model, projector: Projector | None, sweep: int | None
+) -> bool:
+    """Return whether chains on one term are likely to give a smaller error for the time.
+
+    `sweep` is the user's, if any. A small system keeps to the whole sum, since its large group
+    leaves terms that mostly cancel.
+    """
+    if not projector or problem.is_small:
+        return False
+    terms = len(projector.reduced(*wavefunction.invariance(model, problem)))
+    return (
+        break_even(model, problem, max(terms, 1), sweep or problem.space.sites)
+        < numbers.USUAL_EFFICIENCY
+    )
+
+
+def sampler(
+    problem: Problem, table: Table, kind: str, chains: int, plain: bool, one_term: bool
+) -> Table:
     """Return all settings of a sampler of that kind.
 
-    With `plain` it samples as NetKet does: |ψ|² without a blur, with one proposal a site.
+    With `plain` it samples as NetKet does: |ψ|² without a blur, with one proposal a site. Chains
+    on `one_term` have such sweeps too, since they cost little.
     """
     space = problem.space
     exchanges = space.total is not None
-    sweep = table["sweep"] * (space.local_size - 1) if exchanges and not plain else 1
+    sweep = table["sweep"] * (space.local_size - 1) if exchanges and not (plain or one_term) else 1
     values: dict[str, Any] = {
         "kind": kind,
         "samples": max(table["samples"], chains),
@@ -158,10 +181,11 @@ def sampler(problem: Problem, table: Table, kind: str, chains: int, plain: bool)
         "power": 2 if plain else table["power"] or power(problem),
         "blur": 0 if plain else numbers.BLUR,
         "move": default_move(space),
+        "one_term": one_term,
     }
     if kind == Tempering.kind:
         # Neighbouring replicas swap often while their powers differ by about 1/√N.
         values["replicas"] = math.ceil(2 * math.sqrt(space.sites))
     if kind == Direct.kind:
-        values |= {"sweep": 1, "warmup": 0, "power": 2, "move": None}
+        values |= {"sweep": 1, "warmup": 0, "power": 2, "move": None, "one_term": False}
     return values

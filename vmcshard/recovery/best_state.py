@@ -12,7 +12,7 @@ import numpy as np
 from vmcshard import trees
 from vmcshard.engine import positions
 from vmcshard.engine.programs import Programs
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.optimizers import steering
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.problem import Problem

@@ -1,12 +1,13 @@
 """Finds peaks of ψ that no chain has visited. They tend to lie at domains of aligned spins."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from vmcshard.engine.programs import Programs
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.operators.domains import random_domains
 from vmcshard.parallel.mesh import Layout, to_host
 from vmcshard.planning.problem import Problem
@@ -33,13 +34,17 @@ def _moved(layout: Layout) -> int:
 
 
 def _heights(programs: Programs, state: State, power: float) -> Heights:
-    """Return the chains' `Heights` after one draw from |ψ|^power."""
-    _, samples = programs.draw(state, Purpose.WARM_UP, power)
-    # To avoid compiling, the step's own program is used. This blur is too small to move a sample,
-    # and with the power 1 the log-weights are log |ψ|.
-    drawn = samples.spins, samples.stats.stream, Distribution(1, 1e-300)
-    local = programs.local_values(state.parameters, programs.optimising, *drawn)
-    found = local.spins, local.log_weights, local.values[0]
+    """Return the chains' `Heights` after one draw from |ψ|^power.
+
+    Where chains follow one term, they draw from the envelope, which has every peak of ψ.
+    """
+    # To avoid compiling, the step's own programs are used. This blur is too small to move a sample.
+    unmoved = Distribution(power, 1e-300, programs.engine.sampling.distribution.one_term)
+    _, samples = programs.draw(state, Purpose.WARM_UP, unmoved)
+    drawn = samples.spins, samples.stats.stream, dataclasses.replace(unmoved, power=1)
+    local = programs.local_energies(state.parameters, *drawn)
+    assert local.log_modulus is not None
+    found = local.spins, local.log_modulus, local.values[0]
     return Heights(*(programs.engine.layout.collect(array)[:, -1].real for array in found))
 
 

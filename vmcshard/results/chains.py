@@ -13,14 +13,14 @@ from vmcshard.engine import positions
 from vmcshard.engine.positions import Positions
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.progress_store import ProgressStore
-from vmcshard.engine.step import Samples, State
+from vmcshard.engine.state import Samples, State
 from vmcshard.parallel.mesh import to_host
 from vmcshard.sampling.blur import BORN, Distribution
 from vmcshard.sampling.sampler import Memory
 from vmcshard.sampling.streams import born_purpose, wide_purpose
 from vmcshard.trees import Arrays
 
-# The fewest and the most sweeps that chains get to settle at another power of |ψ|. Between these
+# The fewest and the most sweeps that chains get to settle in another distribution. Between these
 # bounds they get a tenth of the sweeps that the run has made.
 _SETTLING = 20, 100
 
@@ -83,7 +83,8 @@ class Chains:
         # The chains were last in equilibrium with the parameters before the last update.
         sampling = programs.engine.sampling
         sweeps = sampling.warmup
-        if distribution.power != sampling.distribution.power:
+        own = sampling.distribution
+        if (distribution.power, distribution.one_term) != (own.power, own.one_term):
             sweeps = max(sweeps, int(np.clip(steps * sampling.sweeps // 10, *_SETTLING)))
         self._settling = ceil_div(sweeps, sampling.sweeps)
 
@@ -93,12 +94,13 @@ class Chains:
         return self.state._replace(step=step, **positions.placed(self.layout, standing))
 
     def _draw(self, state: State) -> tuple[State, Samples]:
-        return self.programs.draw(state, self._purpose, self.distribution.power)
+        return self.programs.draw(state, self._purpose, self.distribution)
 
     @functools.cached_property
     def _start(self) -> tuple[State, Samples]:
         """The state and the samples of the first draw after the chains have settled."""
-        task, notes = "settling at {} {}".format(*self.distribution), self._notes()
+        wanted, notes = self.distribution, self._notes()
+        task = f"settling at {wanted.power} {wanted.blur}" + " on one term" * wanted.one_term
         done, state = 0, self.state
         if kept := notes.recall(task):
             done = int((kept := dict(kept)).pop("draws"))

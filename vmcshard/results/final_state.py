@@ -10,7 +10,7 @@ from typing import Any
 from vmcshard import version
 from vmcshard.config.run import Measuring, Region
 from vmcshard.engine.simulation import Simulation
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.errors import InputError
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.statistics import Estimate

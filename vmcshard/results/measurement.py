@@ -13,7 +13,7 @@ from vmcshard.engine import positions
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.progress_store import NoProgressStore, ProgressStore
 from vmcshard.engine.simulation import Simulation
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.errors import RunError
 from vmcshard.estimators import observables
 from vmcshard.estimators.averaging import Averaging
@@ -27,6 +27,7 @@ from vmcshard.parallel.mesh import to_host
 from vmcshard.planning.plan import Plan
 from vmcshard.recipes import training
 from vmcshard.results.chains import Batch, Chains, Cursor, Source
+from vmcshard.sampling import one_term
 from vmcshard.sampling.blur import BORN
 from vmcshard.trees import Arrays
 
@@ -122,20 +123,34 @@ class Measurement:
         """The chains of the widest distribution whose weights are even enough for estimates.
 
         If none has such weights, it is the narrowest. Narrower chains go on from the wider ones, so
-        that they keep any peak of ψ that those have found.
+        that they keep any peak of ψ that those have found. Chains on one term come first, if the
+        run had them, and stay if they pay.
         """
-        state = self.state
-        for distribution in training.estimating(
-            self.simulation.problem, self.simulation.plan.last.sampler
-        ):
+        state, last = self.state, self.simulation.plan.last
+        on_one_term = self.programs.engine.sampling.distribution.one_term
+        left = training.estimating(self.simulation.problem, last.sampler)
+        while left:
             about = lambda: self.notes, self._steps, lambda: self.spent()
+            distribution = dataclasses.replace(left[0], one_term=on_one_term)
             chains = Chains(self.programs, state, distribution, *about)
-            logs = self._local(self.programs.operators, next(chains.draws(None)))[1]
-            weights = np.exp(logs - logs.max())
-            if weights.mean() ** 2 >= _EVEN * np.mean(weights**2):
+            evenness, efficiency = self._worth(next(chains.draws(None)))
+            if evenness >= _EVEN and (efficiency >= last.break_even or not on_one_term):
                 break
-            state = chains.settled
+            if on_one_term:  # these chains may stand where the terms cancel, so none is kept
+                on_one_term = False
+            else:
+                state, left = chains.settled, left[1:]
         return chains
+
+    def _worth(self, batch: Batch) -> tuple[float, float]:
+        """Return the share of the samples that their weights leave, and `one_term.efficiency`."""
+        local = self.programs.local_values(self.parameters, self.programs.operators, *batch[:3])
+        arrays: Any = local.log_weights, local.shares, local.values[0]
+        logs, shares, energies = map(self.simulation.layout.collect, arrays)
+        weights = np.exp(logs - _finite(logs.max()))
+        deviations = energies - np.average(energies[weights > 0], weights=weights[weights > 0])
+        efficiency = one_term.efficiency(weights, shares, deviations, weights.size, np.asarray)
+        return weights.mean() ** 2 / np.mean(weights**2), efficiency
 
     def _blurring(self, batch: Batch) -> tuple[Tables, ...]:
         """Return the operators whose changes blur this batch, or none if it has no blur."""
@@ -276,7 +291,9 @@ class Measurement:
         """
         if (key := f"{name} {energy} {averaging.words()}") not in self._prepared:
             simulation, programs = self.simulation, self.programs
-            context = context_of(simulation, energy)._replace(averaging=averaging)
+            context = context_of(simulation, energy)._replace(
+                averaging=averaging, batch=programs.engine.batches.samples
+            )
             estimator = observables.estimator_for(name, context)
             room = 2**24 if simulation.shapes.on_cpu else simulation.budget // 8
             rows = room // (estimator.sample_bytes + simulation.shapes.connection_bytes)

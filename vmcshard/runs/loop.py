@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from vmcshard.cluster.voting import Vote, vote
@@ -13,7 +12,7 @@ from vmcshard.config.run import Checkpointing
 from vmcshard.engine.programs import Programs
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.stage import LeadingStage
-from vmcshard.engine.step import Info, Local, Samples, State
+from vmcshard.engine.state import Info, Local, Samples, State
 from vmcshard.errors import RunError
 from vmcshard.files import strict
 from vmcshard.parallel import activity, exchange, memory
@@ -26,9 +25,10 @@ from vmcshard.runs.journal import Journal
 from vmcshard.runs.monitor import Monitor
 from vmcshard.runs.pace import Pace
 from vmcshard.runs.progress_file import SLOW
+from vmcshard.runs.term_watch import TermWatch
 from vmcshard.runs.timetable import Timetable
 from vmcshard.storage.checkpoint import Checkpoint
-from vmcshard.storage.history import KEYS, History, Row
+from vmcshard.storage.history import KEYS, OPTIONAL, History, Row
 from vmcshard.trees import Arrays
 
 Callback = Callable[[Row], Any]
@@ -80,7 +80,7 @@ class Loop:
         return self.simulation.stages[self.timetable.index]
 
     def _watch(self) -> None:
-        """Set up the stability check and, for a steered run, the recovery of the current stage.
+        """Set up the current stage's checks and, for a steered run, its recovery.
 
         Separate stages may lie in different sectors, so their energies are not compared: `recent`
         then holds only the current stage's part of the history.
@@ -90,6 +90,7 @@ class Loop:
             self.recent = self.history.since(self.timetable.began)
         problem, stage = self.simulation.problem, self._programs
         self._stability = Stability(self.recent, problem.energy_scale)
+        self._terms = TermWatch(self.stage, self.history, self.journal.say)
         programs = stage.programs if isinstance(stage, LeadingStage) else stage
         # On its way to an excited state, the energy may well have to rise.
         is_watched = programs.engine.rule.steering and not problem.lower_states
@@ -202,7 +203,7 @@ class Loop:
             votes.append(self._vote(stop, due, overflow))
             return bool(votes[0].overflow and not self._ends(votes[0], first))
 
-        half = self._programs.local_half(self.state, agree)
+        half = self._programs.local_half(self.state, agree, self._distribution)
         return votes[0], None if self._ends(votes[0], first) else half
 
     def _ends(self, decision: Vote, first: int) -> bool:
@@ -228,6 +229,8 @@ class Loop:
             if self.step > first and (stop or self.fraction >= 1):
                 decision = self._vote(True, due)
                 break
+            self._distribution = self._terms.distribution(self.step - self.timetable.began)
+            half = None  # the last step's may hold a whole Jacobian
             decision, half = self._sample(stop, due, first)
             if half is None:
                 break
@@ -242,7 +245,8 @@ class Loop:
                     )
                 self._go_back(failure(info))
                 continue
-            measured = self.monitor.row(self.step, self.timetable.index, self.state, half[0])
+            drawn = half[0], self._distribution
+            measured = self.monitor.row(self.step, self.timetable.index, self.state, *drawn)
             earlier, before = self.state, clock
             self.state, self.step, clock = state, self.step + 1, time.perf_counter()
             activity.own.last_step = self.step - 1
@@ -282,7 +286,7 @@ class Loop:
             progress = np.float64(self.timetable.progress(self.step, percent))
             self.state = self.state._replace(progress=self.simulation.programs.replicate(progress))
         state, info = self._programs.update(self.state, samples, local)
-        return state, jax.tree.map(lambda value: to_host(value).item(), info)
+        return state, info.on_host()
 
     def log_shards(self, samples: Samples, stage: StagePlan) -> None:
         """Log which chains and parameters this rank's devices hold, on the first call only."""
@@ -296,8 +300,7 @@ class Loop:
         """Add the step's row to the history, and return whether the callback asked to stop."""
         numbers = {key: value for key, value in info._asdict().items() if key in KEYS}
         row = strict({"step": self.step - 1, **numbers, "seconds": seconds, **measured})
-        if row["frequency"] is None:
-            del row["frequency"]
+        row = {key: value for key, value in row.items() if value is not None or key not in OPTIONAL}
         if row["fallback_shift"] is not None:
             text = (
                 f"step {row['step']}: the solve failed at the requested diag_shift; "

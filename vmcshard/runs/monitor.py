@@ -5,11 +5,12 @@ import dataclasses
 from vmcshard.config.run import Measuring
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.stage import LeadingStage
-from vmcshard.engine.step import Samples, State
+from vmcshard.engine.state import Samples, State
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.results import observing
 from vmcshard.results.chains import Batch, Cursor
 from vmcshard.results.measurement import Measurement
+from vmcshard.sampling.blur import Distribution
 from vmcshard.storage import columns, history, observed
 
 
@@ -43,7 +44,9 @@ class Monitor:
         self._by_stage[index].parameters = state.parameters
         return self._by_stage[index]
 
-    def row(self, step: int, stage: int, state: State, samples: Samples) -> history.Row:
+    def row(
+        self, step: int, stage: int, state: State, samples: Samples, distribution: Distribution
+    ) -> history.Row:
         """Return the observables' columns for this step's row of the history, if they are due.
 
         Like the step's energy, they are taken at the parameters from before its update.
@@ -51,8 +54,7 @@ class Monitor:
         if not self.asked.every or step % self.asked.every:
             return {}
         measurement, plan = self._measurement(stage, state), self.simulation.plan.stages[stage]
-        sampling, streams = plan.sampling, samples.stats.stream
-        batch = Batch(samples.spins, streams, sampling.distribution, sampling.samples, {})
+        batch = Batch(samples.spins, samples.stats.stream, distribution, plan.sampling.samples, {})
 
         def source(samples: int | None, after: Cursor | None = None) -> list[Batch]:
             return [batch]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
-from vmcshard.engine.step import Samples
+from vmcshard.engine.state import Samples
 from vmcshard.parallel.memory import peak_resident
 from vmcshard.parallel.mesh import own_rows
 from vmcshard.storage.ranklog import RankLog

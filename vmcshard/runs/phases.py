@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from vmcshard.engine.programs import Program, Programs
-from vmcshard.engine.step import Local, Samples, State
+from vmcshard.engine.state import Local, Samples, State
 from vmcshard.parallel import census, exchange
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, entered, to_host
 from vmcshard.sampling.streams import Purpose
@@ -50,10 +50,11 @@ def measure(programs: Programs, state: State) -> dict[str, float]:
         return engine.jacobian(parameters, local, engine.weights(samples, local)).mean
 
     jacobian = Program(engine, differentiate, (REPLICATED, SHARDED, SHARDED), SHARDED, True)
-    power = engine.sampling.distribution.power
+    distribution = engine.sampling.distribution
+    drawn = samples.spins, samples.stats.stream, distribution
     times = {
-        "sampling": _seconds(lambda: programs.draw(state, Purpose.OPTIMISE, power)),
-        "local_energy": _seconds(lambda: programs.local_energies(state.parameters, samples)),
+        "sampling": _seconds(lambda: programs.draw(state, Purpose.OPTIMISE, distribution)),
+        "local_energy": _seconds(lambda: programs.local_energies(state.parameters, *drawn)),
         "jacobian": _seconds(lambda: jacobian(state.parameters, samples, local)),
         "solve": _seconds(lambda: programs.update(state, samples, local)),
         "communication": 0.0,

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcshard.engine.step import Samples, State
+from vmcshard.engine.state import Samples, State
 from vmcshard.parallel.mesh import Layout, to_host
 from vmcshard.storage.ranklog import RankLog
 from vmcshard.trees import digest

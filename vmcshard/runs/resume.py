@@ -9,7 +9,7 @@ import numpy as np
 from vmcshard import trees
 from vmcshard.engine import positions
 from vmcshard.engine.simulation import Simulation
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.errors import InputError
 from vmcshard.parallel.mesh import to_host
 from vmcshard.planning import records

@@ -14,7 +14,7 @@ from vmcshard.cluster.voting import vote
 from vmcshard.config.config import Config
 from vmcshard.engine import report
 from vmcshard.engine.build import simulation_of
-from vmcshard.engine.step import State
+from vmcshard.engine.state import State
 from vmcshard.errors import InputError
 from vmcshard.parallel import exchange
 from vmcshard.planning.problem import Problem

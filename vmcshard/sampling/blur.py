@@ -8,15 +8,17 @@ so a configuration is reached from exactly those that it leads to, and has the w
 
 That takes only the ratios of a local value. However small ψ(σ) is, σ is drawn as long as it has a
 likely neighbour, which is where a local value can be large. Several operators share q equally.
+Where chains follow one term of a projection, the envelope P of one_term.py stands for |ψ|^p.
 
 Wan, Wiersema and Zhang, Phys. Rev. X 16, 031059 (2026).
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.models.ansatz import Amplitudes
@@ -24,11 +26,14 @@ from vmcshard.models.layers import abs2
 from vmcshard.operators.tables import Connections, Tables
 
 
-class Distribution(NamedTuple):
+@struct.dataclass
+class Distribution:
     """A distribution of samples: chains follow |ψ|^power, and the share `blur` is then moved."""
 
     power: Any = 2.0
     blur: Any = 0.0
+    one_term: bool = struct.field(pytree_node=False, default=False)
+    """Whether the chains follow one term of the projection, and so its envelope in place of ψ."""
 
 
 BORN = Distribution()
@@ -71,18 +76,20 @@ def log_weights(
     """
     if distribution is None:
         return jnp.where(amplitudes.vanishes, -jnp.inf, 0.0)
-    (power, blur), ratios = distribution, iter(amplitudes.ratios)
+    power, blur, envelope = distribution.power, distribution.blur, amplitudes.envelope
+    powered = (jnp.exp(power / 2 * jnp.log(abs2(part))) for part in amplitudes.ratios)
+    ratios = iter(envelope.ratios) if envelope else powered
 
     def mean_over_changes(buckets: Sequence[Connections]) -> Any:
-        powers = [
-            jnp.where(elements != 0, jnp.exp(power / 2 * jnp.log(abs2(next(ratios)))), 1)
-            for _, elements, _ in buckets
-        ]
-        return sum(part.sum(axis=1) for part in powers) / sum(part.shape[1] for part in powers)
+        parts = [jnp.where(elements != 0, next(ratios), 1) for _, elements, _ in buckets]
+        return sum(part.sum(axis=1) for part in parts) / sum(part.shape[1] for part in parts)
 
     means = [mean_over_changes(buckets) for buckets in connections if buckets]
     density = 1 - blur + blur * sum(means) / len(means) if means else 1.0
-    logs = (2 - power) * amplitudes.log_modulus - jnp.log(jnp.where(blur > 0, density, 1))
+    logs = (2 - power) * amplitudes.log_modulus
+    if envelope:
+        logs = 2 * amplitudes.log_modulus - envelope.log
+    logs -= jnp.log(jnp.where(blur > 0, density, 1))
     # Only the blur can rightly put a sample on a zero of ψ. Without it, such a sample comes from a
     # chain that started there and has not yet left, so it gets no weight.
     lost = (amplitudes.log_modulus == -jnp.inf) | (amplitudes.vanishes & (blur == 0))

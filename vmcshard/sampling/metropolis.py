@@ -1,6 +1,6 @@
 """The Metropolis-Hastings sampler. It works on one device's chains and communicates nothing."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,17 @@ class MetropolisSampler(Sampler):
         return Draw(*sample(ratios, self.move, sampling, power, levels, keys), memory)
 
 
+class _Walk(NamedTuple):
+    """The arrays (chains, ...) that change as the chains go."""
+
+    levels: Levels
+    memory: Any
+    """What the move keeps of each configuration."""
+    accepted: jax.Array
+    made: jax.Array
+    """The number of proposals so far."""
+
+
 def sample(
     ratios: Ratios, move: Move, sampling: Sampling, power: Any, levels: Levels, keys: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -50,36 +61,45 @@ def sample(
         return whole
     ratios = ratios.by_proposal()
 
-    def attempt(chain: tuple, bits: jax.Array) -> tuple[tuple, None]:
-        levels, cache, memory, accepted = chain
-        proposal = move.propose(memory, levels, (bits >> 32).astype(jnp.uint32))
-        proposed = changed(levels, proposal)
+    def attempt(carry: tuple[_Walk, Any], drawn: tuple) -> tuple[tuple, None]:
+        (walk, cache), (bits, number) = carry, drawn
+        proposal = move.propose(walk.memory, walk.levels, (bits >> 32).astype(jnp.uint32))
+        proposed = changed(walk.levels, proposal)
         ratio, pending = ratios.propose(cache, proposal, proposed)
+        # A chain with a stale cache pauses until the next pass, so that a sweep needs no branch.
+        is_due: Any = True
+        if ratios.goes_stale:
+            is_due = (walk.made == number) & (number < sampling.proposals) & ~cache.stale
+            ratio = jnp.where(is_due, ratio, 0)
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
         accept = uniform < ratio.astype(float) ** (power / 2) * proposal.hastings
         levels, memory = jax.tree.map(
             lambda new, old: jnp.where(accept[:, None], new, old),
             (proposed, proposal.memory),
-            (levels, memory),
+            (walk.levels, walk.memory),
         )
-        accepted = jnp.where(jnp.isnan(ratio), jnp.nan, accepted + accept)
-        return (levels, ratios.commit(cache, pending, accept), memory, accepted), None
+        accepted = jnp.where(jnp.isnan(ratio), jnp.nan, walk.accepted + accept)
+        walk = _Walk(levels, memory, accepted, walk.made + is_due)
+        return (walk, ratios.commit(cache, pending, accept)), None
 
-    def sweep(index: jax.Array, carry: tuple) -> tuple:
-        levels, memory, accepted, samples = carry
+    def draw_bits(key: jax.Array, index: jax.Array) -> jax.Array:
+        return jax.random.bits(jax.random.fold_in(key, index), (sampling.sweep,), jnp.uint64)
 
-        def draw_bits(key: jax.Array) -> jax.Array:
-            return jax.random.bits(jax.random.fold_in(key, index), (sampling.sweep,), jnp.uint64)
-
+    @jax.jit
+    def one_pass(carry: tuple[_Walk, jax.Array]) -> tuple[_Walk, jax.Array]:
+        """Take each chain to the end of its present sweep, unless it pauses before."""
+        (walk, samples), length = carry, sampling.sweep
+        index = walk.made // length
+        bits = jax.vmap(draw_bits, out_axes=1)(keys, index)
+        numbers = index * length + jnp.arange(length)[:, None]
         # A fresh cache every sweep keeps rounding errors from piling up.
-        start: Any = (levels, ratios.cache(levels), memory, accepted)
-        bits = jax.vmap(draw_bits, out_axes=1)(keys)
-        (levels, _, memory, accepted), _ = jax.lax.scan(attempt, start, bits)
-        slot = jnp.maximum(index - sampling.discard, 0)
-        samples = jax.lax.dynamic_update_index_in_dim(samples, levels, slot, axis=1)
-        return levels, memory, accepted, samples
+        (walk, _), _ = jax.lax.scan(attempt, (walk, ratios.cache(walk.levels)), (bits, numbers))
+        slots = jnp.arange(len(levels)), jnp.maximum(index - sampling.discard, 0)
+        return walk, samples.at[slots].set(walk.levels, mode="drop", unique_indices=True)
 
+    walk = _Walk(levels, move.start(levels), jnp.zeros(len(levels)), jnp.zeros(len(levels), int))
     empty = jnp.zeros((len(levels), sampling.samples, levels.shape[1]), levels.dtype)
-    start = (levels, move.start(levels), jnp.zeros(len(levels)), empty)
-    _, _, accepted, samples = jax.lax.fori_loop(0, sampling.sweeps, sweep, start)
-    return samples, accepted
+    found = jax.lax.fori_loop(0, sampling.sweeps, lambda _, carry: one_pass(carry), (walk, empty))
+    if ratios.goes_stale:
+        found = jax.lax.while_loop(lambda c: c[0].made.min() < sampling.proposals, one_pass, found)
+    return found[1], found[0].accepted

@@ -64,6 +64,15 @@ def blur_numbers(streams: jax.Array, samples: int) -> jax.Array:
     return jax.vmap(one)(streams).reshape(-1, 2)
 
 
+def term_numbers(keys: jax.Array, count: int) -> jax.Array:
+    """Return so many uniform numbers for each chain, with which it chooses a projection's terms."""
+
+    def one(key: jax.Array) -> jax.Array:
+        return jax.random.uniform(jax.random.fold_in(key, np.uint32(2**31)), (count,), float)
+
+    return jax.vmap(one)(keys)
+
+
 def starting_levels(space: Space, seed: int, chains: range) -> np.ndarray:
     """Return a random configuration for each of these chains, shape (chains, sites)."""
     streams = (np.random.default_rng([seed, Purpose.START, chain]) for chain in chains)

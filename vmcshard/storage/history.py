@@ -19,8 +19,10 @@ from vmcshard.files import json_lines, write_whole, writing
 Row = dict[str, Any]
 KEYS = (
     *("step", "energy", "error", "variance", "acceptance"),
-    *("iterations", "fallback_shift", "frequency", "seconds"),
+    *("iterations", "fallback_shift", "frequency", "efficiency", "seconds"),
 )
+OPTIONAL = ("frequency", "efficiency")
+"""A row lacks the first key unless it is steered, and the second unless it is on one term."""
 _COUNTS = ("step", "iterations")
 
 
@@ -70,8 +72,7 @@ class History:
         start = index % len(self) * len(KEYS)
         pairs = zip(KEYS, self._values[start : start + len(KEYS)], strict=True)
         row: Row = {k: None if math.isnan(v) else int(v) if k in _COUNTS else v for k, v in pairs}
-        if row["frequency"] is None:  # the rows of a run that is not steered have no such column
-            del row["frequency"]
+        row = {key: value for key, value in row.items() if value is not None or key not in OPTIONAL}
         return row | self._measured.get(row["step"], {})
 
     def column(self, key: str, start: int = 0, end: int | None = None) -> np.ndarray:

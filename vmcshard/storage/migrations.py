@@ -17,7 +17,7 @@ BEGUN_IN = "format"
 
 # The keys that a table may lack, with the values under which such a run was made.
 _ADDED: dict[str, Record] = {
-    "sampler": {"kind": "metropolis", "blur": 0},
+    "sampler": {"kind": "metropolis", "blur": 0, "one_term": False},
     "model": {"own_signs": None, "start": "random"},
     "compute": {"compiled": False},
     "run": {"open_ended": False},

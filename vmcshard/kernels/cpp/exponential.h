@@ -1,4 +1,4 @@
-// The exponential of real and complex vectors, which the C library lacks.
+// The exponential and the logarithm of vectors, which the C library lacks.
 #pragma once
 
 #include "lanes.h"
@@ -84,5 +84,19 @@ struct Scaled {
     factor = factor * V((2 * F::kBias - exponent) << F::kFractionBits);
   }
 };
+
+// For x > 0. Its factor f in [1, 2) has log f = log √2 + 2 artanh((f − √2) / (f + √2)).
+template <class V>
+INLINE V logarithm(V x) {
+  using T = Lane<V>;
+  constexpr T kRoot = 1.41421356237309504880;
+  Scaled<V> parts{V{}, x};
+  parts.normalise();
+  const V s = (parts.factor - kRoot) / (parts.factor + kRoot);
+  V series{};
+#pragma GCC unroll 11
+  for (int n = Format<V>::kDouble ? 21 : 9; n > 0; n -= 2) series = series * s * s + T(2.0 / n);
+  return parts.logarithm + T(kLog2 / 2) + s * series;
+}
 
 }  // namespace vmcshard

@@ -19,7 +19,8 @@ void run_pair_product(std::string_view kernel, Call& call) {
   if (kernel == "sweeps") return Sweeps(call, model.space).run(call, model);
   if (kernel == "amplitudes") return log_amplitudes(call, model);
   if (kernel == "gradients") return pair_gradients(call, model);
-  kernel == "local" ? local_values(call, model) : connected_ratios(call, model);
+  if (kernel == "local") return local_values(call, model);
+  connected_ratios(call, model, EnvelopeRider(call, GradientRider(call, model)));
 }
 
 template <class T, bool kComplex>
@@ -43,11 +44,12 @@ void run_as(std::string_view kernel, Call& call) {
   }
   if (kernel == "amplitudes") return log_amplitudes(call, ProjectedRBM<Hidden>(call));
   if (kernel == "connected" || kernel == "local") {
-    const auto run = [&](const auto& model) {
-      kernel == "local" ? local_values(call, model) : connected_ratios(call, model);
+    const auto run = [&](const auto& model, auto rider) {
+      kernel == "local" ? local_values(call, model) : connected_ratios(call, model, rider());
     };
-    return call.integer("projected") ? run(ConnectedRBM<Hidden>(call))
-                                     : run(PlainRBM<Hidden>(call));
+    const auto none = [] { return NoRider(); };
+    if (!call.integer("projected")) return run(PlainRBM<Hidden>(call), none);
+    return run(ConnectedRBM<Hidden>(call), [&] { return EnvelopeRider(call, none()); });
   }
   const Hidden units(call);
   if (kernel == "slopes") return slopes(call, units);

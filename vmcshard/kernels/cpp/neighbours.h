@@ -24,7 +24,7 @@ template <class Model>
 class Neighbours {
  public:
   Neighbours(const Model& model, const std::vector<Bucket>& buckets)
-      : space_(model.space), walker_(model), buckets_(buckets) {
+      : walker(model), space_(model.space), buckets_(buckets) {
     int64_t changes = 0, shifts = 0;
     for (const Bucket& bucket : buckets)
       changes += bucket.count, shifts += bucket.count * bucket.size;
@@ -54,18 +54,19 @@ class Neighbours {
       into += found * bucket.size, chosen += found, before += bucket.count;
     }
     count = chosen - numbers.data();
-    amplitude = walker_.start(levels);
+    amplitude = walker.start(levels);
   }
 
   // For so many samples, each after its `start`.
   static INLINE void find_ratios(Neighbours* samples, int count) {
-    for (int64_t part = 0; part < samples->walker_.parts(); ++part) {
+    for (int64_t part = 0; part < samples->walker.parts(); ++part) {
       for (Neighbours* own = samples; own < samples + count; ++own) {
-        own->walker_.ratios(part, own->changes_, own->ratios.data());
+        own->walker.ratios(part, own->changes_, own->ratios.data());
       }
     }
   }
 
+  typename Model::Walker walker;
   Amplitude amplitude{};
   int count = 0;
   std::vector<int> numbers;
@@ -73,15 +74,17 @@ class Neighbours {
 
  private:
   Space space_;
-  typename Model::Walker walker_;
   const std::vector<Bucket>& buckets_;
   std::vector<Shift> shifts_;
   Changes changes_;
 };
 
 // ψ(σ')/ψ(σ) for each sample σ and each change that is present there, and 1 for the others.
-template <class Model>
-void connected_ratios(Call& call, const Model& model) {
+//
+// Each thread has a copy of `rider`. It takes the walker before it starts, by prepare(walker), and
+// then by (neighbours, number of the sample), so that other results can share the walker's work.
+template <class Model, class Rider>
+void connected_ratios(Call& call, const Model& model, const Rider& rider) {
   const auto configurations = call.input<int8_t>();
   const auto present = call.input<bool>();
   const int parts = 1 + call.output_is_complex();
@@ -94,9 +97,12 @@ void connected_ratios(Call& call, const Model& model) {
   const int64_t samples = present.shape[0], changes = present.shape[1];
   const int64_t tiles = ceil_div(samples, Model::kTogether);
   const auto make = [&] {
-    return std::vector<Neighbours<Model>>(Model::kTogether, {model, buckets});
+    Neighbours<Model> one(model, buckets);
+    rider.prepare(one.walker);
+    return std::pair(std::vector(Model::kTogether, one), rider);
   };
-  call.for_each(tiles, call.grain(tiles), make, [&](auto& together, int64_t tile) {
+  call.for_each(tiles, call.grain(tiles), make, [&](auto& scratch, int64_t tile) {
+    auto& together = scratch.first;
     const int64_t first = tile * Model::kTogether;
     const int count = std::min<int64_t>(Model::kTogether, samples - first);
     for (int k = 0; k < count; ++k) {
@@ -114,8 +120,49 @@ void connected_ratios(Call& call, const Model& model) {
         row[own.numbers[n] * parts] = own.ratios[n].re;
         if (parts == 2) row[own.numbers[n] * parts + 1] = own.ratios[n].im;
       }
+      scratch.second(own, sample);
     }
   });
 }
+
+// A rider of `connected_ratios` that adds no result.
+struct NoRider {
+  template <class Walker>
+  void prepare(Walker&) const {}
+  template <class Sample>
+  void operator()(const Sample&, int64_t) {}
+};
+
+// A rider for a projected model. With "envelope" it takes a power, and writes log P(σ) and the
+// P(σ')/P(σ) of the `Envelope`. It carries the `next` rider along, whose arrays come before.
+template <class Next>
+class EnvelopeRider {
+ public:
+  EnvelopeRider(Call& call, Next next) : next_(std::move(next)) {
+    if (!call.integer("envelope")) return;
+    power_ = call.input<double>()[0];
+    logs_ = call.output<double>(), ratios_ = call.output<double>();
+  }
+
+  template <class Walker>
+  void prepare(Walker& walker) const {
+    walker.envelope.power = power_;
+  }
+
+  template <class Sample>
+  void operator()(const Sample& own, int64_t sample) {
+    next_(own, sample);
+    if (!power_) return;
+    double* const row = &ratios_[sample * ratios_.shape[1]];
+    std::fill_n(row, ratios_.shape[1], 1.0);
+    for (int n = 0; n < own.count; ++n) row[own.numbers[n]] = own.walker.envelope.ratios[n];
+    logs_[sample] = own.walker.envelope.log;
+  }
+
+ private:
+  Next next_;
+  double power_ = 0;
+  Array<double> logs_{}, ratios_{};
+};
 
 }  // namespace vmcshard

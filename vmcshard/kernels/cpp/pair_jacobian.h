@@ -7,49 +7,49 @@ namespace vmcshard {
 
 // By f[U_a, D_b] a term has the derivative B_ba, and by v_ij it has σ_i σ_j. Two tables, of fᵀ and
 // of v, name each entry's parameter: from 1, negative where the entry is minus that, 0 for none.
+// Each thread needs its own copy.
 template <class T>
-void pair_gradients(Call& call, const PairProduct<T>& model) {
+class PairGradients {
   using Z = Complex<T>;
   using Rows = ComplexRows<T>;
-  using Summands = typename PairProduct<T>::Summands;
-  const auto configurations = call.input<int8_t>();
-  const auto of_pairs = call.input<int32_t>(), of_couplings = call.input<int32_t>();
-  const auto gradients = call.output<Z>(), shares = call.output<Z>();
-  const int sites = model.space.sites, side = model.orbitals.side, n = model.orbitals.size;
-  const int64_t terms = model.projection.count, size = gradients.shape[1];
 
-  struct Sample {
-    TermsOf<T, Summands> now;
-    Rows by_pairs, by_couplings, scaled, row;
-  };
-  const auto make = [&] {
-    return Sample{{model.projection, Summands(model)},
-                  {side, sites},
-                  {sites, sites},
-                  {int(terms), sites},
-                  {1, n}};
-  };
-  call.for_each(configurations.shape[0], 2, make, [&](Sample& sample, int64_t number) {
-    auto& [now, by_pairs, by_couplings, scaled, row] = sample;
-    now.evaluate(&configurations[number * sites]);
-    Z* const share = &shares[number * terms];
+ public:
+  using Terms = TermsOf<T, typename PairProduct<T>::Summands>;
+
+  PairGradients(Call& call, const PairProduct<T>& model)
+      : model_(model),
+        of_pairs_(call.input<int32_t>()),
+        of_couplings_(call.input<int32_t>()),
+        gradients_(call.output<Z>()),
+        shares_(call.output<Z>()),
+        by_pairs_(model.orbitals.side, model.space.sites),
+        by_couplings_(model.space.sites, model.space.sites),
+        scaled_(model.projection.count, model.space.sites),
+        row_(1, model.orbitals.size) {}
+
+  void write(const Terms& now, int64_t number) {
+    const int sites = model_.space.sites, side = model_.orbitals.side, n = model_.orbitals.size;
+    const int64_t terms = model_.projection.count, size = gradients_.shape[1];
+    Z* const share = &shares_[number * terms];
     now.write_shares(share);
     const T* spins = now.summands.spins.data();
-    std::fill_n(by_pairs[0], side * by_pairs.width, Vec<T>{});
+    std::fill_n(by_pairs_[0], side * by_pairs_.width, Vec<T>{});
+    Vec<T>* const row = row_[0];
     for (int64_t k = 0; k < terms; ++k) {
       const Determinant<T>& determinant = now.summands.determinants[k];
-      const Z factor = share[k] * T(1 / model.orbitals.largest);
+      const Z factor = share[k] * T(1 / model_.orbitals.largest);
       const int* __restrict ups = determinant.ups.data();
       for (int b = 0; b < n; ++b) {
-        for (int w = 0; w < row.width; ++w)
-          row[0][w] = Rows::times(factor, determinant.inverse[b][w]);
-        by_pairs.scatter_add(determinant.downs[b], row.entries(0), ups, n);
+        for (int w = 0; w < row_.width; ++w)
+          row[w] = Rows::times(factor, determinant.inverse[b][w]);
+        by_pairs_.scatter_add(determinant.downs[b], row_.entries(0), ups, n);
       }
-      for (int i = 0; i < sites; ++i) scaled.entries(k)[i] = share[k] * spins[k * sites + i];
+      for (int i = 0; i < sites; ++i) scaled_.entries(k)[i] = share[k] * spins[k * sites + i];
     }
-    multiply(Strided<T>{spins, sites, terms, 1, sites}, scaled[0], by_couplings[0], scaled.width);
+    multiply(Strided<T>{spins, sites, terms, 1, sites}, scaled_[0], by_couplings_[0],
+             scaled_.width);
 
-    Z* const out = &gradients[number * size];
+    Z* const out = &gradients_[number * size];
     std::fill_n(out, size, Z{});
     const auto collect = [&](const Rows& matrix, int rows, const int32_t* names) {
       for (int i = 0; i < rows; ++i) {
@@ -61,8 +61,45 @@ void pair_gradients(Call& call, const PairProduct<T>& model) {
         }
       }
     };
-    collect(by_pairs, side, of_pairs.data), collect(by_couplings, sites, of_couplings.data);
+    collect(by_pairs_, side, of_pairs_.data), collect(by_couplings_, sites, of_couplings_.data);
+  }
+
+ private:
+  const PairProduct<T>& model_;
+  Array<const int32_t> of_pairs_, of_couplings_;
+  Array<Z> gradients_, shares_;
+  Rows by_pairs_, by_couplings_, scaled_, row_;
+};
+
+template <class T>
+void pair_gradients(Call& call, const PairProduct<T>& model) {
+  using Terms = typename PairGradients<T>::Terms;
+  const PairGradients<T> gradients(call, model);
+  const auto configurations = call.input<int8_t>();
+  const auto make = [&] {
+    return std::pair(Terms(model.projection, typename PairProduct<T>::Summands(model)), gradients);
+  };
+  call.for_each(configurations.shape[0], 2, make, [&](auto& scratch, int64_t number) {
+    scratch.first.evaluate(&configurations[number * model.space.sites]);
+    scratch.second.write(scratch.first, number);
   });
 }
+
+// A rider of `connected_ratios`. With "gradients" it writes these from the ratios' own inverses.
+template <class T>
+class GradientRider {
+ public:
+  GradientRider(Call& call, const PairProduct<T>& model) {
+    if (call.integer("gradients")) gradients_.emplace(call, model);
+  }
+
+  template <class Sample>
+  void operator()(const Sample& own, int64_t sample) {
+    if (gradients_) gradients_->write(own.walker.terms(), sample);
+  }
+
+ private:
+  std::optional<PairGradients<T>> gradients_;
+};
 
 }  // namespace vmcshard

@@ -52,6 +52,44 @@ struct TermsOf {
   std::vector<Scaled<Terms>> amplitudes_;
 };
 
+// P(σ) = Σ_k |term k|^p, which chains that follow one term draw from, at σ and at each σ'.
+template <class T>
+class Envelope {
+  using V = Vec<T>;
+  using Terms = Complex<V>;
+
+ public:
+  void start(const std::vector<Terms>& terms, double scale) {
+    V sum{};
+    for (const Terms& group : terms) sum += powered(group);
+    own_ = reduce(sum, kSum).re, log = power * scale + std::log(own_);
+  }
+
+  void add(int64_t group, Terms terms, const std::vector<Terms>& changed) {
+    if (group == 0) sums_.assign(changed.size(), V{});
+    for (size_t n = 0; n < changed.size(); ++n) sums_[n] += powered(terms * changed[n]);
+  }
+
+  // Returns P(σ')/P(σ) for change n, whose terms all gain the factor `outside`.
+  double ratio(int n, double outside) const {
+    return reduce(sums_[n], kSum).re / own_ * (outside == 1 ? 1 : std::pow(outside, power));
+  }
+
+  double power = 0;  // 0 where no envelope is wanted
+  double log = 0;
+  std::vector<double> ratios;
+
+ private:
+  INLINE V powered(Terms z) const {
+    const V square = abs2(z);
+    if (power == 2) return square;
+    return square == 0 ? V{} : exponential(logarithm(square) * T(power / 2));
+  }
+
+  double own_ = 1;
+  std::vector<V> sums_;
+};
+
 template <class T, class Summands>
 class ProjectedWalker {
   using V = Vec<T>;
@@ -72,6 +110,7 @@ class ProjectedWalker {
     const double scale = now_.evaluate(levels) + (jastrow_ ? jastrow_.start(levels) : 0);
     faint_.forget(), faint_.hold(now_.terms.data());
     sum_ = now_.projection.sum_of(now_.terms.data());
+    if (envelope.power) envelope.start(now_.terms, scale);
     return {sum_.is_node ? -INFINITY : scale + std::log(abs2(sum_.value)) / 2, sum_.is_node};
   }
 
@@ -107,6 +146,7 @@ class ProjectedWalker {
   // The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
   void ratios(int64_t group, const Changes& changes, Number* out) {
     const int count = count_of(changes);
+    if (envelope.power && group == 0) envelope.ratios.assign(count, 1);
     if (sum_.is_node) return void(std::fill_n(out, count, Number{}));
     if (group == 0) now_.summands.expect(changes), sums_.resize(count), ratios_.resize(count);
     now_.summands.ratios(group, ratios_.data());
@@ -121,16 +161,22 @@ class ProjectedWalker {
     for (int n = 0; n < count; ++n) {
       sums_[n] = group ? plus_product(sums_[n], terms, ratios_[n]) : terms * ratios_[n];
     }
+    if (envelope.power) envelope.add(group, terms, ratios_);
     if (group + 1 < parts()) return;
     const Number inverse = reciprocal(sum_.value);
-    for (int n = 0; n < count; ++n) out[n] = now_.projection.kept(reduce(sums_[n], kSum)) * inverse;
-    if (!jastrow_) return;
+    int n = 0;
     for (const Batch& batch : changes) {
-      for (int n = 0; n < batch.count; ++n, ++out) {
-        *out = *out * std::exp(jastrow_.log_ratio(batch[n]));
+      for (int m = 0; m < batch.count; ++m, ++n) {
+        const double outside = jastrow_ ? std::exp(jastrow_.log_ratio(batch[m])) : 1;
+        out[n] = now_.projection.kept(reduce(sums_[n], kSum)) * inverse * outside;
+        if (envelope.power) envelope.ratios[n] = envelope.ratio(n, outside);
       }
     }
   }
+
+  const TermsOf<T, Summands>& terms() const { return now_; }
+
+  Envelope<T> envelope;
 
  private:
   TermsOf<T, Summands> now_;

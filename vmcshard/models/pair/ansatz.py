@@ -3,17 +3,18 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcshard.axes import Levels, PerSample
+from vmcshard.axes import JacobianRows, Levels, PerSample
 from vmcshard.config.types import Model
 from vmcshard.models import compiled
 from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
-from vmcshard.models.compiled import CompiledModel, CompiledRatios, WithKernels
+from vmcshard.models.compiled import CompiledModel, CompiledRatios, Gradients, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import single
@@ -34,6 +35,7 @@ class PairAnsatz(WithKernels, FlaxAnsatz):
 
     module: PairProduct
     path = _PATH
+    shares_work = True
 
     @staticmethod
     def serves(module: Model) -> bool:
@@ -62,6 +64,9 @@ class PairAnsatz(WithKernels, FlaxAnsatz):
     def ratios(self, parameters: Parameters) -> Ratios:
         return self._alone.ratios(parameters)
 
+    def ratios_with_jacobian(self, parameters: Parameters, coordinates: Coordinates) -> Ratios:
+        return self._alone.ratios_with_jacobian(parameters, coordinates)
+
     def derivatives(self, parameters: Parameters, coordinates: Coordinates) -> Derivatives:
         return dataclasses.replace(self._alone.derivatives(parameters, coordinates), ansatz=self)
 
@@ -71,6 +76,7 @@ class ProjectedPair(ClosedForm):
 
     inner: PairAnsatz
     path = _PATH
+    shares_work = True
     # A determinant loses as many digits as its matrix is ill-conditioned.
     rounding = 1e5
 
@@ -82,8 +88,9 @@ class ProjectedPair(ClosedForm):
     def _matrices(self, parameters: Parameters) -> Matrices:
         return self.inner.module.matrices(parameters, self.space.sites)
 
-    def _in_jax(self, parameters: Parameters) -> PairRatios:
-        return PairRatios(self, parameters, self._matrices(parameters), self._up, self.inner.single)
+    def _in_jax(self, parameters: Parameters, rows: Callable | None = None) -> PairRatios:
+        matrices = self._matrices(parameters)
+        return PairRatios(self, parameters, matrices, self._up, self.inner.single, rows)
 
     def _hidden(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         """Return the hidden units alone, as a projected RBM without biases for the kernels."""
@@ -125,38 +132,63 @@ class ProjectedPair(ClosedForm):
         return self._for_kernels(parameters, self._working_dtype).log_amplitudes(levels)
 
     def ratios(self, parameters: Parameters) -> Ratios:
+        return self._ratios(parameters, None)
+
+    def ratios_with_jacobian(self, parameters: Parameters, coordinates: Coordinates) -> Ratios:
+        return self._ratios(parameters, coordinates)
+
+    def _ratios(self, parameters: Parameters, coordinates: Coordinates | None) -> Ratios:
+        """Return the fast updates. With `coordinates`, their inverses also give the Jacobian."""
+
+        def rows(by_entries: Matrices, shares: jax.Array) -> JacobianRows:
+            assert coordinates
+            return self._rows(coordinates, self._by_parameters(parameters, by_entries), shares)
+
+        def compiled_rows(*found: jax.Array) -> JacobianRows:
+            assert coordinates
+            return self._rows(coordinates, *self._from_kernel(parameters, *found))
+
         if not self.inner.kernels:
-            products = self._in_jax(parameters)
+            products = self._in_jax(parameters, rows if coordinates else None)
             return CardRatios(self.card, products, products) if self.card else products
         model = self._for_kernels(parameters, self._working_dtype)
         is_complex = self._is_complex(parameters) and not self.projector.real
-        return CompiledRatios(model, model, is_complex, functools.partial(self._in_jax, parameters))
+        gradients = self._in_kernel(self._working_dtype, compiled_rows) if coordinates else None
+        in_jax = functools.partial(self._in_jax, parameters)
+        return CompiledRatios(model, model, is_complex, in_jax, gradients)
 
-    def _compiled_gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
-        """Return ∂ log ψ/∂θ and each term's share of ψ, computed by the kernels."""
+    def _in_kernel(self, dtype: Any, rows: Callable) -> Gradients:
+        """Return how the kernels give the gradients by f and v, and each term's share of ψ."""
         shared = self.inner.module.shared(self.space.sites)
-        dtype = jnp.promote_types(parameters["pairs"].dtype, "complex64")
-
-        def results(size: int) -> list[jax.ShapeDtypeStruct]:
-            return [jax.ShapeDtypeStruct((len(levels), n), dtype) for n in (size, self.terms)]
-
         first, couplings = shared.pairs.size, np.triu(shared.jastrow.names)
         names = shared.pairs.names.T, np.where(couplings, couplings + first, 0)
-        flat, shares = self._for_kernels(parameters, dtype).call(
-            "gradients", results(first + shared.jastrow.size), levels, *names
-        )
-        found = {"pairs": flat[:, :first], "jastrow": flat[:, first:]}
+        return Gradients(names, (first + shared.jastrow.size, self.terms), dtype, rows)
+
+    def _from_kernel(
+        self, parameters: Parameters, levels: Levels, flat: jax.Array, shares: jax.Array
+    ) -> tuple[dict, jax.Array]:
+        """Return `_gradients` from the results of `_in_kernel`, by adding the hidden units'."""
+        shared = self.inner.module.shared(self.space.sites)
+        found = {"pairs": flat[:, : shared.pairs.size], "jastrow": flat[:, shared.pairs.size :]}
         if "kernel" in parameters:
             slots = np.pad(shared.kernel.names, (0, 1)) - 1
-            found["kernel"], _ = self._hidden(parameters, dtype).call(
-                "gradients", results(shared.kernel.size), levels, slots, shares
+            results = jax.ShapeDtypeStruct((len(levels), shared.kernel.size), flat.dtype), shares
+            found["kernel"], _ = self._hidden(parameters, flat.dtype).call(
+                "gradients", results, levels, slots, shares
             )
         return found, shares
 
+    def _by_parameters(self, parameters: Parameters, by_entries: Matrices) -> dict:
+        """Return the gradients by the parameters, from those by each entry of f, v and W."""
+        shared, own = self.inner.module.shared(self.space.sites), self.own(parameters)
+        return {k: getattr(shared, k).gradients(getattr(by_entries, k)) for k in own}
+
     def _gradients(self, parameters: Parameters, levels: Levels) -> tuple[dict, jax.Array]:
-        if self.inner.kernels:
-            return self._compiled_gradients(parameters, levels)
-        by_entries, shares = self._in_jax(parameters).gradients(levels)
-        shared = self.inner.module.shared(self.space.sites)
-        own = self.own(parameters)
-        return {k: getattr(shared, k).gradients(getattr(by_entries, k)) for k in own}, shares
+        if not self.inner.kernels:
+            ratios = self._in_jax(parameters)
+            by_entries, shares = ratios.gradients(ratios.cache(levels))
+            return self._by_parameters(parameters, by_entries), shares
+        dtype = jnp.promote_types(parameters["pairs"].dtype, "complex64")
+        wanted = self._in_kernel(dtype, functools.partial(self._from_kernel, parameters))
+        model, results = self._for_kernels(parameters, dtype), wanted.results(len(levels))
+        return wanted.rows(levels, *model.call("gradients", results, *wanted.tables, levels))

@@ -1,8 +1,10 @@
 """Determinants and inverses of many small matrices.
 
-JAX's own routines are not used. On a CPU, its factorisation of a batch waits for the thread pool
-that it runs in, and hangs once there are as many calls as threads.
+A GPU uses its library's batched factorisation. A CPU cannot: there that call waits for the thread
+pool that it runs in, and hangs once there are as many calls as threads.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +24,32 @@ def pivot_limits(dtype: np.dtype) -> dict[str, float]:
 def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the inverse of one matrix and the complex logarithm of its determinant.
 
-    The method is Gauss-Jordan elimination with partial pivoting. Tiny pivots are raised, so a
-    singular matrix gives finite results: those of a nearly singular one.
+    Tiny pivots are raised, so a singular matrix gives finite results: those of a nearly singular
+    one.
     """
-    each, limits = jnp.arange(len(matrix)), pivot_limits(matrix.dtype)
-    least = limits["least_pivot"] * jnp.abs(matrix).max() + limits["tiny"]
+    return jax.lax.platform_dependent(matrix, cpu=by_elimination, default=by_factors)
+
+
+def _least_pivot(matrix: jax.Array) -> jax.Array:
+    limits = pivot_limits(matrix.dtype)
+    return limits["least_pivot"] * jnp.abs(matrix).max() + limits["tiny"]
+
+
+def by_factors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the results of `inverted` from the library's LU factorisation."""
+    (factors, swaps, order), each = jax.lax.linalg.lu(matrix), jnp.arange(len(matrix))
+    pivots, least = jnp.diagonal(factors), _least_pivot(matrix)
+    pivots = jnp.where(jnp.abs(pivots) < least, least, pivots)
+    solve = functools.partial(jax.lax.linalg.triangular_solve, left_side=True)
+    permutation = (order[:, None] == each).astype(matrix.dtype)
+    half = solve(factors, permutation, lower=True, unit_diagonal=True)
+    inverse = solve(jnp.where(each[:, None] == each, pivots, factors), half, lower=False)
+    return inverse, jnp.log(jnp.where(swaps == each, pivots, -pivots).astype(complex)).sum()
+
+
+def by_elimination(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the results of `inverted` by Gauss-Jordan elimination with partial pivoting."""
+    each, least = jnp.arange(len(matrix)), _least_pivot(matrix)
 
     def eliminate(carry: tuple, column: jax.Array) -> tuple:
         left, right, unused = carry

@@ -61,6 +61,7 @@ class PairProduct(BuiltIn):
 
     has_signs = True
     scale_free = ("pairs",)
+    proposal_cost = 3  # it works on a whole inverse, which the ratios of a local energy share
 
     @nn.nowrap
     def adapted(

@@ -10,7 +10,7 @@ and x̃ and ỹ are x and y with 1 taken from x_b and from y_a. For k exchanges 
 (−1)^k det [[y_a, s], [−B_ba, x_b]], with a block of k × k in place of each number.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,12 +25,12 @@ from vmcshard.models.on_card import Products
 from vmcshard.models.pair.determinant import inverted, log_det, pivot_limits
 from vmcshard.models.pair.module import lists
 from vmcshard.models.pair.sharing import Matrices
-from vmcshard.models.projected import Projected, is_node
+from vmcshard.models.projected import Projected, envelope_of, is_node
 from vmcshard.models.rbm.ratios import RBMRatios, Weights
 from vmcshard.operators.tables import Connections
 
 # An update of the inverse loses as many digits as its ratio is far from 1. Below this ratio, or
-# above its reciprocal, the cache is computed anew.
+# above its reciprocal, the cache is stale and must be computed anew.
 _LEAST_RATIO = {64: 1e-5, 32: 3e-4}
 
 
@@ -57,6 +57,8 @@ class _Cache(NamedTuple):
     """The numbers of every term, with the leading axes (n, terms)."""
     terms: jax.Array
     """The terms c_k φ_k on a common scale, shape (n, terms)."""
+    stale: jax.Array
+    """Whether an update has cost an inverse too many digits, shape (n,)."""
 
 
 def _over_terms(function: Any) -> Any:
@@ -81,13 +83,22 @@ class PairRatios(Products):
     If the ansatz has a `card`, its kernels give the inverses and the longest loops.
 
     `up` is the value of the spins in U. With `single`, the inverses and the hidden units are in
-    single precision.
+    single precision. `rows` turns the results of `gradients` into a Jacobian. If it is given,
+    `connected` returns that too.
     """
 
+    goes_stale = True
+
     def __init__(
-        self, ansatz: Projected, parameters: Parameters, matrices: Matrices, up: int, single: bool
+        self,
+        ansatz: Projected,
+        parameters: Parameters,
+        matrices: Matrices,
+        up: int,
+        single: bool,
+        rows: Callable | None = None,
     ) -> None:
-        self.ansatz, self.parameters, self.up = ansatz, parameters, up
+        self.ansatz, self.parameters, self.up, self.rows = ansatz, parameters, up, rows
         f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
         self.f = jnp.pad(
             in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0))
@@ -122,7 +133,8 @@ class PairRatios(Products):
         fields, (u, logs) = real_dot(spins, self.v), self.hidden.at(moved)
         logs += log_dets + 1j * np.pi * (ups.sum(axis=-1) % 2) + (fields * spins).sum(axis=-1) / 2
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
-        return _Cache(_Term(spins, ups, downs, place, inverse, fields, u), terms), top, log_dets
+        kept = _Term(spins, ups, downs, place, inverse, fields, u)
+        return _Cache(kept, terms, jnp.zeros(len(levels), bool)), top, log_dets
 
     @property
     def _is_real(self) -> bool:
@@ -209,7 +221,7 @@ class PairRatios(Products):
         return top + jnp.log(self._total(cache.terms)[0] + 0j)
 
     def for_card(self, levels: Levels) -> tuple[dict, dict, dict]:
-        ((kept, terms), _, logs), (shared, constants) = self._at(levels), self.hidden.for_card()
+        ((kept, terms, _), _, logs), (shared, constants) = self._at(levels), self.hidden.for_card()
         phases = exp(1j * logs.imag) if jnp.iscomplexobj(self.f) else jnp.cos(logs.imag)
         rows, signs = self.ansatz.changes()
         shared |= {"seen": rows, "signs": signs, "v": self.v, "f": self.f}
@@ -228,7 +240,7 @@ class PairRatios(Products):
         constants |= {"real": self._is_real, "up": self.up, "least_ratio": self.least_ratio}
         return shared, own, constants | pivot_limits(self.f.dtype)
 
-    def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, tuple]:
+    def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, _Cache]:
         sites = jnp.asarray(self.slots.T)[change.sites].swapaxes(1, 2)
         kept, ratios, factors = _over_terms(self._exchanged)(cache.kept, sites)
         terms = (
@@ -237,12 +249,10 @@ class PairRatios(Products):
         ratio = abs2(self._total(terms)[0]) / abs2(self._total(cache.terms)[0])
         ratio = jnp.where((ratio > 0) & jnp.isfinite(ratio), ratio, jnp.nan)
         mild = (jnp.abs(jnp.log(jnp.abs(ratios))) < -np.log(self.least_ratio)).all(axis=1)
-        return jnp.where(change.steps.any(axis=1), ratio, 0), (_Cache(kept, terms), mild, proposed)
+        return jnp.where(change.steps.any(axis=1), ratio, 0), _Cache(kept, terms, ~mild)
 
-    def commit(self, cache: _Cache, pending: tuple, accept: PerSample) -> _Cache:
-        updated, mild, proposed = pending
-        new = jax.lax.cond((mild | ~accept).all(), lambda: updated, lambda: self.cache(proposed))
-        return jax.tree.map(jax.vmap(jnp.where), jax.tree.map(lambda _: accept, new), new, cache)
+    def commit(self, cache: _Cache, pending: _Cache, accept: PerSample) -> _Cache:
+        return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(accept, new, old), pending, cache)
 
     def _shares(self, terms: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return each term divided by ψ, then ψ itself, and whether it is a node."""
@@ -250,27 +260,33 @@ class PairRatios(Products):
         # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
         return jnp.where(node[:, None], 0, terms / total[:, None]), total, node
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
         cache, top, _ = self._at(levels)
         shares, total, node = self._shares(cache.terms)
         changes = [jnp.asarray(self.slots)[:, c.bucket.sites] for c in connections]
         found = jax.vmap(jax.vmap(self._ratios), (0, None))(cache.kept, changes)
-        sums = []
+        changed = []
         for connection, sites, part in zip(connections, changes, found, strict=True):
             rows = jax.vmap(jax.vmap(self._rows), (0, None))(cache.kept, sites)
             part *= self.hidden.ratios(cache.kept.u, rows.swapaxes(1, 2)).mT
             part *= jnp.asarray(self.signs)[:, connection.bucket.sites].prod(axis=2)
-            sums.append((shares[..., None] * part).sum(axis=1))
+            changed.append(shares[..., None] * part)
+        sums = (terms.sum(axis=1) for terms in changed)
         ratios = [part if jnp.iscomplexobj(total) else part.real for part in sums]
-        return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
+        logs = jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total)))
+        jacobian = self.rows(*self.gradients(cache)) if self.rows else None
+        return Amplitudes(
+            ratios, logs, node, envelope_of(shares, logs, changed, 1, power), jacobian
+        )
 
-    def gradients(self, levels: Levels) -> tuple[Matrices, jax.Array]:
+    def gradients(self, cache: _Cache) -> tuple[Matrices, jax.Array]:
         """Return ∂ log ψ by each entry of f, v and W, and each term's share of ψ.
 
         The derivatives have the shape (n, rows, columns).
         """
-        cache = self.cache(levels)
-        kept, shares, sites = cache.kept, self._shares(cache.terms)[0], levels.shape[1]
+        kept, shares, sites = cache.kept, self._shares(cache.terms)[0], self.ansatz.space.sites
 
         def outer(right: jax.Array) -> jax.Array:
             return real_dot(materialized(kept.spins.mT), shares[..., None] * right)

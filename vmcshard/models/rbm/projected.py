@@ -14,7 +14,7 @@ from vmcshard.models.compiled import CompiledModel, CompiledRatios
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.layers import abs2, log_cosh, real_dot, tanh
 from vmcshard.models.on_card import CardRatios, Products
-from vmcshard.models.projected import LEARNED, ClosedForm, is_node
+from vmcshard.models.projected import LEARNED, ClosedForm, envelope_of, is_node
 from vmcshard.models.rbm import compiled
 from vmcshard.models.rbm.ratios import take
 from vmcshard.operators.tables import Connections
@@ -196,15 +196,18 @@ class _Ratios(Products):
         u = self.base.commit(cache.u, own, accept[:, None])
         return _Cache(u, jnp.where(accept[:, None], terms, cache.terms), fields)
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
         cache, top = self._at(levels)
         total, node = self._total(cache.terms)
         # The terms cancel by symmetry, which the Hamiltonian keeps, so a node carries no weight.
-        shares = cache._replace(terms=jnp.where(node[:, None], 0, cache.terms / total[:, None]))
-        shares = jax.tree.map(lambda array: array[:, None], shares)
-        changed = (
-            self._changed(shares, rows, self.base.ratios(cache.u, self._seen(rows)))
+        shares = jnp.where(node[:, None], 0, cache.terms / total[:, None])
+        spread = jax.tree.map(lambda array: array[:, None], cache._replace(terms=shares))
+        changed = [
+            self._changed(spread, rows, self.base.ratios(cache.u, self._seen(rows)))
             for rows in map(self.base.rows_of, connections)
-        )
+        ]
         ratios = [self.ansatz.kept(terms.sum(axis=2)) for terms in changed]
-        return Amplitudes(ratios, jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total))), node)
+        logs = jnp.where(node, -jnp.inf, top + jnp.log(jnp.abs(total)))
+        return Amplitudes(ratios, logs, node, envelope_of(shares, logs, changed, 2, power))

@@ -154,7 +154,9 @@ class RBMRatios(Ratios):
     def commit(self, cache: jax.Array, pending: jax.Array, accept: jax.Array) -> jax.Array:
         return jnp.where(accept[..., None], cache * _product_of(self.g, pending), cache)
 
-    def connected(self, levels: Levels, connections: Sequence[Connections]) -> Amplitudes:
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
         u, logs = self.at(levels)
         changes = (self.rows_of(bucket)[:, :, None] for bucket in connections)
         ratios = [self.ratios(u[:, None], rows)[..., 0] for rows in changes]
