@@ -23,6 +23,8 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 BUILDS = {"generic": []}
 if platform.machine() == "x86_64":
     BUILDS |= {"avx2": AVX2, "avx512": AVX512}
+    # A site's CFLAGS come first, and may have -march=native, which older nodes cannot run.
+    FLAGS += ["-march=x86-64"]
 
 
 class BuildKernels(build_ext):

@@ -11,6 +11,7 @@ from vmcshard.cluster.launchers import (
     detect,
     expand_hosts,
     idle_resources,
+    narrow_binding,
 )
 
 BATCH = {"SLURM_JOB_ID": "1", "SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
@@ -77,3 +78,10 @@ def test_threads_never_exceed_the_cores():
     assert choose_threads(unbound) == 2
     assert choose_threads([NodeView("a", [0, 1], []), NodeView("a", [2, 3], [])]) == 2
     assert choose_gpus(unbound, 0) == []
+
+
+def test_ranks_that_open_mpi_binds_to_single_cores_get_the_flag():
+    views = [NodeView("a", [0], []), NodeView("a", [1], []), NodeView("b", range(64), [])]
+    (warning,) = narrow_binding(views, 1, 64)
+    assert "2 of its 64 cores" in warning and "--bind-to none" in warning
+    assert not narrow_binding(views, 1, 3) + narrow_binding(views, 2, 64)

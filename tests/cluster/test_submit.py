@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -97,6 +98,32 @@ def test_a_job_goes_on_where_squeue_fails_once_and_nothing_is_requeued(shell, tm
     assert done.stdout.count("JobState=COMPLETED") == 2
     assert "a new job follows it" in done.stderr
     assert len(history(tmp_path / "hit")) == 200
+
+
+def test_a_submission_from_inside_a_job_and_under_sbatch_variables(shell, tmp_path):
+    done = shell(
+        TOOLS
+        + """
+        export SBATCH_TIMELIMIT=7 SBATCH_JOB_NAME=other SBATCH_SIGNAL=USR2@1 SBATCH_PARTITION=urgent
+        srun -N1 -n1 --mem-per-cpu=1M --cpu-bind=mask_cpu:1 \\
+            vmcshard submit small.toml --nodes 2 --time 9m --sbatch=--mem=0 \\
+            --sbatch '--comment a b' \\
+            --setup 'echo "inherited: ${SLURM_MEM_PER_CPU:-}${SLURM_CPU_BIND:-}."'
+        job=$(newest); drain; state $job; scontrol show job $job
+        """
+    )
+    for fact in ("JobState=COMPLETED", "TimeLimit=00:09:00", "JobName=small", "Comment=a b"):
+        assert fact in done.stdout
+    assert "Partition=urgent" in done.stdout  # the command named none
+    assert "inherited: ." in done.stderr
+    assert len(history(tmp_path / "runs/small")) == 6
+
+
+def test_ranks_meet_although_their_nodes_have_different_ports_of_srun(shell):
+    done = shell(
+        "srun -N2 bash -c 'SLURM_SRUN_COMM_PORT=4000$SLURM_PROCID exec vmcshard doctor --json'"
+    )
+    assert len(json.loads(done.stdout)["ranks"]) == 2
 
 
 def test_the_cpu_template(shell, tmp_path):

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -129,7 +130,14 @@ def submit(
         return
     if not shutil.which("sbatch"):
         raise InputError("sbatch is not on the PATH. Submit from a login node, or use --dry-run.")
-    answer = subprocess.run(["sbatch"], input=script, capture_output=True, text=True, check=False)
+    answer = subprocess.run(
+        ["sbatch", *job.arguments()],
+        input=script,
+        env=slurm.environment_for_sbatch(os.environ),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if answer.returncode:
         raise InputError(f"sbatch refused the job: {answer.stderr.strip()}")
     print(answer.stderr, end="", file=sys.stderr)

@@ -1,6 +1,5 @@
 """The checks of `vmcshard doctor`."""
 
-import os
 import statistics
 import time
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcshard.cluster import launchers, node, startup
+from vmcshard.cluster import node, startup
 from vmcshard.errors import RunError
 from vmcshard.kernels import library
 from vmcshard.parallel import activity, exchange
@@ -49,7 +48,7 @@ def examine() -> dict[str, Any]:
 
     All ranks must call this.
     """
-    warnings = startup.check_gpus() + launchers.idle_resources(os.environ)
+    warnings = startup.check_gpus() + startup.idle_resources()
     info, view = startup.rank_info(), node.view()
     own = {
         "rank": info.rank,

@@ -145,6 +145,19 @@ def choose_threads(views: Sequence[NodeView]) -> int:
     return max(min(shares), 1)
 
 
+def narrow_binding(views: Sequence[NodeView], rank: int, cores: int) -> list[str]:
+    """Return a warning if Open MPI has bound the ranks to at most half of a node's `cores`.
+
+    By default it gives each of one or two ranks a single core.
+    """
+    host = views[rank].host
+    used = {core for view in views if view.host == host for core in view.cores}
+    return [
+        f"mpirun has bound the ranks on {host} to {len(used)} of its {cores} cores. To use them "
+        "all, give it --bind-to none, or --map-by slot:PE=N for N cores a rank."
+    ] * (2 * len(used) <= cores)
+
+
 def idle_resources(environment: Mapping[str, str]) -> list[str]:
     """Return a list with a warning if a Slurm job has several tasks but no `srun` started this."""
     tasks = environment.get("SLURM_NTASKS", "1")

@@ -143,7 +143,8 @@ def _address_and_token(launch: Launch, timeout: float) -> tuple[str, str]:
     if launch.launcher != "srun":
         hosts, token = mpi.hosts_and_token(launch, timeout)
         return _address(hosts, slurm=False), token
-    names = ("CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT")
+    # SLURM_SRUN_COMM_PORT would not do: srun deals out a port for every 48 nodes.
+    names = ("CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT")
     token = ":".join(os.environ.get(f"SLURM_{name}", "") for name in names)
     hosts = expand_hosts(os.environ.get("SLURM_STEP_NODELIST", "")) or ["localhost"]
     return _address(hosts, slurm=True), token

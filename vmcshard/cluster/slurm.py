@@ -3,13 +3,18 @@
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vmcshard import quantities
 from vmcshard.errors import InputError, Interrupted
 
 _CPUS_A_GPU = 4
+# The variables that describe a job, and those among them that only say how to reach Slurm.
+_OF_A_JOB = re.compile(
+    r"(SLURMD?|SRUN|PMIX?)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+)
+_OF_THE_SITE = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|MPI_TYPE|TIME_FORMAT)")
 
 _SCRIPT = """\
 #!/bin/bash
@@ -48,6 +53,7 @@ if ((status == {stopped})) && is_running; then
     elif echo "vmcshard: requeueing job $job"; ! scontrol requeue "$job"; then
         echo "vmcshard: it cannot be requeued, so a new job follows it"
         VMCSHARD_EARLIER_STARTS=$((starts + 1)) env -u SLURM_RESTART_COUNT sbatch --export=ALL \\
+            {options} \\
             ${{SLURM_ARRAY_TASK_ID:+"--array=$SLURM_ARRAY_TASK_ID"}} "$script" && status=0
     fi
 fi
@@ -68,6 +74,20 @@ def minutes(time: str) -> int:
     if not total:
         raise InputError('--time must be above zero, such as "12h" or "12:00:00".')
     return math.ceil(total / 60)
+
+
+def environment_for_sbatch(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without the variables of a job that this process runs in, if any.
+
+    A new job would inherit them. Two limits on its memory are fatal, and srun would bind its tasks
+    to the other job's cores.
+    """
+    is_inside = "SLURM_JOB_ID" in environment
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (is_inside and _OF_A_JOB.fullmatch(name)) or _OF_THE_SITE.fullmatch(name)
+    }
 
 
 def _directive(option: str) -> str:
@@ -141,8 +161,8 @@ class Job:
             return self.cpus_per_task
         return _CPUS_A_GPU * math.ceil(self.gpus / self.tasks_per_node)
 
-    def script(self) -> str:
-        """Return the batch script, which stops the ranks before the limit and requeues the job."""
+    def options(self) -> list[str]:
+        """Return the options for sbatch, each with its value."""
         limit = 60 * self.minutes
         margin = math.ceil(self.margin or min(limit / 6, 300))
         if margin >= min(limit, 65536):
@@ -160,7 +180,17 @@ class Job:
             "signal": f"USR1@{margin}",
             "open-mode": "append",
         }
-        options = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        own = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        return [*own, "--requeue", *self.extra]
+
+    def arguments(self) -> list[str]:
+        """Return `options` for sbatch's command line, where no SBATCH_* variable overrides them."""
+        parts = (re.split(r"([= ]|$)", option, maxsplit=1) for option in self.options())
+        words = ([name, value] if by == " " else [name + by + value] for name, by, value in parts)
+        return [word for some in words for word in some]
+
+    def script(self) -> str:
+        """Return the batch script, which stops the ranks before the limit and requeues the job."""
         srun = ["srun", "--kill-on-bad-exit=0", "--wait=60", "--export=ALL"]
         if self.cpus:
             srun.append(f"--cpus-per-task={self.cpus}")  # some versions do not inherit it
@@ -168,7 +198,8 @@ class Job:
             srun.append("--gpu-bind=none")  # NCCL must see the GPUs of a node's other tasks
         part = f' --part="$SLURM_ARRAY_TASK_ID/{self.array}"' if self.array else ""
         return _SCRIPT.format(
-            directives="\n".join(map(_directive, [*options, "--requeue", *self.extra])),
+            directives="\n".join(map(_directive, self.options())),
+            options=shlex.join(self.arguments()),
             setup="".join(f"{line}\n" for line in ["set -e", *self.setup, "set +e"] if self.setup),
             directory=shlex.quote(self.directory),
             command=shlex.join([*srun, *self.command]) + part,

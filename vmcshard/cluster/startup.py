@@ -81,6 +81,19 @@ def check_gpus() -> list[str]:
     return gpus.examine([node.view()], 0)
 
 
+def idle_resources() -> list[str]:
+    """Return warnings about tasks or cores that the job has, and that it will not use."""
+    launch = launchers.detect(os.environ)
+    found = launchers.idle_resources(os.environ)
+    if launch.launcher == "openmpi" and hasattr(os, "sched_getaffinity"):
+        views = _meeting.views if _meeting else [node.view()] * launch.size
+        # The parent is Open MPI's own process, which may use all cores of the job on this node.
+        found += launchers.narrow_binding(
+            views, launch.rank, len(os.sched_getaffinity(os.getppid()))
+        )
+    return found
+
+
 def _steer_nccl(meeting: rendezvous.Meeting) -> None:
     """Point NCCL to the network of VMCSHARD_ADDRESS, and away from GPUs that a rank may not use."""
     if "VMCSHARD_ADDRESS" in os.environ and (name := node.interface_of(meeting.own_address)):

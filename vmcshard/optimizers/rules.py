@@ -114,7 +114,8 @@ class Reconfiguration:
         if self.steering:
             rate /= state[steering.KEY]["caution"]
         if self.norm_limit:
-            rate = jnp.minimum(rate, self.norm_limit / jnp.linalg.norm(direction))
+            # A GPU's compiler tunes this sum on each rank, so its last bits may differ too.
+            rate = jnp.minimum(rate, self.norm_limit / from_device(0, jnp.linalg.norm(direction)))
         rate *= self.trust(state)
         if self.steering:
             # The direction itself is shortened, so that momentum does not repeat an outlier.
@@ -214,7 +215,7 @@ class GradientDescent:
     ) -> Update:
         gradient = x.coordinates.unflatten(from_device(0, x.adjoint(residual)))
         change, state = self.transformation.update(gradient, state, parameters)
-        change = optax.tree.scale(value_of(self.factor, *clock), change)
+        change = from_device(0, optax.tree.scale(value_of(self.factor, *clock), change))
         parameters = optax.apply_updates(parameters, change)
         return Update(parameters, state, jnp.asarray(True), jnp.int32(0), jnp.asarray(jnp.nan))
 

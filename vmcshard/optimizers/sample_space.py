@@ -16,7 +16,7 @@ from vmcshard.parallel.collectives import all_gather, own_rows
 from vmcshard.shapes import Shapes
 
 SHARDED_GRAM = 2**28
-"""The size in bytes above which the Gram matrix stays sharded, even if it would fit."""
+"""The size in bytes above which the Gram matrix stays sharded on CPUs, even if it would fit."""
 # Beyond this size, a larger piece buys a CPU no speed.
 _CPU_PIECE = 2**29
 
@@ -75,7 +75,9 @@ class SampleSpace(Solver):
         pieces = ceil_div(jacobian // (1 + method.single_factor), int(max(piece, 1)))
         if stored and jacobian > 2**24:
             pieces = max(pieces, 4)  # they cost a stored matrix no time, and save its copies
-        sharded = _gram_bytes(shapes, method) > min(SHARDED_GRAM, budget / 6)
+        # On a GPU, one call of cuSOLVER beats the all-reduces of a sharded factor.
+        most = min(SHARDED_GRAM if shapes.on_cpu else math.inf, budget / 6)
+        sharded = _gram_bytes(shapes, method) > most
         return dataclasses.replace(
             method,
             pieces=1 if shapes.factored else min(pieces, ceil_div(shapes.size, shapes.devices)),

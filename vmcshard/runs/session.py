@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 import time
 from pathlib import Path
 
 import numpy as np
 
 from vmcshard import trees
-from vmcshard.cluster import launchers, signals, startup, watchdog
+from vmcshard.cluster import signals, startup, watchdog
 from vmcshard.cluster.voting import vote
 from vmcshard.config.config import Config
 from vmcshard.engine import report
@@ -53,7 +52,7 @@ def run(
     journal = Journal(arguments.output, arguments.quiet)
     for note in arguments.notes:
         journal.say(note)
-    for warning in startup.check_gpus() + launchers.idle_resources(os.environ):
+    for warning in startup.check_gpus() + startup.idle_resources():
         journal.warn(warning)
     with contextlib.ExitStack() as stack:
         lasting = stack.enter_context(signals.listening()) if arguments.output else signals.STOPPING

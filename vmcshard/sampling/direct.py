@@ -45,7 +45,8 @@ def check(ansatz: Ansatz, parameters: Parameters) -> None:
     space, rng = ansatz.space, np.random.default_rng(0)
     # A start that is nearly uniform would hide a mismatch.
     moved = jax.tree.map(lambda a: (a + rng.normal(0, 0.1, a.shape)).astype(a.dtype), parameters)
-    levels, excess = jax.device_get(jax.jit(trial)(moved, rng.random((256, space.sites))))
+    with jax.default_matmul_precision("highest"):  # as in a step, and not a GPU's TF32
+        levels, excess = jax.device_get(jax.jit(trial)(moved, rng.random((256, space.sites))))
     if not space.contains(levels).all():
         raise InputError(
             "The model's own samples leave the Hilbert space, since it knows nothing of total_sz "

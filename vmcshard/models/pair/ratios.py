@@ -99,13 +99,13 @@ class PairRatios(Products):
         rows: Callable | None = None,
     ) -> None:
         self.ansatz, self.parameters, self.up, self.rows = ansatz, parameters, up, rows
-        f, self.v, self.w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
+        f, self.v, w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
         self.f = jnp.pad(
             in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0))
         )
         self.least_ratio = _LEAST_RATIO[jnp.finfo(self.f.dtype).bits]
-        a, b = (jnp.zeros(length, self.w.dtype) for length in self.w.shape)
-        self.hidden = RBMRatios(Weights(a, b, self.w), ansatz.space, single, False, ansatz.card)
+        a, b = (jnp.zeros(length, w.dtype) for length in w.shape)
+        self.hidden = RBMRatios(Weights(a, b, w), ansatz.space, single, False, ansatz.card)
         projector = ansatz.projector
         self.slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
         self.signs = (1 - 2 * projector.masks).astype(np.int8)
@@ -287,6 +287,7 @@ class PairRatios(Products):
         The derivatives have the shape (n, rows, columns).
         """
         kept, shares, sites = cache.kept, self._shares(cache.terms)[0], self.ansatz.space.sites
+        shares = shares.astype(jnp.promote_types(self.f.dtype, "complex64"))
 
         def outer(right: jax.Array) -> jax.Array:
             return real_dot(materialized(kept.spins.mT), shares[..., None] * right)
@@ -295,5 +296,5 @@ class PairRatios(Products):
         places = jnp.where(is_up, kept.place, -1)[..., :sites], jnp.where(is_up, -1, kept.place)
         summed = self.ansatz.card.pair_gradients if self.ansatz.card else _pair_gradients
         pairs = summed(shares, kept.inverse, *places)
-        slopes = tanh(real_dot(kept.spins, self.w))
+        slopes = tanh(real_dot(kept.spins, self.hidden.weights.kernel))
         return Matrices(pairs, outer(kept.spins) / 2, outer(slopes)), shares
