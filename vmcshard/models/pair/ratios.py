@@ -205,8 +205,11 @@ class PairRatios(Products):
             i, j = self._ups_first(term, sites)
             i, j = i[:, None], j[..., None]
             at = term.place[j], term.place[i]
-            blocks = jnp.block([[y[at], f[j, i] - y_columns[at]], [-inverse[at], x[at]]])
-            determinant = jnp.linalg.det(blocks) if size == 2 else exp(log_det(blocks))
+            (y_a, s), (corner, x_b) = (y[at], f[j, i] - y_columns[at]), (inverse[at], x[at])
+            if size == 2:
+                determinant = (y_a * x_b + s * corner)[:, 0, 0]
+            else:
+                determinant = exp(log_det(jnp.block([[y_a, s], [-corner, x_b]])))
             determinant = determinant if jnp.iscomplexobj(f) else determinant.real
             return (-1) ** (size // 2) * determinant * self._jastrow(term, sites)
 
