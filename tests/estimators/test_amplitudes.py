@@ -48,6 +48,36 @@ def dimers(psi):
     return (images.conj() @ images.T).real - np.outer(means, means)
 
 
+def test_error_bars_on_one_term_cover_the_full_sums(devices, monkeypatch):
+    """In this sector the terms cancel in part, and exactly on some configurations."""
+    monkeypatch.setattr("vmcshard.planning.resolve.break_even", lambda *_: 0)
+    devices(3)
+    result = vmcshard.VMC(
+        HAMILTONIAN,
+        vmcshard.models.RBM(dtype="complex128", scale=0.3),
+        graph=GRAPH,
+        symmetry={"momentum": [1 / 3]},
+        sampler=vmcshard.Metropolis(chains=64, samples=2048, one_term=True),
+    ).run(0, measure={"samples": 64}, quiet=True)
+    psi, wide = oracles.state_of(result), final_state_of(result).measurement.wide
+    assert wide.distribution.one_term
+    exact = {
+        "energy": oracles.full_sum(HAMILTONIAN, psi)[0],
+        "function": abs(psi) ** 2 @ (STATES[:, 0] * (1 + STATES[:, 2])),
+        "renyi2": entropy(psi, [0, 1, 3]),
+    }
+    asked = {"energy": HAMILTONIAN, "function": lambda spins: spins[:, 0] * (1 + spins[:, 2])}
+    pulls = []
+    for _ in range(60):
+        wide.__dict__.pop("_start")  # the next samples come from other streams
+        wide._purpose += 4
+        found = {name: result.expect(given, samples=4096) for name, given in asked.items()}
+        found["renyi2"] = result.renyi2([0, 1, 3], samples=4096)
+        pulls.append([(found[name].mean.real - exact[name]) / found[name].error for name in exact])
+    assert (abs(np.mean(pulls, axis=0)) < 0.45).all()
+    assert np.std(pulls, axis=0) == pytest.approx(1, abs=0.3)
+
+
 def test_error_bars_cover_the_full_sums(tmp_path, devices):
     devices(3)
     # Unequal fields leave no symmetry to average over.

@@ -38,7 +38,7 @@ from vmcshard.optimizers.rules import Rule
 from vmcshard.parallel.collectives import all_gather, all_sum
 from vmcshard.parallel.mesh import Layout
 from vmcshard.sampling import one_term
-from vmcshard.sampling.blur import BORN, Distribution, blurred, log_weights
+from vmcshard.sampling.blur import BORN, Distribution, blurred, log_weights, whole_sum_shares
 from vmcshard.sampling.sampler import Draw, Sampler, Sampling
 from vmcshard.sampling.streams import Purpose, blur_numbers, chain_keys
 
@@ -163,18 +163,9 @@ class Engine:
         def evaluate(batch: tuple) -> Local:
             levels, rows, amplitudes, logs = _weigh(ratios, operators, distribution, *batch)
             values = tuple(row.local_values(len(levels)) for row in rows)
-            own, shares = amplitudes.log_modulus, jnp.full(len(levels), jnp.nan)
-            if distribution and amplitudes.envelope:
-                changes, alone = (
-                    [row.connections for row in rows],
-                    amplitudes._replace(envelope=None),
-                )
-                shares = jnp.exp(logs - log_weights(alone, changes, distribution))
-                shares = jnp.where(logs == -jnp.inf, 0, shares)
-            spins = self.ansatz.space.to_values(levels)
-            found = Local(
-                spins, values, logs, amplitudes.vanishes, own, shares, amplitudes.jacobian
-            )
+            shares = whole_sum_shares(amplitudes, [r.connections for r in rows], distribution, logs)
+            about = amplitudes.vanishes, amplitudes.log_modulus, shares, amplitudes.jacobian
+            found = Local(self.ansatz.space.to_values(levels), values, logs, *about)
             if not self.rule.steering:
                 return found
             parts = (part.real.sum(axis=1) for part in rows[0].diagonal)

@@ -94,3 +94,19 @@ def log_weights(
     # chain that started there and has not yet left, so it gets no weight.
     lost = (amplitudes.log_modulus == -jnp.inf) | (amplitudes.vanishes & (blur == 0))
     return jnp.where(lost, -jnp.inf, logs)
+
+
+def whole_sum_shares(
+    amplitudes: Amplitudes,
+    connections: Sequence[Sequence[Connections]],
+    distribution: Distribution | None,
+    logs: PerSample,
+) -> PerSample:
+    """Return the density of samples from chains on the whole sum, over that from one term.
+
+    `logs` are the `log_weights` for the other arguments. Without an envelope the result is NaN.
+    """
+    if not amplitudes.envelope:
+        return jnp.full(len(logs), jnp.nan)
+    theirs = log_weights(amplitudes._replace(envelope=None), connections, distribution)
+    return jnp.where(logs == -jnp.inf, 0, jnp.exp(logs - theirs))
