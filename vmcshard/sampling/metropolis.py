@@ -46,7 +46,7 @@ class _Walk(NamedTuple):
     """What the move keeps of each configuration."""
     accepted: jax.Array
     made: jax.Array
-    """The number of proposals so far."""
+    """The number of proposals so far. Chains that cannot pause share one count, of whole sweeps."""
 
 
 def sample(
@@ -67,10 +67,10 @@ def sample(
         proposed = changed(walk.levels, proposal)
         ratio, pending = ratios.propose(cache, proposal, proposed)
         # A chain with a stale cache pauses until the next pass, so that a sweep needs no branch.
-        is_due: Any = True
+        made = walk.made
         if ratios.goes_stale:
             is_due = (walk.made == number) & (number < sampling.proposals) & ~cache.stale
-            ratio = jnp.where(is_due, ratio, 0)
+            ratio, made = jnp.where(is_due, ratio, 0), made + is_due
         uniform = (bits.astype(jnp.uint32).astype(float) + 0.5) / 2**32
         accept = uniform < ratio.astype(float) ** (power / 2) * proposal.hastings
         levels, memory = jax.tree.map(
@@ -79,8 +79,7 @@ def sample(
             (walk.levels, walk.memory),
         )
         accepted = jnp.where(jnp.isnan(ratio), jnp.nan, walk.accepted + accept)
-        walk = _Walk(levels, memory, accepted, walk.made + is_due)
-        return (walk, ratios.commit(cache, pending, accept)), None
+        return (_Walk(levels, memory, accepted, made), ratios.commit(cache, pending, accept)), None
 
     def draw_bits(key: jax.Array, index: jax.Array) -> jax.Array:
         return jax.random.bits(jax.random.fold_in(key, index), (sampling.sweep,), jnp.uint64)
@@ -90,14 +89,19 @@ def sample(
         """Take each chain to the end of its present sweep, unless it pauses before."""
         (walk, samples), length = carry, sampling.sweep
         index = walk.made // length
-        bits = jax.vmap(draw_bits, out_axes=1)(keys, index)
+        bits = jax.vmap(draw_bits, (0, 0 if index.ndim else None), 1)(keys, index)
         numbers = index * length + jnp.arange(length)[:, None]
         # A fresh cache every sweep keeps rounding errors from piling up.
         (walk, _), _ = jax.lax.scan(attempt, (walk, ratios.cache(walk.levels)), (bits, numbers))
-        slots = jnp.arange(len(levels)), jnp.maximum(index - sampling.discard, 0)
+        slot = jnp.maximum(index - sampling.discard, 0)
+        if not ratios.goes_stale:
+            samples = jax.lax.dynamic_update_index_in_dim(samples, walk.levels, slot, 1)
+            return walk._replace(made=walk.made + length), samples
+        slots = jnp.arange(len(levels)), slot
         return walk, samples.at[slots].set(walk.levels, mode="drop", unique_indices=True)
 
-    walk = _Walk(levels, move.start(levels), jnp.zeros(len(levels)), jnp.zeros(len(levels), int))
+    made = jnp.zeros(len(levels) if ratios.goes_stale else (), int)
+    walk = _Walk(levels, move.start(levels), jnp.zeros(len(levels)), made)
     empty = jnp.zeros((len(levels), sampling.samples, levels.shape[1]), levels.dtype)
     found = jax.lax.fori_loop(0, sampling.sweeps, lambda _, carry: one_pass(carry), (walk, empty))
     if ratios.goes_stale:
