@@ -53,7 +53,9 @@ def sample(
     start = jnp.take_along_axis(images, first[:, None, None], axis=1)[:, 0]
     draw = sampler.sample(ratios, sampling, power, start, memory, keys)
 
-    back = _chosen(power * term.log_sizes, uniform[:, 1:])
+    back = (uniform[:, 1:] * len(projector)).astype(int)
+    if projector.learned or np.ptp(np.abs(projector.coefficients)) > 1e-12:
+        back = _chosen(power * term.log_sizes, uniform[:, 1:])
     slots = jnp.asarray(np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32))
     moved = jnp.take_along_axis(draw.levels, slots[back], axis=-1)
     moved = jnp.where(jnp.asarray(projector.flipped)[back], size - 1 - moved, moved)
