@@ -6,6 +6,7 @@ import re
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import harness
 
@@ -14,13 +15,18 @@ PIN = 'exec taskset -c "$(echo "$0" | cut -d, -f$((OMPI_COMM_WORLD_RANK + 1)))" 
 _TIMED = 10
 
 
-def measure(file: Path, steps: int, ranks: int) -> dict[str, float]:
+def pinned(command: list[Any], ranks: int) -> list[Any]:
+    """The command that runs `command` on so many ranks, with a core each."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:ranks]))
     launcher = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--oversubscribe"]
+    return [*launcher, "-n", ranks, "sh", "-c", PIN, cores, *command]
+
+
+def measure(file: Path, steps: int, ranks: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         settings = [f"steps={steps}", "measure.samples=1", "compute.profile=true"]
         command = [*harness.VMCSHARD, "run", file, f"--output={folder}", *harness.sets(settings)]
-        harness.check([*launcher, "-n", ranks, "sh", "-c", PIN, cores, *command])
+        harness.check(pinned(command, ranks))
         rows = harness.read_history(Path(folder) / "history.jsonl")[-_TIMED:]
         line = re.search(r" phases .*", (Path(folder) / "logs/rank-0000.log").read_text())[0]
     phases = {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
