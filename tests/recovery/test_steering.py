@@ -49,10 +49,10 @@ def test_the_frequency_is_measured_and_is_that_of_an_excitation(plain):
 def derailed(monkeypatch):
     """A real jump is chaotic, and would not repeat on another processor."""
 
-    def from_step(first, last):
+    def from_step(first, last, loss=0.9):
         def update(self, state, *rest, usual=Engine.update):
             after, info = usual(self, state, *rest)
-            factor = 1 - 0.9 * ((state.step >= first) & (state.step < last))
+            factor = 1 - loss * ((state.step >= first) & (state.step < last))
             return after._replace(parameters=optax.tree.scale(factor, after.parameters)), info
 
         monkeypatch.setattr(Engine, "update", update)
@@ -90,6 +90,16 @@ def test_a_collapse_at_the_end_of_a_stage_is_taken_back(first, derailed):
     energies = column(vmc.run(48, measure={"samples": 64}))
     assert energies[first + 2] > energies[first] + 3
     assert energies[45:].mean() == pytest.approx(energies[30:37].mean(), abs=0.3)
+
+
+def test_a_small_setback_at_the_end_of_a_stage_is_not_handed_on(derailed):
+    derailed(37, 39, 0.12)
+    sampler, stages = vmcshard.Metropolis(chains=16, samples=256), [Stage(steps=40), Stage()]
+    vmc = vmcshard.VMC(RING, vmcshard.models.RBM(scale=0.1), sampler=sampler, stages=stages)
+    energies = column(vmc.run(41, measure={"samples": 64}))
+    setback = energies[39] - energies[30:38].mean()
+    assert 0.1 < setback < 0.8
+    assert energies[40] - energies[30:38].mean() < setback / 3
 
 
 def test_a_run_never_ends_on_a_worse_state_than_it_had(derailed, tmp_path):

@@ -113,9 +113,9 @@ class Recovery:
             self.kept |= {"high": np.array(False), "lowering": to_host(before.step)}
         return bool(to_host(before.step) > self.kept.get("lowering", -np.inf) + BLOCK)
 
-    def handed_on(self, state: State, energy: float) -> State:
-        """Return the state for the next stage: the best one, if the last energy has gone astray."""
-        is_astray = self._is_above(energy, _COLLAPSE) or self.kept.get("high", False)
+    def handed_on(self, state: State, energy: float, error: float) -> State:
+        """Return the state for the next stage: the best one, if the last energy lies above it."""
+        is_astray = self.has_better(energy, error) or self.kept.get("high", False)
         return self.at_best(state) if is_astray else state
 
     def _keep(self, state: State, energy: float) -> None:

@@ -156,8 +156,11 @@ class Loop:
         stage, count = self._programs, len(self.timetable.stages)
         if passed := self.timetable.advance(self.step, percent):
             if self.recovery and self.history and isinstance(stage, LeadingStage):
-                own, energy = stage.own(self.state), self.history.row(-1)["energy"]
-                self.state = stage.whole(self.state, self.recovery.handed_on(own, energy))
+                last = self.history.row(-1)
+                own = self.recovery.handed_on(
+                    stage.own(self.state), last["energy"], last["error"] or 0
+                )
+                self.state = stage.whole(self.state, own)
             # The next stage has another wave function, but the same chains.
             kept = self.recovery.kept if self.recovery else {}
             self.best = {name: kept[name] for name in kept.keys() & {"exposed"}}
