@@ -23,7 +23,7 @@ def run(file: Path, folder: Path, seconds: int, seed: int, ranks: int = 0) -> di
     """Without `ranks`, one process has all cores."""
     output = folder / f"{file.stem}-{seconds}s-{ranks}-{seed}"
     if not (output / "result.json").exists():
-        settings = harness.sets([f"max_time={seconds}", f"seed={seed}"])
+        settings = harness.sets([f"max_time={seconds}", f"seed={seed}", "measure.refine=false"])
         command = [*harness.VMCSHARD, "run", file, f"--output={output}", *settings]
         with tempfile.TemporaryDirectory() as os.environ["VMCSHARD_CACHE"]:
             harness.check(pinned(command, ranks) if ranks else command)
