@@ -72,3 +72,26 @@ def test_a_run_on_a_small_ring_starts_one_on_a_large_ring():
 
     small = run(12, 80, RBM(2, invariant=True, bias=False, scale=0.1))
     assert run(20, 0, init_from=small).energy.mean == pytest.approx(-35.6175, rel=0.05)
+
+
+CHAIN = nk.graph.Chain(8)
+WIDER = {
+    "rbm": (RBM(1, scale=0.2), RBM(2.5)),
+    "invariant rbm": (RBM(1, invariant=True, scale=0.2), RBM(3, invariant=True, jastrow=True)),
+    "cnn": (CNN(3, 1), CNN(5, 1)),
+    "pair": (PairProduct(2, True, alpha=0.5), PairProduct(4, True, False, alpha=1)),
+}
+
+
+@pytest.mark.parametrize("name", WIDER)
+def test_a_wider_model_starts_from_the_same_state_in_the_same_sector(name, monkeypatch):
+    monkeypatch.setattr("vmcshard.recipes.numbers.NUDGE", 0)
+    ring, (narrow, wide) = oracles.heisenberg(8), WIDER[name]
+    options = {"graph": CHAIN, "optimizer": vmcshard.SR(0.01, 0.01)}
+    options["sampler"], measure = vmcshard.Metropolis(chains=8, samples=64), {"samples": 8}
+    sector = {"momentum": [0], "spin_flip": 1}
+    first = vmcshard.VMC(ring, narrow, symmetry=sector, **options).run(2, measure=measure)
+    second = vmcshard.VMC(ring, wide, **options).run(0, init_from=first, measure=measure)
+    sizes = [sum(a.size for a in jax.tree.leaves(r.parameters)) for r in (first, second)]
+    assert sizes[1] > 1.5 * sizes[0]
+    assert abs(np.vdot(oracles.state_of(first), oracles.state_of(second))) > 1 - 1e-5

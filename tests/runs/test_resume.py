@@ -177,7 +177,14 @@ def test_init_from_starts_a_new_run_from_the_parameters(folder, tmp_path):
     new = make(hamiltonian=other, model=None).run(0, init_from=folder, output=tmp_path / "new")
     jax.tree.map(np.testing.assert_array_equal, new.parameters, old.parameters)
     with pytest.raises(vmcshard.InputError, match="do not fit"):
-        make(model=RBM(alpha=2)).run(1, init_from=folder)
+        make(model=RBM(alpha=0.5)).run(1, init_from=folder)
+
+
+def test_init_from_takes_a_model_that_has_no_lattice():
+    jastrow = vmcshard.models.Jastrow()
+    old = make(model=jastrow).run(1)
+    new = make(model=jastrow).run(0, init_from=old)
+    jax.tree.map(np.testing.assert_array_equal, new.parameters, old.parameters)
 
 
 def test_a_model_without_biases_gains_them_where_a_field_breaks_the_spin_flip(tmp_path):

@@ -35,6 +35,7 @@ from vmcshard.recipes.after_trials import AfterTrials
 from vmcshard.recipes.budget import Budget
 from vmcshard.recipes.candidates import Candidate
 from vmcshard.recipes.choice import Choice
+from vmcshard.recipes.stages import nudged
 from vmcshard.recipes.when_to_search import offered
 from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
@@ -55,13 +56,10 @@ class Winner(NamedTuple):
 
     def weights_for(self, model: Model, own: Arrays, seed: int) -> Arrays:
         """Return the trial's weights as those of the run's model, whose random ones are `own`."""
-        taken, rng = self.weights, np.random.default_rng(seed)
+        taken = self.weights
         # A named model also differs, since it fits itself to a sector that the trial did not have.
         if records.describe_model(model) != records.describe_model(self.model):
-            taken = traits(model).transfer_weights(traits(self.model), taken, own)
-            taken = {
-                k: a + numbers.NUDGE * a * rng.uniform(-1, 1, a.shape) for k, a in taken.items()
-            }
+            taken = nudged(traits(model).transfer_weights(traits(self.model), taken, own), seed)
         free = traits(model).scale_free
         return taken | {k: taken[k] * (numbers.FREE_NORM / np.linalg.norm(taken[k])) for k in free}
 

@@ -135,6 +135,14 @@ class BuiltIn(nn.Module):
         return weights
 
     @nn.nowrap
+    def is_wider_than(self, other: Self) -> bool:
+        """Return whether this model can hold the wave function of `other`, and has more weights.
+
+        `other` is of the same kind, and on the same lattice. `transfer_weights` then serves.
+        """
+        return False
+
+    @nn.nowrap
     def copies(self) -> int:
         """Return how many hidden units share each weight. The S matrix grows with that number."""
         return 1

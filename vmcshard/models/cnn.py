@@ -101,11 +101,34 @@ class CNN(OnLattice):
         return self.kernel, lambda x: jnp.einsum("tij,njtc->nic", jnp.asarray(shells, x.dtype), x)
 
     @nn.nowrap
-    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        """Return the weights of a smaller lattice, scaled so that a cell adds as much to log ψ.
+    def is_wider_than(self, other: Self) -> bool:
+        is_alike = (self.depth, self.kernel) == (other.depth, other.kernel)
+        return is_alike and self.features > other.features
 
-        Only the extensive read-out changes, since it is divided by the root of the number of cells.
+    @nn.nowrap
+    def _widened(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        """Return the weights with further channels, which as yet feed none of the others."""
+        found = dict(weights)
+        for name in own.keys() & weights.keys():
+            old, new = weights[name], own[name].copy()
+            if name.endswith("kernel") and name != "Dense_0/kernel":  # rows are (taps, channels)
+                old = old.reshape(-1, other.features, old.shape[-1])
+                old = np.pad(old, ((0, 0), (0, self.features - other.features), (0, 0)))
+                old = old.reshape(-1, old.shape[-1])
+            if old.shape[:-1] == new.shape[:-1] and old.shape[-1] <= new.shape[-1]:
+                new[..., : old.shape[-1]], found[name] = old, new
+        return found
+
+    @nn.nowrap
+    def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
+        """Return the weights with any further channels, and scaled for any larger lattice.
+
+        There each cell adds as much to log ψ as before. Only the extensive read-out changes, since
+        it is divided by the root of the number of cells.
         """
+        weights = self._widened(other, weights, own) if self.is_wider_than(other) else weights
+        if other.graph is self.graph:
+            return weights
         last, growth = f"Dense_{2 * other.depth + 1}/kernel", cells_of(self).count
         read_out = weights[last].copy()
         read_out[:, :: 1 + _HEADS] *= math.sqrt(growth / cells_of(other).count)

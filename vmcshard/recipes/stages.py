@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 from typing import Any
 
+import numpy as np
+
 from vmcshard.config.recipe import Projection
 from vmcshard.config.stage import Stage
 from vmcshard.config.types import Model
@@ -13,6 +15,7 @@ from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers, training
 from vmcshard.symmetry import elements
 from vmcshard.symmetry.projector import Projector
+from vmcshard.trees import Arrays
 
 
 def terms(model: Model, projector: Projector, problem: Problem) -> int:
@@ -59,6 +62,12 @@ def translations_first(
     share = training.tuning_of(model)["first_stage"]
     share = round(share + min(spent, 1 - share) * (1 - share), 2)
     return Stage(share=share, symmetry=last._replace(projector=part)), Stage()
+
+
+def nudged(weights: Arrays, seed: int) -> Arrays:
+    """Return the weights with the noise that lets a larger model leave a smaller one's symmetry."""
+    rng = np.random.default_rng(seed)
+    return {k: a + numbers.NUDGE * a * rng.uniform(-1, 1, a.shape) for k, a in weights.items()}
 
 
 def enlarged(

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import flax.serialization
 import jax
@@ -21,10 +21,10 @@ from vmcshard.models.built_in import traits
 from vmcshard.models.projected import LEARNED, Projected
 from vmcshard.operators.signs import SignRule
 from vmcshard.parallel import exchange, mesh
-from vmcshard.planning import own_signs, records
+from vmcshard.planning import own_signs, records, wavefunction
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
-from vmcshard.recipes import candidates
+from vmcshard.recipes import candidates, stages
 from vmcshard.results.export import WaveFunction
 from vmcshard.results.result import Result, final_state_of
 from vmcshard.results.stored import Stored, read_once, same_amplitudes
@@ -66,6 +66,23 @@ def _carried_sign(model: Record, kept: Recipe, problem: Problem) -> tuple | None
     return kept.sign
 
 
+def _whole(last: Projection, model: Any, problem: Problem) -> Projection:
+    """Return a stored projection, with the terms that the symmetries of its `model` had spared."""
+    if not last.projector or last.projector.learned:
+        return last
+    own = wavefunction.invariance(wavefunction.fitted(model, problem, None), problem)
+    return last._replace(projector=last.projector.expanded(*own))
+
+
+def _has_lost_symmetry(model: Any, before: Any, simulation: Simulation) -> bool:
+    """Return whether a projection now restores symmetries that the model `before` had by itself."""
+    if not (model.larger_models() and simulation.ansatz.terms > 1):
+        return False
+    both = model, before.clone(magnetisation=model.magnetisation)
+    now, then = (len(each.invariance(simulation.problem.space)[0]) for each in both)
+    return now < then
+
+
 class _Run:
     """The weights in another run's checkpoint."""
 
@@ -92,7 +109,7 @@ class _Run:
         """Return the run's sign rule and variables, and its model and symmetry where they serve.
 
         The last two are left out if the user names a model, or if the run's model is positive and
-        the new Hamiltonian needs signs.
+        the new Hamiltonian needs signs. A wider model of the same kind keeps the symmetry.
         """
         before, kept = self.stored.settings, self.stored.recipe(config, problem)
         kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
@@ -100,6 +117,12 @@ class _Run:
         problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.symmetry
         positive = "float" in before["model"].get("dtype", "") or before["model"].get("positive")
         same = before["hamiltonian"]["fingerprint"] == problem.fingerprint
+        if (
+            same
+            and type(config.model) is type(kept.model)
+            and traits(config.model).is_wider_than(traits(kept.model))
+        ):
+            return dataclasses.replace(weights, symmetry=_whole(last, kept.model, problem))
         if config.model is not None or (positive and not same and not problem.is_stoquastic):
             return weights
         # Other couplings may have their ground state in another sector, so that is searched anew.
@@ -115,17 +138,24 @@ class _Run:
     def weights(self, simulation: Simulation, journal: Journal) -> trees.Arrays:
         """Return the run's weights, carried over to this model and to any larger lattice."""
         arrays, before = self.saved.parameters, self.stored.settings["model"]
-        own, model = trees.named(simulation.parameters), simulation.plan.model
+        own, model = trees.named(simulation.parameters), cast(Any, simulation.plan.model)
         other, small = records.build_model(before), self._smaller_lattice(simulation.problem)
-        if other and type(other) is type(model) and (small or traits(model).larger_models()):
+        nudges = False
+        if other and type(other) is type(model) and hasattr(model, "graph"):
             other = other.clone(graph=small or model.graph)
-            arrays = model.transfer_weights(other, arrays, own)
+            if small or model.is_wider_than(other) or model.larger_models():
+                arrays = model.transfer_weights(other, arrays, own)
+            nudges = not small and _has_lost_symmetry(model, other, simulation)
         arrays = traits(other).completed(arrays, own)
         fix = (
-            "Use the same model and number of sites as that run. A larger lattice needs an "
-            "invariant RBM, CNN or ViT, or a pair product with a cell."
+            "Use the same model and number of sites as that run, or more hidden units, CNN "
+            "features or a larger cell. A larger lattice needs an invariant RBM, CNN or ViT, or a "
+            "pair product with a cell."
         )
         parameters = _fitted(arrays, simulation, self.name, fix)
+        parameters = (
+            stages.nudged(parameters, simulation.plan.config.seed) if nudges else parameters
+        )
         journal.say(f"starting from the parameters of {self.name} at step {self.saved.step}")
         if SignRule.from_record(before) != simulation.problem.sign and not small:
             journal.say(

@@ -197,6 +197,13 @@ class Projector:
         kept = np.abs(sums) > 1e-9
         return self._only(kept, coefficients=sums[kept] / np.abs(sums[kept]).max(initial=1e-9))
 
+    def expanded(self, invariance: np.ndarray, signs: np.ndarray) -> "Projector":
+        """Undo `reduced`: return the projector with each term's whole coset, for any model."""
+        whole = self._only(np.repeat(np.arange(len(self)), len(invariance)))
+        elements = self.elements[:, invariance].reshape(len(whole), -1)
+        coefficients = np.outer(self.coefficients, np.conj(signs)).ravel()
+        return dataclasses.replace(whole, elements=elements, coefficients=coefficients)
+
     def within(self, members: np.ndarray, description: str) -> "Projector":
         """Return the projector with only the terms of the subgroup `members`, and no angles."""
         known = {member.tobytes() for member in members}

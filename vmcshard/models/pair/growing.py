@@ -84,9 +84,10 @@ def transfer_weights(model: Any, other: Any, weights: Arrays, own: Arrays) -> Ar
         return None
     if same_lattice:
         f, v, kernel = map(np.asarray, other.matrices(weights, sites))
-        if kernel.size and not np.array_equal(period.moves, model.period(sites).moves):
-            return None
-        kernel = kernel[:, : kernel.shape[1] // len(period.moves)]
+        # Copies of a filter that the larger cell no longer relates become filters of their own.
+        places = period.moves[:, 0]
+        is_first = model.period(sites).moves[:, places].min(axis=0) == places
+        kernel = kernel[:, np.repeat(is_first, kernel.shape[1] // len(places))]
     elif model.cell and other.cell and not model.magnetisation:
         f, v, kernel = _on_larger_lattice(model, other, weights)
     else:

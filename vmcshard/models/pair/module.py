@@ -165,6 +165,13 @@ class PairProduct(BuiltIn):
         return step * float(np.clip(parameters / 800, 1, 2.8)) ** 0.5
 
     @nn.nowrap
+    def is_wider_than(self, other: Self) -> bool:
+        is_freed = other.singlet and self.singlet is False
+        return bool(
+            self.alpha > other.alpha or is_freed or set(self.cell or ()) != set(other.cell or ())
+        )
+
+    @nn.nowrap
     def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
         return growing.transfer_weights(self, other, weights, own) or weights
 

@@ -143,9 +143,29 @@ class RBM(OnLattice):
         return found
 
     @nn.nowrap
+    def is_wider_than(self, other: Self) -> bool:
+        is_alike = (self.invariant, self.positive) == (other.invariant, other.positive)
+        return is_alike and (self.alpha, self.jastrow) > (other.alpha, other.jastrow)
+
+    @nn.nowrap
     def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        if not (self.invariant and other.invariant) or other.graph is self.graph:
+        """Return the weights on a larger lattice, or beside further hidden units.
+
+        These start small, at a quarter of their values in `own`.
+        """
+        if self.invariant and other.invariant and other.graph is not self.graph:
+            weights = self._on_larger_lattice(other, weights)
+        if not self.is_wider_than(other) or len(weights["Dense/kernel"]) != len(
+            own["Dense/kernel"]
+        ):
             return weights
+        units = weights.keys() & own.keys() & {"Dense/kernel", "Dense/bias"}
+        added = {name: own[name][..., weights[name].shape[-1] :] / 4 for name in units}
+        joined = {name: np.concatenate([weights[name], added[name]], axis=-1) for name in units}
+        return {name: own[name] for name in own.keys() & {"jastrow"}} | weights | joined
+
+    @nn.nowrap
+    def _on_larger_lattice(self, other: Self, weights: Arrays) -> Arrays:
         kernel = enlarging.filters(weights["Dense/kernel"], cells_of(other), cells_of(self))
         if self.jastrow and other.jastrow:
             grown = Shells.of(self.graph).transfer_weights(
