@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= tests
-FAST := tests/operators tests/sampling tests/estimators tests/optimizers tests/kernels tests/runfile \
+FAST := tests/walkers/test_plateaus.py tests/operators tests/sampling tests/estimators tests/optimizers tests/kernels tests/runfile \
 	tests/storage tests/models/test_ratios.py tests/test_axes.py
 CPP := $(wildcard vmcshard/kernels/cpp/*)
 
@@ -26,7 +26,8 @@ sanitize: $(VENV)/.installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:intercept_memcmp=0:replace_str=0 \
 		TESTED_BUILDS=sanitized \
-		$(BIN)/pytest -q -s tests/kernels/test_models.py tests/kernels/test_hermitian.py
+		$(BIN)/pytest -q -s tests/kernels/test_models.py tests/kernels/test_hermitian.py \
+		tests/kernels/test_intervals.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -1,13 +1,12 @@
 """Runs the files in examples/accuracy, and compares their energies with references.csv.
 
 Runs of up to five minutes are made with three seeds, and the median is shown. With --output,
-finished runs are kept and not repeated. With --lanczos, the median run also gets a Lanczos step.
+finished runs are kept and not repeated.
 """
 
 import argparse
 import csv
 import json
-import math
 import statistics
 import tempfile
 import tomllib
@@ -39,27 +38,28 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
     return exact["energy"], "exact", None
 
 
-def after_lanczos(output: Path, result: dict[str, Any], expected: float, samples: int) -> list[str]:
-    """The step's gain needs fewer samples than the energy from which it is taken."""
-    if not (kept := output / "lanczos.json").exists():
-        command = ["measure", output, "lanczos", f"--samples={samples}", "--json"]
-        kept.write_text(harness.check([*harness.VMCSHARD, *command]))
-    gain = json.loads(kept.read_text())["observables"]["lanczos_gain"]
-    energy = result["energy"]["mean"] - gain["mean"]
-    error = math.hypot(result["energy"]["error"], gain["error"])
-    return [f"{energy:.3f} ± {error:.3f}", f"{(energy - expected) / abs(expected):.1e}"]
+def refined(result: dict[str, Any], expected: float) -> list[str]:
+    """The refined energy, its method, and its relative error and error bar."""
+    if not (found := result.get("refined")):
+        return [""] * 3
+    relative = [value / abs(expected) for value in (found["mean"] - expected, found["error"])]
+    method = found["method"] + ", as a bound" * (found["method"] == "gfmc" and not found["exact"])
+    return [
+        f"{found['mean']:.4f} ± {found['error']:.4f}",
+        method,
+        "{:.1e} ± {:.0e}".format(*relative),
+    ]
 
 
-def row(file: Path, folder: Path, seeds: int, lanczos: int) -> list[Any]:
+def row(file: Path, folder: Path, seeds: int, settings: list[str]) -> list[Any]:
     run = tomllib.loads(file.read_text())
     expected, method, baseline = reference(file, run)
     results = []
     for seed in range(seeds if seconds("max_time", run["max_time"]) <= 300 else 1):
         output = folder / f"{file.parent.name}-{file.stem}-{seed}"
         if not (output / "result.json").exists():
-            harness.check(
-                [*harness.VMCSHARD, "run", file, f"--output={output}", f"--set=seed={seed}"]
-            )
+            changes = harness.sets([f"seed={seed}", *settings])
+            harness.check([*harness.VMCSHARD, "run", file, f"--output={output}", *changes])
         results.append(json.loads((output / "result.json").read_text()))
     errors = [(result["energy"]["mean"] - expected) / abs(expected) for result in results]
     seed = errors.index(statistics.median_high(errors))
@@ -67,7 +67,6 @@ def row(file: Path, folder: Path, seeds: int, lanczos: int) -> list[Any]:
     lowest = min((r["energy"]["mean"] - expected) / r["energy"]["error"] for r in results)
     if method == "exact" and lowest < -4:
         raise SystemExit(f"{file.stem} lies {-lowest:.1f} error bars below the exact energy")
-    median = folder / f"{file.parent.name}-{file.stem}-{seed}"
     return [
         file.stem,
         run["max_time"],
@@ -75,7 +74,7 @@ def row(file: Path, folder: Path, seeds: int, lanczos: int) -> list[Any]:
         f"{statistics.median_high(errors):.1e}",
         ", ".join(f"{error:.1e}" for error in errors),
         f"{(baseline - expected) / abs(expected):.1e}" if baseline else "",
-        *(after_lanczos(median, results[seed], expected, lanczos) if lanczos else ()),
+        *refined(results[seed], expected),
     ]
 
 
@@ -84,17 +83,16 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path, default=sorted(FILES.glob("*.toml")))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path)
-    parser.add_argument("--lanczos", type=int, nargs="?", const=8192, default=0, metavar="SAMPLES")
+    parser.add_argument("--set", action="append", default=[], help="a setting of every run")
     parser.add_argument("--numbers", default="", help="a change of the defaults, as 'BLUR = 0'")
     options = parser.parse_args()
     harness.change_numbers(options.numbers)
     columns = ["Run file", "Time", "Energy", "Relative error", "By seed", "Published RBM"]
-    lanczos = ["After a Lanczos step", "Its error"] if options.lanczos else []
-    harness.print_table(columns + lanczos, [])
+    harness.print_table([*columns, "Refined", "By", "Its relative error"], [])
     with tempfile.TemporaryDirectory() as scratch:
         for file in options.files:
             folder = options.output or Path(scratch)
-            harness.print_row(row(file, folder, options.seeds, options.lanczos))
+            harness.print_row(row(file, folder, options.seeds, options.set))
 
 
 if __name__ == "__main__":

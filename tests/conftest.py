@@ -4,7 +4,9 @@ With JAX_PLATFORMS=cuda,cpu it has the GPUs instead, and a test uses up to that 
 """
 
 import gc
+import itertools
 import os
+import signal
 from importlib.metadata import version
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -69,3 +71,24 @@ def optimised(monkeypatch):
         return usual(mesh, algebra) | ({} if algebra else {"xla_backend_optimization_level": 2})
 
     monkeypatch.setattr(compiler, "cpu_options", options)
+
+
+@pytest.fixture
+def signal_at(monkeypatch):
+    """signal_at(n) sends USR1 just before the n-th vote from now on, in whatever phase."""
+    from vmcshard.cluster import signals
+
+    received, before = signals.received, signal.getsignal(signal.SIGTERM)
+
+    def plan(number):
+        votes = itertools.count(1)
+
+        def counted():
+            if next(votes) == number:
+                signal.raise_signal(signal.SIGUSR1)
+            return received()
+
+        monkeypatch.setattr(signals, "received", counted)
+
+    yield plan
+    signal.signal(signal.SIGTERM, before)

@@ -101,6 +101,16 @@ def blockaded(sites, detuning=0.7):
     return nk.operator.LocalOperator(hilbert, [field] * sites, [[i] for i in range(sites)])
 
 
+def hindered():
+    """A flip's element is a long product, whose short and long terms differ in their signs."""
+    hilbert = nk.hilbert.Spin(0.5, 7)
+    x, z = (
+        [op(hilbert, i) for i in range(7)]
+        for op in (nk.operator.spin.sigmax, nk.operator.spin.sigmaz)
+    )
+    return ising(7).to_local_operator() + 0.8 * x[0] @ z[1] @ z[2] @ z[3] @ z[4] @ z[5] @ z[6]
+
+
 def host(tree):
     return jax.tree.map(np.asarray, tree)
 

@@ -71,17 +71,28 @@ def spilled(folder):
     return found
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_step_compiles_for_a_gpu_and_no_count_grows(name, tmp_path):
+@pytest.fixture
+def environment(tmp_path):
+    """The variables with which a process compiles for a GPU, and dumps its kernels."""
     if not PLUGIN.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make cuda-plugin`")
-    card, count, file, *changes = CASES[name]
     tools = Path(find_spec("triton").origin).parent / "backends/nvidia/bin"
-    environment = {
-        k: v for k, v in os.environ.items() if k not in ("TRITON_INTERPRET", "XLA_FLAGS")
-    }
-    environment |= {"PYTHONPATH": str(PLUGIN), "JAX_TRITON_DUMP_DIR": str(tmp_path)}
-    environment["PATH"] += f":{tools}"
+    found = {k: v for k, v in os.environ.items() if k not in ("TRITON_INTERPRET", "XLA_FLAGS")}
+    found |= {"PYTHONPATH": str(PLUGIN), "JAX_TRITON_DUMP_DIR": str(tmp_path)}
+    return found | {"PATH": f"{found['PATH']}:{tools}"}
+
+
+def test_the_walkers_compile_for_gpus(environment, tmp_path):
+    words = [sys.executable, commands.ROOT / "tests/walkers/for_a_gpu.py"]
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "collective-permute" in done.stdout
+    assert spilled(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_step_compiles_for_a_gpu_and_no_count_grows(name, environment, tmp_path):
+    card, count, file, *changes = CASES[name]
     words = ["check", file, "--target", card, "--devices", str(count), "--json"]
     words += [f"--set={change}" for change in changes]
     done = subprocess.run(

@@ -146,7 +146,8 @@ class VMC:
                 state or .mpack file, or a tree of parameters.
             checkpoint: ``{"every": steps or a duration, "keep": count}``.
             measure: a dict with `samples` or `error` for the final estimate, `observables` as
-                for `Result.measure`, `every` to measure these during the run, and `store_samples`.
+                for `Result.measure`, `every` to measure these during the run, `store_samples`,
+                and `refine` for whether the run ends with `Result.refined`.
             callback: is called on every rank with each step's history row. If it returns False on
                 any rank, all ranks stop.
             resume: a result to go on from, with its chains, optimiser and history.

@@ -163,6 +163,9 @@ class Hamiltonian:
         return scipy.sparse.dia_array((data, [-shift for shift in bands]), shape).tocsr()
 
     def ground_energy(self) -> float:
+        return self.ground_state()[0]
+
+    def ground_state(self) -> tuple[float, np.ndarray]:
         matrix = self.matrix() / self.off_diagonal
         # ARPACK's tolerance is relative to the eigenvalue, which this puts below -1.
         origin = matrix.diagonal().real.min() + 1
@@ -170,10 +173,12 @@ class Hamiltonian:
         diagonal, rng = matrix.diagonal().real, np.random.default_rng(0)
         if diagonal.max() < 30:
             start = rng.normal(size=len(diagonal))
-            values = scipy.sparse.linalg.eigsh(matrix, 1, which="SA", v0=start, tol=1e-7, ncv=40)[0]
+            values, vectors = scipy.sparse.linalg.eigsh(
+                matrix, 1, which="SA", v0=start, tol=1e-7, ncv=40
+            )
         else:  # Lanczos would take minutes to get past so large a diagonal
             inverse = scipy.sparse.diags_array(1 / (diagonal + 1.2))
             start = inverse @ rng.normal(size=(len(diagonal), 3))
             options = {"M": inverse, "largest": False, "tol": 1e-6, "maxiter": 2000}
-            values = scipy.sparse.linalg.lobpcg(matrix, start, **options)[0]
-        return float((values.min() + origin) * self.off_diagonal)
+            values, vectors = scipy.sparse.linalg.lobpcg(matrix, start, **options)
+        return float((values.min() + origin) * self.off_diagonal), vectors[:, values.argmin()]

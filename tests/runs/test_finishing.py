@@ -1,7 +1,6 @@
 """A job that is stopped in any phase goes on, and ends with the result of its own state."""
 
 import contextlib
-import itertools
 import json
 import shutil
 import signal
@@ -16,30 +15,10 @@ import pytest
 import vmcshard
 from tests import commands, oracles
 from tests.commands import call, history, timeless
-from vmcshard.cluster import signals
 from vmcshard.models import RBM
 from vmcshard.parallel import compiler
 from vmcshard.runs import session
 from vmcshard.runs.journal import Journal
-
-
-@pytest.fixture
-def signal_at(monkeypatch):
-    """signal_at(n) sends USR1 just before the n-th vote from now on, in whatever phase."""
-    received, before = signals.received, signal.getsignal(signal.SIGTERM)
-
-    def plan(number):
-        votes = itertools.count(1)
-
-        def counted():
-            if next(votes) == number:
-                signal.raise_signal(signal.SIGUSR1)
-            return received()
-
-        monkeypatch.setattr(signals, "received", counted)
-
-    yield plan
-    signal.signal(signal.SIGTERM, before)
 
 
 def make(rate=0.02, **sampling):

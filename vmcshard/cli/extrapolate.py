@@ -2,13 +2,32 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vmcshard.cli import common
 from vmcshard.errors import InputError
 from vmcshard.quantities import checked, choice, up_to
+
+if TYPE_CHECKING:
+    from vmcshard.reports.extrapolation import Fit
+
+
+def _record(fit: "Fit") -> dict[str, Any]:
+    """Return a fit as --json prints it."""
+    parts = {"points": [point._asdict() for point in fit.points]}
+    return dataclasses.asdict(fit) | parts | {"refined": fit.refined and _record(fit.refined)}
+
+
+def _print(fit: "Fit") -> None:
+    titles = [fit.against, "value", "error", "seeds"] + ["kind"] * bool(fit.points[0].kind)
+    rows = (
+        [f"{p.x:.4g}", f"{p.mean:.8g}", f"{p.error:.2g}", len(p.runs), p.kind] for p in fit.points
+    )
+    common.print_table(titles, [row[: len(titles)] for row in rows])
+    quality = "" if fit.chi_squared is None else f"  (χ² {fit.chi_squared:.2g} a degree of freedom)"
+    print(f"{fit.quantity} at {fit.against} = 0:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
 
 
 def extrapolate(
@@ -24,7 +43,9 @@ def extrapolate(
     ],
     quantity: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Fit this observable. [default: the energy per site]"),
+        typer.Option(
+            metavar="NAME", help="Fit this observable, or refined. [default: the energy per site]"
+        ),
     ] = None,
     power: Annotated[
         float | None, typer.Option(metavar="P", help="With --by size, fit against 1/L^P.")
@@ -48,11 +69,8 @@ def extrapolate(
     fit = extrapolation.fit(directories, by, quantity, power)
     common.save_figure(figure(fit), output)
     if as_json:
-        points = [point._asdict() for point in fit.points]
-        common.print_json(dataclasses.asdict(fit) | {"points": points, "file": str(output)})
+        common.print_json(_record(fit) | {"file": str(output)})
         return
-    rows = [[f"{p.x:.4g}", f"{p.mean:.8g}", f"{p.error:.2g}", len(p.runs)] for p in fit.points]
-    common.print_table([fit.against, "value", "error", "seeds"], rows)
-    quality = "" if fit.chi_squared is None else f"  (χ² {fit.chi_squared:.2g} a degree of freedom)"
-    print(f"{fit.quantity} at {fit.against} = 0:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
+    for each in filter(None, [fit, fit.refined]):
+        _print(each)
     print(*(f"warning: {text}" for text in fit.warnings), f"saved in {output}", sep="\n")

@@ -13,7 +13,7 @@ import typer
 from vmcshard import terminal
 from vmcshard.cli import common
 from vmcshard.config.registry import OBSERVABLES
-from vmcshard.config.run import RENYI, Measuring, observable_name
+from vmcshard.config.run import GFMC, RENYI, Measuring, observable_name
 from vmcshard.errors import InputError, RunError
 from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.scan_directory import ScanDirectory
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from vmcshard.results.final_state import FinalState
     from vmcshard.storage.observed import Observed
 
+_NAMED = [*OBSERVABLES, GFMC]
 _HELP = (
-    f"Measure any of energy, {', '.join(OBSERVABLES)} and {RENYI}, or the operator that "
+    f"Measure any of energy, {', '.join(_NAMED)} and {RENYI}, or the operator that "
     "FILE.py:FUNCTION returns."
 )
 
@@ -69,7 +70,7 @@ def _measure_run(
             n: result.expect(o, asked.samples, error=asked.error) for n, o in operators.items()
         }
         operators = {}
-    named = [name for name in names if name in OBSERVABLES] + regions
+    named = [name for name in names if name in _NAMED] + regions
     return final, found | result.measure(*named, operators, samples=asked.samples, stored=stored)
 
 
@@ -118,7 +119,7 @@ def measure(
     if (RENYI in names) != bool(sites and re.fullmatch(r"\d{1,6}([, ]+\d{1,6})*", sites)):
         raise InputError("renyi2 and --sites go together, as in: renyi2 --sites 0,1,2")
     regions = [{"name": RENYI, "sites": list(map(int, re.findall(r"\d+", sites)))}] if sites else []
-    if error and (stored or regions or set(names) & set(OBSERVABLES)):
+    if error and (stored or regions or set(names) & set(_NAMED)):
         raise InputError("--error goes with fresh samples of energy or an operator. Use --samples.")
     scan = ScanDirectory(directory)
     runs: dict[Any, RunDirectory] = {None: RunDirectory(directory)}

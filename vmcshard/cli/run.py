@@ -30,6 +30,7 @@ def _print_result(result: "Result", output: Path) -> None:
     from vmcshard.storage import observed
 
     lines = [f"energy  {result.energy}"]
+    lines += [f"refined {result.refined}"] if result.refined else []
     lines += [] if result.v_score is None else [f"V-score {result.v_score:.3g}"]
     lines += observed.in_words(result.observables)
     print(*lines, f"{result.steps} steps; results are in {output}", sep="\n", flush=True)

@@ -6,8 +6,9 @@ from vmcshard.cli import common
 from vmcshard.reports import audit
 from vmcshard.storage.directory import RunDirectory
 
-# The columns of the two printed tables: one has a row for each device, and one for each rank.
+# The columns of the printed tables. The last has a row for each rank, the others for each device.
 _SHARD = ["rank", "host", "device", "chains", "samples", "shard_shape", "fully_addressable"]
+_WALKERS = ["rank", "host", "device", "walkers", "guide", "hops", "received"]
 _RANK = [
     "rank",
     "host",
@@ -53,6 +54,10 @@ def shards(directory: common.Directory, as_json: common.Json = False) -> None:
             print("Gram matrix, on a grid of {} × {} devices:".format(*blocks[0]["grid"]))
             titles = ["rank", "device", "place", "rows, by chain", "columns, by chain", "shape"]
             common.print_table(titles, [_block(entry) for entry in blocks])
+            print()
+        if walkers := [w | {"walkers": _range(w["walkers"])} for w in report["walkers"]]:
+            print(f"{walkers[0]['total']} walkers, and how many each device received from others:")
+            common.print_table(_WALKERS, [[entry.get(c) for c in _WALKERS] for entry in walkers])
             print()
         for sharding in sorted({shard.get("sharding", "") for shard in rows}):
             print(f"sharding: {sharding}")

@@ -5,6 +5,7 @@ import datetime
 from typing import Any
 
 from vmcshard.cli import common
+from vmcshard.estimators.refined import Refined
 from vmcshard.quantities import format_measured
 from vmcshard.reports import scan_status
 from vmcshard.reports.status import report
@@ -34,6 +35,7 @@ def _print_run(found: dict[str, Any]) -> None:
         "phase": ": ".join(filter(None, [found["phase"], found["progress"]])),
         "steps": f"{found['steps']}{target}; newest checkpoint: {found['checkpoint'] or 'none'}",
         "energy": _energy(found) and f"{_energy(found)} ({origin})",
+        "refined": Refined.from_record(found["refined"]),
         "speed": seconds
         and f"{seconds:.3g} s a step, {found['samples_per_second']:,.0f} samples/s",
         "time left": _left(found),
@@ -51,7 +53,12 @@ def _print_scan(found: dict[str, Any]) -> None:
         [p["point"], p["state"], p.get("phase"), p.get("steps"), _energy(p), _left(p)]
         for p in points
     ]
-    common.print_table(["point", "state", "phase", "steps", "energy", "time left"], rows)
+    titles = ["point", "state", "phase", "steps", "energy", "time left"]
+    if any(refined := [Refined.from_record(point.get("refined")) for point in points]):
+        titles.insert(-1, "refined")
+        for row, own in zip(rows, refined, strict=True):
+            row.insert(-1, own and f"{format_measured(own.mean, own.error)} ({own.kind})")
+    common.print_table(titles, rows)
     for point in points:
         if point["state"] == "failed":
             print(f"error at {point['point']}: {point['reason']}")

@@ -13,9 +13,9 @@ from vmcshard.quantities import Count, Duration, Flag, Index, Positive, as_list,
 from vmcshard.recipes import numbers
 
 MOST_SAMPLES = 10**13
-RENYI = "renyi2"
+RENYI, GFMC = "renyi2", "gfmc"
 # The names of built-in results contain these words, so an operator's name must not.
-_RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos")
+_RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos", GFMC)
 
 
 Values = Mapping[str, Any]
@@ -110,7 +110,7 @@ def observable_name(given: object) -> str:
     """Return the standard spelling of a built-in observable's name, or raise an `InputError`."""
     if isinstance(given, str):
         given = re.sub(r"[ -]", "_", given.lower()).replace("magnetis", "magnetiz")
-    return quantities.choice("an observable", given, [*OBSERVABLES, RENYI])
+    return quantities.choice("an observable", given, [*OBSERVABLES, GFMC, RENYI])
 
 
 class Region(NamedTuple):
@@ -171,6 +171,7 @@ class Measuring(Settings):
     observables: Annotated[Mapping[str, Any], by(_observables)] = field(default_factory=dict)
     every: Index | None = None
     store_samples: Flag = False
+    refine: Flag | None = None
 
     @classmethod
     def of(cls, value: object, stored: Values, origins: Origins | None = None) -> "Measuring":
@@ -185,4 +186,5 @@ class Measuring(Settings):
         named: list[Any] = [name for name, given in self.observables.items() if given is None]
         regions = (given for given in self.observables.values() if isinstance(given, Region))
         named += [{"name": RENYI, "sites": list(given.sites)} for given in regions]
-        return {**values_of(self), "observables": named}
+        found = {**values_of(self), "observables": named}
+        return {key: value for key, value in found.items() if key != "refine" or value is not None}

@@ -23,6 +23,7 @@ from vmcshard.estimators.local import rows_of
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import activity, cache, compiler, exchange, mesh, targets
+from vmcshard.parallel.mesh import Layout
 from vmcshard.sampling.sampler import Sampler
 from vmcshard.sampling.streams import starting_levels
 
@@ -39,7 +40,7 @@ class _Trial(NamedTuple):
     """A piece of a step that can be done in two ways. Its results have a first axis of `rows`."""
 
     work: Callable[..., tuple]
-    """A function of an ansatz, its parameters and some configurations."""
+    """A function of the way, such as an ansatz, and then of parameters and configurations."""
     rows: int
     chance: float
     """The probability that rounding alone spoils one row, in units of the rounding's size."""
@@ -156,15 +157,23 @@ class _Started(NamedTuple):
     """
 
 
-def _started(trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters) -> _Started:
+def _of_model(trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameters) -> _Started:
+    """Start the trial of a model's kernels, on random weights."""
+    arguments = _random_like(parameters, fused), _configurations(fused, trial.rows)
+    return _started(
+        trial, (engine.ansatz, fused), arguments, engine.coordinates.dtype, engine.layout
+    )
+
+
+def _started(trial: _Trial, ways: tuple, arguments: tuple, dtype: Any, layout: Layout) -> _Started:
     """Start to compile a trial, unless its verdict is known or the GPU is absent.
 
-    It is traced in any case, which fails where the problem does not fit the kernels.
+    `ways` are the first arguments of its work, without and with the kernels. It is traced in any
+    case, which fails where the problem does not fit the kernels.
     """
-    arguments = _random_like(parameters, fused), _configurations(fused, trial.rows)
-    both = [jax.jit(functools.partial(trial.work, ansatz)) for ansatz in (engine.ansatz, fused)]
+    both = [jax.jit(functools.partial(trial.work, way)) for way in ways]
     key = _key(both[1], arguments, jax.local_devices()[0])
-    if targets.target_of(engine.layout.mesh.local_devices[0]):
+    if targets.target_of(layout.mesh.local_devices[0]):
         return _Started("", [], lambda: _ASSUMED)
     if known := _verdicts.get(key) or cache.recall(key):
         return _Started(key, [], lambda: known)
@@ -180,7 +189,7 @@ def _started(trial: _Trial, engine: Engine, fused: Ansatz, parameters: Parameter
         finally:
             cache.remember(key, "")
         times = f"{1e3 * seconds:.3g} ms against {1e3 * usual:.3g}"
-        if not _agree(found, expected, trial, engine.coordinates.dtype):
+        if not _agree(found, expected, trial, dtype):
             return "Triton gave other results on this GPU"
         if seconds > usual:
             return f"Triton was slower on this GPU, with {times}"
@@ -201,6 +210,31 @@ def _or_failure(attempt: Callable[[], Any]) -> Any:
         return f"{_FAILED} with {type(error).__name__}: {str(error)[:200]}"
 
 
+def _common_verdict(trial: _Started | str) -> str:
+    """Return the ranks' verdict on a trial, or on one that could not start, and keep it."""
+    own = trial if isinstance(trial, str) else _or_failure(trial.verdict)
+    # One rank's refusal is the verdict of all, also at the next start.
+    words = min(exchange.share(own), key=lambda each: each.startswith(_USED))
+    if not (isinstance(trial, str) or words.startswith((_FAILED, _ASSUMED))):
+        _verdicts[trial.key] = words
+        cache.remember(trial.key, words)
+    return words
+
+
+def card_if_it_passes(work: Callable[..., tuple], arguments: tuple, layout: Layout) -> Any:
+    """Return the GPU's kernels if `work` gives the same with them as without, and faster.
+
+    Else return None. `work` takes the kernels or None, and then the arguments, of which the last
+    holds configurations. All ranks must call this, and all decide alike.
+    """
+    if not (card := _or_failure(lambda: card_of(layout.mesh.local_devices[0]))):
+        return None
+    trial = _Trial(work, len(arguments[-1]), 300)
+    start = functools.partial(_started, trial, (None, card), arguments, float, layout)
+    words = _common_verdict(card if isinstance(card, str) else _or_failure(start))
+    return card if words.startswith(_USED) else None
+
+
 def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Parameters) -> Engine:
     """Return the engine with those of a GPU's kernels that agree with the JAX path and are faster.
 
@@ -213,7 +247,7 @@ def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Pa
     fused = engine.ansatz.on_card(card)
 
     def started(trial: _Trial) -> Any:
-        attempt = functools.partial(_started, trial, engine, fused, parameters)
+        attempt = functools.partial(_of_model, trial, engine, fused, parameters)
         return card if isinstance(card, str) else _or_failure(attempt)
 
     has_move = hasattr(getattr(sampler, "move", None), "for_kernels")
@@ -232,12 +266,7 @@ def fitted(engine: Engine, sampler: Sampler, hamiltonian: Tables, parameters: Pa
         wait([f for each in waiting.values() if not isinstance(each, str) for f in each.compiling])
     chosen, notes = [], []
     for name, trial in waiting.items():
-        own = trial if isinstance(trial, str) else _or_failure(trial.verdict)
-        # One rank's refusal is the verdict of all, also at the next start.
-        words = min(exchange.share(own), key=lambda each: each.startswith(_USED))
-        if not (isinstance(trial, str) or words.startswith((_FAILED, _ASSUMED))):
-            _verdicts[trial.key] = words
-            cache.remember(trial.key, words)
+        words = _common_verdict(trial)
         chosen.append(fused if words.startswith(_USED) else engine.ansatz)
         notes.append(f"{name} in " + (words if words.startswith(_USED) else f"JAX, since {words}"))
     for_chains = dict(zip(kinds.values(), chosen[:-1], strict=True))

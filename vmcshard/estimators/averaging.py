@@ -13,6 +13,14 @@ import scipy.sparse.csgraph
 Mean = Callable[[np.ndarray], np.ndarray]
 
 
+def orbits_of(images: np.ndarray) -> np.ndarray:
+    """Return the number of each item's orbit, under the permutations in the rows of `images`."""
+    size = images.shape[1]
+    ends = np.tile(np.arange(size), len(images)), images.ravel()
+    links = scipy.sparse.coo_array((np.ones(images.size, bool), ends), (size, size))
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+
+
 def _over_orbits(images: np.ndarray) -> Mean:
     """Return a function that replaces each entry of an array by the mean over its orbit.
 
@@ -20,10 +28,7 @@ def _over_orbits(images: np.ndarray) -> Mean:
     """
     if not len(images):
         return np.asarray
-    size = images.shape[1]
-    ends = np.tile(np.arange(size), len(images)), images.ravel()
-    links = scipy.sparse.coo_array((np.ones(images.size, bool), ends), (size, size))
-    orbits = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    orbits = orbits_of(images)
     counts = np.bincount(orbits)
     return lambda array: (np.bincount(orbits, array.ravel()) / counts)[orbits].reshape(array.shape)
 
@@ -32,6 +37,13 @@ def _of_pairs(images: np.ndarray) -> np.ndarray:
     """Return the permutations of ordered pairs that these permutations of single items induce."""
     size = images.shape[1]
     return (images[:, :, None] * size + images[:, None]).reshape(len(images), size**2)
+
+
+def orbits_of_pairs(moves: np.ndarray) -> np.ndarray:
+    """Return the orbit of each entry of a flattened symmetric matrix, under these permutations."""
+    size = moves.shape[1]
+    swapped = np.arange(size**2).reshape(size, size).T.reshape(1, -1)
+    return orbits_of(np.vstack([_of_pairs(moves), swapped]))
 
 
 @dataclass(frozen=True, eq=False)

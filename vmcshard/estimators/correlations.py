@@ -21,7 +21,7 @@ from vmcshard.symmetry.cells import Cells
 
 MOST_CORRELATED_SITES = 1024
 MOST_CORRELATED_BONDS = 600
-_CORRELATIONS = ("correlations", "correlations_xx", "correlations_yy", "correlations_zz")
+NAMES = ("correlations", "correlations_xx", "correlations_yy", "correlations_zz")
 
 
 def _geometry(graph: Graph, bonds: Any) -> dict[str, Any]:
@@ -59,13 +59,13 @@ def correlations(context: Context) -> Estimator:
             frame = np.outer(averaging.singlet, averaging.singlet)
             z = (z + frame * (x + y)) / 3
             x = y = frame * z
-        return dict(zip(_CORRELATIONS, (x + y + z, x, y, z), strict=True))
+        return dict(zip(NAMES, (x + y + z, x, y, z), strict=True))
 
     graph, estimator = context.graph, copies(parts, space, finish)
     if Cells.of(graph):
         geometry = _geometry(graph, distances.nearest_bonds(graph))
         estimator = replace(estimator, labels={"correlations": geometry})
-    return averaged(estimator, dict.fromkeys(_CORRELATIONS, averaging.words()))
+    return averaged(estimator, dict.fromkeys(NAMES, averaging.words()))
 
 
 def structure_factor(context: Context) -> Estimator:

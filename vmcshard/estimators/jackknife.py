@@ -16,7 +16,7 @@ class Average:
     For a structure factor, `momenta` holds the wave vector of each entry, in Cartesian axes, and
     `vectors` the lattice's. Correlations have the `bonds` of the lattice, which for dimers are
     their entries, and its sites' `positions`. `averaged` names the symmetries over which it is
-    averaged, if there are any.
+    averaged, if there are any. `method` is "fixed_node" for what walkers give with a sign problem.
     """
 
     mean: Any
@@ -27,6 +27,7 @@ class Average:
     bonds: np.ndarray | None = None
     positions: np.ndarray | None = None
     averaged: str | None = None
+    method: str | None = None
 
 
 def jackknife(

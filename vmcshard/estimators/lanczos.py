@@ -12,6 +12,7 @@ from vmcshard.batching import in_batches
 from vmcshard.estimators.local import Row, rows_of
 from vmcshard.estimators.observables import Context, Estimator
 from vmcshard.models.ansatz import Ratios
+from vmcshard.models.layers import abs2
 
 # The local energy is computed at only this many neighbours of a sample, since the moments scatter
 # far more between samples than between the neighbours of one.
@@ -61,16 +62,21 @@ def _labels(shifts: jax.Array) -> jax.Array:
 def _moments(
     ratios: Ratios, row: Row, origin: float, levels: Levels, slots: jax.Array, batch: int
 ) -> jax.Array:
-    """Return local estimators of ⟨K⟩, ⟨K²⟩ and ⟨K³⟩ for K = H − origin, shape (n, 3).
+    """Return local estimators of ⟨K⟩ to ⟨K⁴⟩ for K = H − origin, shape (n, 4).
 
-    `row` is the Hamiltonian's. With k = (Kψ)/ψ, the estimators are k, |k|² and k* (K²ψ)/ψ. The last
-    needs k at the connected configurations, of which a few are sampled.
+    `row` is the Hamiltonian's. With k = (Kψ)/ψ and s = (K²ψ)/ψ, the estimators are k, |k|², k* s
+    and |s|². s needs k at the connected configurations, of which a few are sampled.
     """
     first = row.local_values(len(levels)) - origin
     sites, size = levels.shape[1], row.tables.space.local_size
     second = (sum(part.sum(axis=1) for part in row.diagonal) - origin) * first
+
+    def moments(second: jax.Array, noise: Any) -> jax.Array:
+        squares = abs2(first), first.conj() * second, abs2(second) - noise
+        return jnp.stack([first, *squares], axis=1).real
+
     if not row.connections:
-        return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real
+        return moments(second, 0)
     every = jnp.vstack([connection.full_shifts(sites) for connection in row.connections])
 
     def neighbours(batch: tuple[Levels, jax.Array]) -> tuple[jax.Array, ...]:
@@ -107,24 +113,35 @@ def _moments(
     common = jnp.where(jnp.abs(taken) < _ZERO * jnp.abs(element), 0, theirs)[:, :1]
     rest = jnp.where(factors > 0, factors * (applied - taken * common), 0)
     second += (common * terms).sum(axis=1) + rest.sum(axis=1)
-    return jnp.stack([first, first.conj() * first, first.conj() * second], axis=1).real
+    # The choice of neighbours adds its variance to |s|², and priority sampling can tell that.
+    return moments(second, (abs2(rest) * (1 - 1 / jnp.maximum(factors, 1))).sum(axis=1))
 
 
 def lanczos(context: Context) -> Estimator:
-    """Return the estimator for the lowest energy of (1 + αH)ψ, and its gain over that of ψ."""
+    """Return the estimator for the lowest energy of (1 + αH)ψ, and its gain over that of ψ.
+
+    It also gives the gain at zero variance, on the line through the two states' energies and
+    variances. That is NaN if the step does not lower the variance.
+    """
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
         return _moments(ratios, rows[0], context.energy, levels, slots, context.batch)
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        first, second, third = means
+        first, second, third, fourth = means
         variance, skew = second - first**2, third - 3 * first * second + 2 * first**3
-        gain = 0.0
+        fourth += -4 * first * third + 6 * first**2 * second - 3 * first**4
+        gain = further = 0.0
         if variance > 1e-24 * context.energy**2:
             half = skew / (2 * variance)
             root = math.sqrt(half**2 + variance)
             gain = variance / (half + root) if half > 0 else root - half
-        return {"lanczos": context.energy + first - gain, "lanczos_gain": gain}
+            alpha = -gain / variance
+            square = (variance + 2 * alpha * skew + alpha**2 * fourth) / (1 + alpha**2 * variance)
+            left = max(square - gain**2, 0) / variance
+            further = gain / (1 - left) if left < 1 else math.nan
+        gains = {"lanczos_gain": gain, "lanczos_extrapolated_gain": further}
+        return {"lanczos": context.energy + first - gain, **gains}
 
     changes = context.hamiltonian.changes
     size = 128 * changes + 3 * NEIGHBOURS * context.space.sites + 24 * context.hamiltonian.pieces

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.models.ansatz import Amplitudes, Ratios
+from vmcshard.models.ansatz import Amplitudes, Guiding
 from vmcshard.operators.tables import Connections, Tables
 
 
@@ -34,11 +34,11 @@ class Row(NamedTuple):
 
 
 def rows_of(
-    ratios: Ratios, operators: Sequence[Tables], levels: Levels, power: Any = None
+    ratios: Guiding, operators: Sequence[Tables], levels: Levels, power: Any = None
 ) -> tuple[list[Row], Amplitudes]:
     """Return each operator's `Row` at these configurations, and the amplitudes behind them.
 
-    The operators share one pass of the model. `power` is as for `Ratios.connected`.
+    The operators share one pass of the model. `power` is as for `Guiding.connected`.
     """
     elements = [tables.elements(levels) for tables in operators]
     amplitudes = ratios.connected(levels, [c for _, buckets in elements for c in buckets], power)

@@ -29,7 +29,7 @@ def magnetization(context: Context) -> Estimator:
     axes = "XYZ" if space.total is None else "Z"
     parts = [(product(space.local_size, a), np.arange(sites)[:, None]) for a in axes]
     patterns = {"magnetization_squared": np.ones(sites)}
-    if (sides := _sublattices(context.graph)) is not None:
+    if (sides := sublattices(context.graph)) is not None:
         patterns["staggered_magnetization_squared"] = sides
     if averaging.singlet is not None:
         return _of_singlet(context, sides)
@@ -107,7 +107,7 @@ def _binder_of_singlet(context: Context, sides: np.ndarray) -> Estimator:
     return averaged(estimator, {"staggered_binder": context.averaging.words(spatial=False)})
 
 
-def _sublattices(graph: Graph) -> np.ndarray | None:
+def sublattices(graph: Graph) -> np.ndarray | None:
     """Return each site's sublattice as ±1, or None unless the nearest bonds define just two."""
     if graph is None or not graph.n_edges:
         return None
@@ -123,7 +123,7 @@ def binder(context: Context) -> Estimator:
     always 0. A bipartite graph also gets the cumulant of the staggered magnetisation.
     """
     space, patterns = context.space, {"binder": np.ones(context.space.sites)}
-    if (sides := _sublattices(context.graph)) is not None:
+    if (sides := sublattices(context.graph)) is not None:
         patterns["staggered_binder"] = sides
         if context.averaging.singlet is not None:
             return _binder_of_singlet(context, sides)

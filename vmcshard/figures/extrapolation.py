@@ -1,5 +1,6 @@
 """The figure of an extrapolation."""
 
+import functools
 import re
 
 import numpy as np
@@ -13,7 +14,7 @@ from vmcshard.reports.extrapolation import Fit
 def figure(fit: Fit) -> Figure:
     """Return a figure of the fit's points, its line with an error band, and the value at x = 0."""
 
-    def draw(axes: Axes) -> None:
+    def draw(axes: Axes, fit: Fit) -> None:
         x, mean, error = np.array([point[:3] for point in fit.points]).T
         along = np.vander(np.linspace(0, 1.05 * x.max(), 50), 2, increasing=True)
         line, band = along @ [fit.mean, fit.slope], np.sqrt((along @ fit.covariance * along).sum(1))
@@ -27,4 +28,6 @@ def figure(fit: Fit) -> Figure:
         axes.locator_params("x", nbins=5)
         axes.legend()
 
-    return page.figure("", [draw], (6, 4.4))
+    return page.figure(
+        "", [functools.partial(draw, fit=each) for each in (fit, fit.refined) if each], (6, 4.4)
+    )

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.figures import page, spins
 from vmcshard.figures.page import Panel, plain
 from vmcshard.reports import logs
@@ -20,18 +21,23 @@ Columns = dict[str, np.ndarray]
 _MOST_POINTS = 3000
 
 
-def _energy(axes: Axes, trace: Columns, final: dict | None, reference: float | None) -> None:
-    """Plot the energy at each step, with the final estimate and the reference if there are any."""
+def _energy(axes: Axes, trace: Columns, result: dict | None, reference: float | None) -> None:
+    """Plot the energy at each step, with the final estimates and the reference if there are any."""
     step, energy, error = trace["step"], trace["energy"], np.nan_to_num(trace["error"])
     axes.fill_between(step, energy - error, energy + error, alpha=0.3, linewidth=0)
     axes.plot(step, energy, linewidth=0.8, label="each step, ± error")
-    if final:
+    lowest = [] if reference is None else [reference]
+    if final := result and result["energy"]:
         axes.errorbar(step[-1], final["mean"], final["error"], fmt="o", label="final estimate")
+    if refined := Refined.from_record(result and result.get("refined")):
+        label = f"refined ({refined.kind})"
+        axes.errorbar(step[-1], refined.mean, refined.error, fmt="s", label=label)
+        lowest.append(refined.mean)
     if reference is not None:
         axes.axhline(reference, color="k", linestyle="--", linewidth=0.8, label="reference")
     if len(step) > 20:  # the first steps would flatten all the rest
         late = slice(len(step) // 10, None)
-        low = min((energy - error)[late].min(), np.inf if reference is None else reference)
+        low = min([(energy - error)[late].min(), *lowest])
         span = (energy + error)[late].max() - low or 1
         axes.set_ylim(low - 0.1 * span, low + 1.6 * span)
     axes.set(xlabel="step", ylabel="energy")
@@ -118,7 +124,7 @@ def figure(directory: RunDirectory, reference: float | None) -> Figure:
 
     def energy(axes: Axes) -> None:
         _choices(axes, settings, _boundaries(directory))
-        _energy(axes, trace, result and result["energy"], reference)
+        _energy(axes, trace, result, reference)
 
     panels: list[Panel] = [energy]
     if reference is not None:

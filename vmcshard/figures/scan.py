@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.figures import page
 from vmcshard.figures.page import Panel, plain
 from vmcshard.reports import scan_status
@@ -81,6 +82,9 @@ def _scalars(point: dict[str, Any], found: observed.Observed) -> dict[str, list[
     """Return the mean and error of each number that is plotted for a finished point, by name."""
     energy = [point[key] and point[key] / point["sites"] for key in ("energy", "error")]
     scalars = {"energy a site": energy}
+    if refined := Refined.from_record(point["refined"]):
+        values = refined.mean / point["sites"], refined.error / point["sites"]
+        scalars[f"refined energy a site ({refined.kind})"] = list(values)
     if point["v_score"] is not None:
         scalars["V-score"] = [point["v_score"], 0]
     for name, entry in observed.summary(found).items():

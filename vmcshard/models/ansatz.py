@@ -92,7 +92,50 @@ class Term(NamedTuple):
     """The logarithm of the modulus of each term's coefficient."""
 
 
-class Ratios(Protocol):
+class Walkers(NamedTuple):
+    """The walkers of Green's function Monte Carlo at the start of an interval of imaginary time."""
+
+    levels: Levels
+    keys: jax.Array
+    """The random key of each walker's place in the population."""
+    number: jax.Array
+    """The number of the interval, which selects its random numbers."""
+    length: jax.Array
+    """The interval's imaginary time."""
+    reference: jax.Array
+    """A guess of the ground state's energy, which affects only the noise. It may be −∞."""
+
+
+class Walked(NamedTuple):
+    """The walkers at the end of an interval."""
+
+    levels: Levels
+    log_weights: PerSample
+    """The logarithms of their weights. One is NaN where the guide has failed."""
+    hops: PerSample
+
+
+class Guiding(Protocol):
+    """The part of `Ratios` that local values and walkers need."""
+
+    def connected(
+        self, levels: Levels, connections: Sequence[Connections], power: Any = None
+    ) -> Amplitudes:
+        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`.
+
+        With a `power`, which only a projection takes, the result has the `Envelope` for that p.
+        """
+        ...
+
+    def walk(self, tables: Tables, walkers: Walkers, by_moduli: bool) -> Walked | None:
+        """Follow a whole interval in one kernel, as `walkers.interval.by_hops` would.
+
+        Return None if there is no such kernel.
+        """
+        return None
+
+
+class Ratios(Guiding, Protocol):
     """Ratios of amplitudes at fixed parameters.
 
     A fast update returns NaN where its numbers leave the range of floats. The engine then repeats
@@ -113,15 +156,6 @@ class Ratios(Protocol):
 
     def commit(self, cache: Any, pending: Any, accept: PerSample) -> Any:
         """Return the cache of σ' where `accept` is true, and that of σ elsewhere."""
-
-    def connected(
-        self, levels: Levels, connections: Sequence[Connections], power: Any = None
-    ) -> Amplitudes:
-        """Return log |ψ| at `levels`, and the ratios of ψ for every change in `connections`.
-
-        With a `power`, which only a projection takes, the result has the `Envelope` for that p.
-        """
-        ...
 
     def sweeps(
         self, move: Any, sampling: Any, power: Any, levels: Levels, keys: jax.Array

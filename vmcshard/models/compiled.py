@@ -12,7 +12,7 @@ from jax import ShapeDtypeStruct
 
 from vmcshard.axes import Levels, PerSample
 from vmcshard.kernels.library import Kernels
-from vmcshard.models.ansatz import Amplitudes, Change, Envelope, Ratios
+from vmcshard.models.ansatz import Amplitudes, Change, Envelope, Ratios, Walked, Walkers
 from vmcshard.operators.algebra import polynomials
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Connections, Tables
@@ -45,6 +45,22 @@ def projection(
 def _has_pairs(buckets: Sequence[Bucket]) -> bool:
     """Return whether any bucket holds changes of exactly two sites."""
     return any(bucket.sites.shape[1] == 2 for bucket in buckets)
+
+
+def for_kernels(tables: Tables) -> tuple[tuple, dict[str, int]]:
+    """Return the arrays and the integers that the C++ class `Tables` takes."""
+
+    def entries(bucket: Bucket) -> tuple:
+        return bucket.rows, bucket.weights.real, bucket.weights.imag, bucket.floor
+
+    arrays = (
+        polynomials(tables.space.local_size),
+        *(array for bucket in tables.diagonal for array in entries(bucket)),
+        *(array for b in tables.buckets for array in (*entries(b), b.sites, b.shifts)),
+    )
+    integers = {"diagonal": len(tables.diagonal), "is_real": tables.is_real}
+    integers |= {"keeps_total": tables.space.total is not None, "pairs": _has_pairs(tables.buckets)}
+    return arrays, integers
 
 
 class WithKernels:
@@ -180,20 +196,21 @@ class CompiledRatios(Ratios):
 
     def local_values(self, tables: Tables, levels: Levels) -> tuple[PerSample, PerSample]:
         """Return the operator's local value at each configuration, and whether ψ is zero there."""
-
-        def entries(bucket: Bucket) -> tuple:
-            return bucket.rows, bucket.weights.real, bucket.weights.imag, bucket.floor
-
-        values, vanishes = self.model.call(
-            "local",
-            [ShapeDtypeStruct((len(levels),), dtype) for dtype in (complex, bool)],
-            levels,
-            polynomials(tables.space.local_size),
-            *(array for bucket in tables.diagonal for array in entries(bucket)),
-            *(array for b in tables.buckets for array in (*entries(b), b.sites, b.shifts)),
-            diagonal=len(tables.diagonal),
-            is_real=tables.is_real,
-            keeps_total=tables.space.total is not None,
-            pairs=_has_pairs(tables.buckets),
-        )
+        results = [ShapeDtypeStruct((len(levels),), dtype) for dtype in (complex, bool)]
+        arrays, integers = for_kernels(tables)
+        values, vanishes = self.model.call("local", results, levels, *arrays, **integers)
         return values.real if tables.is_real and not self.is_complex else values, vanishes
+
+    def walk(self, tables: Tables, walkers: Walkers, by_moduli: bool) -> Walked:
+        return walked(self.model, "interval", tables, walkers, by_moduli=by_moduli)
+
+
+def walked(
+    model: CompiledModel, kernel: str, tables: Tables, walkers: Walkers, **flags: bool
+) -> Walked:
+    """Take the walkers through one interval in the named kernel, which the model guides."""
+    levels, (arrays, integers) = walkers.levels, for_kernels(tables)
+    results = [ShapeDtypeStruct(levels.shape, levels.dtype)]
+    results += [ShapeDtypeStruct((len(levels),), dtype) for dtype in (float, np.int32)]
+    own = levels, jax.random.key_data(walkers.keys), *walkers[2:]
+    return Walked(*model.call(kernel, results, *own, *arrays, **integers, **flags))

@@ -133,6 +133,22 @@ def is_stoquastic(operator: Operator) -> bool:
     return all(_is_real(value) and value.real < 0 for _, value in off_diagonal_elements(operator))
 
 
+def has_known_signs(operator: Operator) -> bool:
+    """Return whether `off_diagonal_elements` cannot have missed a sign.
+
+    It only samples an element that depends on very many spins. That is safe if the element's
+    constant outweighs all its other terms, or if it has only one, for spins 1/2.
+    """
+    size = operator.local_size
+    for change, element in operator.by_change.items():
+        support = {site for string in (change, *element) for site, _ in string}
+        if change and size ** len(support) > _MOST_CONFIGURATIONS:
+            rest = sum(abs(weight) for string, weight in element.items() if string)
+            if size > 2 or (len(element) > 1 and abs(element.get((), 0)) < rest):
+                return False
+    return True
+
+
 def _equation(sites: Iterable[int], odd: bool = True) -> int:
     """Return the condition that an odd, or else an even, number of these sites is in a sign rule.
 

@@ -25,7 +25,7 @@ class Bucket:
 
     Change g takes the level of ``sites[g, k]`` up by ``shifts[g, k]``, modulo the number of
     levels. Its matrix element is Σ_p weights[g, p] Π_f features[rows[g, p, f]], where the
-    features are the one-site polynomials that `Tables._features` computes for a configuration.
+    features are the one-site polynomials that `Tables.features` computes for a configuration.
     """
 
     sites: Array
@@ -63,15 +63,19 @@ class Tables:
     is_real: bool = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, operator: Operator, space: Space) -> "Tables":
-        """Build the tables of an operator, by sorting its terms into buckets of similar shape."""
+    def of(cls, operator: Operator, space: Space, undivided: bool = False) -> "Tables":
+        """Build the tables of an operator, by sorting its terms into buckets of similar shape.
+
+        A change's terms may then lie in several buckets, unless they are to stay `undivided`.
+        """
         real = operator.is_real
         shelves: dict[tuple[int, int, int], list[tuple[String, Terms]]] = defaultdict(list)
         for change, element in operator.by_change.items():
             by_length: dict[int, Terms] = defaultdict(dict)
             # Blurring needs each part of a Hermitian operator to be Hermitian. Above spin 1/2 a
             # string and its conjugate differ in length, so a change stays in one part.
-            whole = max(map(len, element)) if change and space.local_size > 2 else 0
+            stays = change and (undivided or space.local_size > 2)
+            whole = max(map(len, element)) if stays else 0
             for string, weight in element.items():
                 by_length[_size_class(whole or len(string))][string] = weight
             for length, part in by_length.items():
@@ -98,11 +102,11 @@ class Tables:
 
     def elements(self, levels: Levels) -> tuple[list[jax.Array], list[Connections]]:
         """Return the same as `connect`, but with the diagonal as one unsummed array a bucket."""
-        features = self._features(levels)
+        features = self.features(levels)
         parts = [_elements(bucket, features) for bucket in self.diagonal]
         return parts, [self._connections(bucket, levels, features) for bucket in self.buckets]
 
-    def _features(self, levels: Levels) -> jax.Array:
+    def features(self, levels: Levels) -> jax.Array:
         """Return the one-site factors of which all matrix elements are made, shape (rows, n).
 
         Row (degree − 1) · sites + site holds the polynomial φ_degree of that site's level. The last

@@ -84,7 +84,7 @@ def while_loop(
     return result
 
 
-def repeat(count: int, body: Callable[[jax.Array, Any], Any], start: Any) -> Any:
+def repeat(count: Any, body: Callable[[jax.Array, Any], Any], start: Any) -> Any:
     """Run `jax.lax.fori_loop` from 0 to `count`, keeping the body's collectives in order."""
 
     def step(index: jax.Array, carry: tuple) -> tuple:
@@ -119,6 +119,13 @@ def all_gather(tree: Any, groups: Groups = None) -> Any:
     """Return the rows of all devices, or of this device's group, in the order of the devices."""
     gather = functools.partial(jax.lax.all_gather, axis_index_groups=groups, tiled=True)
     return _in_turn(lambda array: gather(array, AXIS), tree)
+
+
+def from_neighbour(tree: Any, offset: int) -> Any:
+    """Return the arrays of the device that lies `offset` places further round the ring of all."""
+    count = device_count()
+    pairs = [((device + offset) % count, device) for device in range(count)]
+    return _in_turn(lambda array: jax.lax.ppermute(array, AXIS, pairs), tree)
 
 
 def own_rows(array: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import numpy as np
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
 from vmcshard.errors import InputError
-from vmcshard.operators import properties, signs
+from vmcshard.operators import connectivity, properties, signs
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
@@ -99,6 +99,18 @@ class Problem:
     def is_stoquastic(self) -> bool:
         """Whether no off-diagonal matrix element is positive or complex under the sign rule."""
         return signs.is_stoquastic(self.rotated)
+
+    @functools.cached_property
+    def is_sign_free(self) -> bool:
+        """Whether some sign rule, be it the model's or not, leaves no sign problem."""
+        rule = signs.sign_rule("auto", self.hamiltonian, self.space.sites)
+        is_cured = self.is_stoquastic or signs.is_stoquastic(rule.rotate(self.hamiltonian))
+        return is_cured and signs.has_known_signs(self.hamiltonian)
+
+    @functools.cached_property
+    def sectors(self) -> connectivity.Sectors:
+        """The parts of the space between which the Hamiltonian may have no matrix element."""
+        return connectivity.sectors(self.hamiltonian, self.space)
 
     @property
     def is_positive(self) -> bool:

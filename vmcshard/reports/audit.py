@@ -22,26 +22,29 @@ def _fields(event: Event) -> Event:
 def report(directory: RunDirectory) -> dict[str, Any]:
     """Return each device's shard, each rank's latest progress, any straggler, and the audit.
 
-    "gram" lists each device's block of the Gram matrix, if that is sharded.
+    "gram" lists each device's block of the Gram matrix, if that is sharded, and "walkers" each
+    device's part of the last Green's function Monte Carlo.
     """
     directory.read_settings()
     logs = by_rank(directory)
     if not (start := last_event(logs.get(0, []), "start", "chains", "samples")):
         raise InputError(f"{directory.log(0)} records no start. Wait until the run has started.")
-    shards, blocks, ranks = [], [], []
+    shards, blocks, walkers, ranks = [], [], [], []
     for rank, events in logs.items():
         place = {"rank": rank, "host": events[0].get("host")}
         for event in named(events, "shard", "chains", "held", "samples", "streams"):
             shards.append(place | _fields(event))
         for event in named(events, "gram", "grid", "place", "rows", "columns", "shape"):
             blocks.append(place | _fields(event))
+        by_device = {e["device"]: e for e in named(events, "walkers", "device", "walkers", "total")}
+        walkers += [place | _fields(event) for event in by_device.values()]
         if event := last_event(events, "progress", "computing", "waiting"):
             ranks.append(place | _fields(event))
     # A stage may draw another number of samples than the last one.
     for event in named(logs[0], "streams", "assigned"):
         start["samples"] = event["assigned"]
     audit = _audit(start, shards, logs)
-    found = {"shards": shards, "gram": blocks, "ranks": ranks}
+    found = {"shards": shards, "gram": blocks, "walkers": walkers, "ranks": ranks}
     return found | {"straggler": _straggler(ranks), "audit": audit}
 
 

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.stats
 
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.reports import staleness
 from vmcshard.reports.measured import observables
 from vmcshard.storage import columns, observed
@@ -20,6 +21,8 @@ from vmcshard.storage.migrations import BEGUN_IN
 from vmcshard.storage.scan_directory import ScanDirectory
 
 Record = dict[str, Any]
+REFINED = "refined"
+_OF_PSI = "of ψ"
 
 
 class Run(NamedTuple):
@@ -39,6 +42,8 @@ class Point(NamedTuple):
     error: float
     runs: list[str]
     """The directories of the runs that were averaged."""
+    kind: str | None = None
+    """For a refined energy: "exact", "upper bound", or "of ψ" where a run has none."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Fit:
     """The χ² for each degree of freedom, or None if there are only two points."""
     points: list[Point]
     warnings: list[str]
+    refined: "Fit | None" = None
+    """The same fit of the refined energies, beside one of the energies of ψ."""
 
 
 def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
@@ -163,6 +170,9 @@ def _value(run: Run, quantity: str | None) -> tuple[float, float]:
     """Return the mean and the error of a measured quantity, or by default of the energy a site."""
     if quantity is None:
         return tuple(run.result["energy"][key] / run.result["sites"] for key in ("mean", "error"))
+    if quantity == REFINED:
+        best = run.result.get(REFINED) or run.result["energy"]
+        return best["mean"] / run.result["sites"], best["error"] / run.result["sites"]
     found = columns.of(observed.summary(observables(run.directory)), ())
     if not found.get(f"{quantity}_error"):
         known = ", ".join(name for name in found if f"{name}_error" in found) or "none"
@@ -173,6 +183,12 @@ def _value(run: Run, quantity: str | None) -> tuple[float, float]:
     return found[quantity], found[f"{quantity}_error"]
 
 
+def _kind(runs: Sequence[Run]) -> str:
+    """Return what the refined energies of these runs are, by the weakest of them."""
+    found = [Refined.from_record(run.result.get(REFINED)) for run in runs]
+    return max(own.kind if own else _OF_PSI for own in found)
+
+
 def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[Point]:
     """Average the runs that differ only in their seeds, and return the points in order of x.
 
@@ -181,13 +197,15 @@ def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[P
     """
     groups = defaultdict(list)
     for run, x in zip(runs, places, strict=True):
-        groups[_apart_from_seed(run)].append((str(run.directory.path), x, *_value(run, quantity)))
+        groups[_apart_from_seed(run)].append((run, x, *_value(run, quantity)))
     points = []
     for group in groups.values():
-        names, x, means, errors = zip(*group, strict=True)
+        own, x, means, errors = zip(*group, strict=True)
         spread = np.var(means, ddof=1) if len(group) > 1 else 0
         error = np.sqrt(max(spread, np.mean(np.square(errors))) / len(group))
-        points.append(Point(float(np.mean(x)), float(np.mean(means)), float(error), list(names)))
+        numbers = float(np.mean(x)), float(np.mean(means)), float(error)
+        names = [str(run.directory.path) for run in own]
+        points.append(Point(*numbers, names, _kind(own) if quantity == REFINED else None))
     return sorted(points)
 
 
@@ -236,7 +254,9 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
         places = np.array([run.result["energy"]["variance"] / run.result["sites"] for run in runs])
     elif runs:
         sides, directions = lengths([run.settings for run in runs])
-        power = power or (directions + 1 if quantity is None and _has_no_edges(runs) else 1)
+        power = power or (
+            directions + 1 if quantity in (None, REFINED) and _has_no_edges(runs) else 1
+        )
         places, against = sides**-power, "1 / L" + f"^{power:g}" * (power != 1)
     points = _points(runs, places, quantity)
     if len({round(point.x, 14) for point in points}) < 2:
@@ -244,4 +264,17 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
             f"A fit needs finished runs of two different {by}s or more, and seeds alone make one "
             f"point. Add runs of another {'size' if by == 'size' else 'model or length'}."
         )
-    return _line(points, quantity or "energy a site", against, warnings)
+    kinds = {_kind([run]) for run in runs}
+    if quantity == REFINED and kinds == {_OF_PSI}:
+        raise InputError("None of these runs has a refined energy. Rerun with measure.refine=true.")
+    if quantity == REFINED and by == "variance":
+        raise InputError(
+            "The variance is that of ψ, and says nothing of a refined energy. Use size."
+        )
+    name = f"refined energy a site ({'exact' if kinds == {'exact'} else 'from upper bounds'})"
+    found = _line(
+        points, name if quantity == REFINED else quantity or "energy a site", against, warnings
+    )
+    if quantity or by == "variance" or kinds == {_OF_PSI}:
+        return found
+    return replace(found, refined=_line(_points(runs, places, REFINED), name, against, []))

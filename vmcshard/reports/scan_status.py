@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.files import write_whole
 from vmcshard.reports import status
 from vmcshard.storage import columns
@@ -48,6 +49,17 @@ def report(scan: ScanDirectory) -> dict[str, Any]:
     return {"state": state, "points": points}
 
 
+def _refined(found: Refined | None) -> dict[str, Any]:
+    """Return the columns of a point's refined energy."""
+    if not found:
+        return {}
+    row = {"refined": found.mean, "refined_error": found.error, "refined_method": found.method}
+    row["refined_exact"] = json.dumps(found.exact)
+    if line := found.extrapolated:
+        row |= {"refined_extrapolated": line.mean, "refined_extrapolated_error": line.error}
+    return row
+
+
 def _table(scan: ScanDirectory) -> bytes:
     """Return the contents of summary.csv, with a row for each point of the scan."""
     rows = []
@@ -56,6 +68,7 @@ def _table(scan: ScanDirectory) -> bytes:
         row = {"point": point["point"], **values, "state": point["state"]}
         if point["state"] == "finished":
             row |= {name: point[name] for name in _COLUMNS if name not in values}
+            row |= _refined(Refined.from_record(point["refined"]))
             row |= columns.of(point["observables"], [*row, "warnings"])
         rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
     names = dict.fromkeys(name for row in rows for name in row)

@@ -68,6 +68,7 @@ def report(directory: RunDirectory) -> dict[str, Any]:
         "max_time": limits["max_time"],
         "sites": settings["hamiltonian"]["sites"],
         **{key: last.get(key) for key in ("energy", "error", "variance", "acceptance")},
+        "refined": result and result.get("refined"),
         "seconds_per_step": seconds,
         "samples_per_second": seconds and samples / seconds,
         "seconds_left": max(min(left), 0) if left else None,

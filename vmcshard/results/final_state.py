@@ -8,18 +8,29 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vmcshard import version
-from vmcshard.config.run import Measuring, Region
+from vmcshard.config.run import GFMC, Measuring, Region
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.state import State
 from vmcshard.errors import InputError
 from vmcshard.estimators.averaging import Averaging
+from vmcshard.estimators.refined import Refined
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.operators.algebra import Operator
 from vmcshard.parallel.mesh import to_host
-from vmcshard.results import amplitudes, diagnostics, observing, sought_symmetries, stored_samples
+from vmcshard.results import (
+    amplitudes,
+    diagnostics,
+    itinerary,
+    observing,
+    sought_symmetries,
+    stored_samples,
+    walking,
+)
+from vmcshard.results.allowance import Allowance
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement
 from vmcshard.results.stored import Stored
+from vmcshard.results.walking import Walk
 from vmcshard.storage import observed
 from vmcshard.storage.checkpoint import Identity
 from vmcshard.storage.directory import RunDirectory
@@ -55,6 +66,9 @@ class FinalState:
     """The estimate of the energy, or None until one is made or read."""
     observables: observed.Observed = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    refined: Refined | None = None
+    walk: Walk | None = None
+    """What the walkers found when "gfmc" was last measured."""
 
     def __post_init__(self) -> None:
         self.steps = int(to_host(self.state.step))
@@ -123,17 +137,41 @@ class FinalState:
         if text:
             warnings.warn(text, ResultWarning, stacklevel=2)
 
-    def measure_fresh(self, asked: Measuring, samples: int) -> observed.Observed:
+    def allowance(self, samples: int, seconds: float | None, is_asked: bool) -> Allowance:
+        """Return the work of so many `seconds`, or else that of so many samples.
+
+        If the user `is_asked` for walkers, it is at least enough for their error bar.
+        """
+        state = self.measurement
+        found = Allowance.of_seconds(state, seconds) if seconds else Allowance(samples)
+        least = itinerary.fewest_hops(state) * itinerary.counted_price(state)
+        return found.part(max(least / found.energies, 1)) if is_asked else found
+
+    def measure_fresh(
+        self, asked: Measuring, samples: int, seconds: float | None = None
+    ) -> observed.Observed:
         """Measure the observables on fresh samples.
 
-        Costly ones take fewer than `samples`, unless the user has named the number.
+        Costly ones take fewer than `samples`, unless the user has named the number. Walkers get
+        these `seconds`, or else the time that the samples take.
         """
-        return self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
+        found = self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
+        if GFMC not in asked.observables:
+            return found
+        given = observing.of_samples(asked).items()
+        others = {name: item if item is None else self.observable(item) for name, item in given}
+        allowance = self.allowance(samples, seconds, is_asked=True)
+        self.walk = walking.walk(self.measurement, self.energy.variance, allowance, others)
+        for text in self.walk.doubts + self.walk.others:
+            self._doubt(text)
+        return found | self.walk.observables
 
     def measure_stored(self, asked: Measuring) -> observed.Observed:
         """Measure the observables on the stored samples, and warn if those miss what matters."""
         if self.directory is None:
             raise InputError("This run has no directory. Run with output= and store_samples.")
+        if GFMC in asked.observables:
+            raise InputError("gfmc draws its own walkers. Measure it without the stored samples.")
         reader = Reader(self.directory.samples, self.simulation.layout, self.identity)
         samples = min(asked.samples or reader.samples, reader.samples)
         source = stored_samples.source(reader, self.simulation.plan.last.sampling.samples)
@@ -150,10 +188,10 @@ class FinalState:
         self, asked: Measuring, source: Source, samples: int, limit_cost: bool
     ) -> observed.Observed:
         found: observed.Observed = {}
-        for name, operator in asked.observables.items():
+        for name, operator in observing.of_samples(asked).items():
             if operator is not None:
                 found[name] = self.expect(name, self.observable(operator), samples, None, source)
-            elif not observing.is_implied(name, asked):
+            else:
                 found |= self._named(name, source, samples, limit_cost)
         return found
 
@@ -194,6 +232,7 @@ class FinalState:
         """Return the content of result.json."""
         return {
             "energy": dataclasses.asdict(self.energy),
+            "refined": self.refined and dataclasses.asdict(self.refined),
             "sites": self.problem.space.sites,
             "steps": self.steps,
             "state": self.identity.state,

@@ -29,6 +29,7 @@ from vmcshard.recipes import training
 from vmcshard.results.chains import Batch, Chains, Cursor, Source
 from vmcshard.sampling import one_term
 from vmcshard.sampling.blur import BORN
+from vmcshard.storage.ranklog import RankLog
 from vmcshard.trees import Arrays
 
 _MOST_BY_DEFAULT = 2**22
@@ -99,6 +100,7 @@ class Measurement:
         self.rounding = 8 * float(np.finfo(simulation.coordinates.dtype).eps)
         """The relative error that the model's precision leaves in a local value."""
         self.notes: ProgressStore = NoProgressStore()
+        self.log = RankLog(None)
         self.spent: Callable[[], float] = lambda: 0.0
         """A function that returns the share of its time that an estimate has used.
 
@@ -117,6 +119,12 @@ class Measurement:
         plan = self.simulation.plan
         draws = self._steps // (6 if plan.compute.precision == "full" else 10)
         return plan.last.samples * max(min(draws, _MOST_BY_DEFAULT // plan.last.samples), 1)
+
+    @functools.cached_property
+    def undivided(self) -> Tables:
+        """The Hamiltonian with one entry for each matrix element, whose sign walkers must know."""
+        problem = self.simulation.problem
+        return Tables.of(problem.rotated, problem.space, undivided=True)
 
     @functools.cached_property
     def wide(self) -> Chains:

@@ -5,14 +5,14 @@ from typing import Any
 
 import netket as nk
 
-from vmcshard.config.run import Measuring, Region
+from vmcshard.config.run import GFMC, Measuring, Region
 from vmcshard.estimators.observables import estimator_for
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import Unsupported
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
-from vmcshard.results import amplitudes
+from vmcshard.results import amplitudes, walking
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement, context_for
 
@@ -41,7 +41,9 @@ def check(plan: Plan, asked: Measuring) -> None:
     problem = plan.problem
     context = functools.cache(lambda: context_for(plan, problem.tables(problem.hamiltonian), 1))
     for name, given in asked.observables.items():
-        if given is None:
+        if name == GFMC:
+            walking.check(plan)
+        elif given is None:
             estimator_for(name, context())
         elif isinstance(prepared(problem, given), Region):
             amplitudes.check_region(given, problem.space, plan.last.chains)
@@ -68,6 +70,10 @@ def estimate(
     return amplitudes.expect(state, name, observable, source, samples, error)
 
 
-def is_implied(name: str, asked: Measuring) -> bool:
-    """Return whether another observable that was asked for gives this one as a by-product."""
-    return name == "correlations" and "structure_factor" in asked.observables
+def of_samples(asked: Measuring) -> dict[str, Any]:
+    """Return the observables that need a pass over samples of ψ.
+
+    That leaves out the walkers, and correlations that the structure factor gives as a by-product.
+    """
+    without = {GFMC} | ({"correlations"} if "structure_factor" in asked.observables else set())
+    return {name: given for name, given in asked.observables.items() if name not in without}

@@ -12,6 +12,7 @@ import numpy as np
 from vmcshard.config.run import RENYI, Measuring
 from vmcshard.config.types import NetKetOperator
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel.mesh import to_host
 from vmcshard.results import diagnostics, export, observing
@@ -52,6 +53,11 @@ class Result:
     def energy(self) -> Estimate:
         """The energy, estimated from fresh samples at the final parameters."""
         return self._final.energy
+
+    @property
+    def refined(self) -> Refined | None:
+        """The best estimate of the ground state's energy, or None if the run has made none."""
+        return self._final.refined
 
     @property
     def v_score(self) -> float | None:
@@ -123,7 +129,7 @@ class Result:
             observables: names such as "structure_factor", ``{"name": "renyi2", "sites": [...]}``,
                 or dicts from names to NetKet operators or functions of the spins.
             samples: the number of samples. By default it is the energy's, and fewer for costly
-                observables.
+                observables. The walkers of "gfmc" get the time that they take.
             stored: read the samples that `store_samples` wrote, in place of drawing new ones.
         """
         asked = Measuring.of({"samples": samples, "observables": observables}, {})

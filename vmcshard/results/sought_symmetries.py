@@ -1,6 +1,5 @@
 """Finds the symmetries of the state that a run seeks, over which its observables are averaged."""
 
-import dataclasses
 import itertools
 
 import numpy as np
@@ -51,7 +50,7 @@ def _generators(members: np.ndarray) -> tuple[tuple[np.ndarray, ...], int | None
     return tuple(member[:-2] for member, _ in found), len(group) or None
 
 
-def _isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None:
+def isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None:
     """Return a sign rule that makes the Hamiltonian isotropic, and the Hamiltonian under it.
 
     The rule undoes a Marshall rotation, if the Hamiltonian seems to have had one. The result is
@@ -84,7 +83,7 @@ def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarra
     is_possible = not (space.total_sz or space.spin * space.sites % 1)
     if not (is_possible and space.sites <= MOST_CORRELATED_SITES):
         return None
-    if not (found := _isotropic_frame(problem)):
+    if not (found := isotropic_frame(problem)):
         return None
     frame = 1.0 - 2 * np.isin(np.arange(space.sites), found[0].sites)
     if is_positive and moves_connect_all(found[1], space.sites):
@@ -97,12 +96,8 @@ def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarra
     return frame if spin[0]["total_spin"].mean + 3 * spin[0]["total_spin"].error < 1 else None
 
 
-def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
-    """Return the symmetries over which observables are averaged. All ranks must call this.
-
-    The state that is sought has every symmetry under which ψ only gains a phase. A positive ground
-    state has all those of the Hamiltonian, unless ψ is held in another sector.
-    """
+def _of_state(state: Measurement, is_excited: bool) -> tuple[np.ndarray, bool]:
+    """Return symmetries of the state that is sought, and whether it is a positive ground state."""
     simulation, problem = state.simulation, state.simulation.problem
     space, members = problem.space, _offered(problem)
     probes = space.to_levels(simulation.layout.collect(state.state.spins))[:_PROBES]
@@ -116,9 +111,32 @@ def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
     expected = (-1.0) ** (rule.parity(images) - rule.parity(images[:, :1]))
     is_positive = (
         not (is_excited or sectors.names_sector(simulation.plan.last.symmetry))
-        and signs.is_stoquastic(rule.rotate(problem.hamiltonian))
+        and problem.is_sign_free
         and bool((np.abs(ratios - expected)[:, is_exact] < 0.5).all())
     )
-    kept = np.array(list(itertools.compress(members, is_exact | is_positive)) or members[:1])
-    spatial = Averaging(*_generators(kept))
-    return dataclasses.replace(spatial, singlet=_singlet(state, source, is_positive))
+    kept = list(itertools.compress(members, is_exact | is_positive))
+    return np.array(kept or members[:1]), is_positive
+
+
+def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
+    """Return the symmetries over which observables are averaged. All ranks must call this.
+
+    The state that is sought has every symmetry under which ψ only gains a phase. A positive ground
+    state has all those of the Hamiltonian, unless ψ is held in another sector.
+    """
+    members, is_positive = _of_state(state, is_excited)
+    return Averaging(*_generators(members), singlet=_singlet(state, source, is_positive))
+
+
+def for_walkers(state: Measurement) -> tuple[list[np.ndarray], Averaging]:
+    """Return generators of the symmetries of the state that walkers reach, and its `Averaging`.
+
+    Without a sign problem that is the ground state. Fixed nodes keep only the symmetries of ψ, and
+    not its total spin. All ranks must call this.
+    """
+    problem = state.simulation.problem
+    members = _offered(problem) if problem.is_sign_free else _of_state(state, False)[0]
+    moves, count = _generators(members)
+    singlet = _singlet(state, state.wide.draws, True) if problem.is_sign_free else None
+    flips = members[elements.flips(members)][:1]
+    return [*map(elements.of, moves), *flips], Averaging(moves, count, singlet)

@@ -17,6 +17,7 @@ from vmcshard.driver import PathLike, as_path
 from vmcshard.engine.build import simulation_of
 from vmcshard.engine.simulation import Simulation
 from vmcshard.errors import InputError
+from vmcshard.estimators.refined import Refined
 from vmcshard.estimators.statistics import Estimate
 from vmcshard.parallel import exchange
 from vmcshard.planning import total_sz
@@ -130,6 +131,7 @@ def load(
     if summary and saved.identity.is_that_of(summary | {"step": summary["steps"]}):
         unknown = {"error": math.nan} if summary["energy"]["error"] is None else {}
         final.known_energy = Estimate(**summary["energy"] | unknown)
+        final.refined = Refined.from_record(summary.get("refined"))
         final.warnings = summary["warnings"]
     else:
         final.warnings = [f"The run has not finished; this is its state at step {saved.step}."]

@@ -92,7 +92,8 @@ def _attempt(point: Point, scan: Scan, directory: ScanDirectory, quiet: bool) ->
     try:
         result = _result(point, scan, directory, quiet)
         if jax.process_index() == 0 and not quiet:
-            print(f"{point.name}  energy {result.energy}", flush=True)
+            refined = f"  refined {result.refined}" if result.refined else ""
+            print(f"{point.name}  energy {result.energy}{refined}", flush=True)
     except Exception as error:
         expected = isinstance(error, InputError | RunError)
         if not expected and jax.process_count() > 1:

@@ -9,7 +9,7 @@ import warnings
 from vmcshard.config.run import Measuring
 from vmcshard.engine.progress_store import NoProgressStore
 from vmcshard.parallel import activity, exchange
-from vmcshard.results import excited, stored_samples
+from vmcshard.results import excited, refinement, stored_samples
 from vmcshard.results.final_state import FinalState, ResultWarning
 from vmcshard.results.result import Result
 from vmcshard.results.stored import Stored
@@ -17,10 +17,17 @@ from vmcshard.runs import final_checks, resume
 from vmcshard.runs.loop import Loop
 from vmcshard.runs.progress_file import ProgressFile
 from vmcshard.runs.start import Start
+from vmcshard.storage.ranklog import RankLog
 
-# The final estimate of a timed run gets this share of `max_time`, but at least these seconds, so
-# that there is time to compile.
+# The final estimate of a timed run gets this share of `max_time`, and so does the refinement. The
+# former gets at least these seconds, so that there is time to compile.
 _SHARE, _LEAST_SECONDS = 0.2, 10.0
+
+
+def _seconds(loop: Loop, asked: Measuring) -> float | None:
+    """Return the time for each estimate at the end, or None if no clock has a say in them."""
+    is_timed = loop.out_of_time and not (asked.samples or asked.error)
+    return _SHARE * (loop.limits.max_time or 0) if is_timed else None
 
 
 def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, ProgressFile]:
@@ -44,9 +51,9 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
         settings = [start.settings[name] for name in ("sampler", "model")]
         key = json.dumps([saved.identity, settings]).encode() + saved.spins.tobytes()
     progress_file = ProgressFile(journal, "estimate", key, loop.step, loop.checkpointing, started)
-    measurement.notes, unlimited = progress_file, measurement.spent
-    if loop.out_of_time and not (asked.samples or asked.error):
-        allowed = max(_SHARE * (loop.limits.max_time or 0), _LEAST_SECONDS)
+    measurement.notes, measurement.log, unlimited = progress_file, journal.log, measurement.spent
+    if seconds := _seconds(loop, asked):
+        allowed = max(seconds, _LEAST_SECONDS)
 
         def spent() -> float:
             # On a GPU, compiling could take all of that time, and leave the chains unsettled.
@@ -60,17 +67,28 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
     return final, progress_file
 
 
-def _measure_the_rest(final: FinalState, asked: Measuring, progress_file: ProgressFile) -> None:
-    """Store the samples if asked, and add the observables, overlaps and gap to `final`."""
-    samples = final.energy.samples
+def _measure_the_rest(
+    final: FinalState, loop: Loop, asked: Measuring, progress_file: ProgressFile
+) -> None:
+    """Store the samples if asked, and add the observables and the refined energy to `final`."""
+    samples, seconds = final.energy.samples, _seconds(loop, asked)
     if asked.store_samples and final.directory:
         progress_file.show("storing the samples")
         about = final.problem.sign, final.identity, progress_file.key, samples
         chains = final.measurement.born
         if number := stored_samples.store(final.directory.samples, chains, *about):
             progress_file.stop(number)
-    final.observables = final.measure_fresh(asked, samples)
+    final.observables = final.measure_fresh(asked, samples, seconds)
     final.warnings += excited.measure(final)
+    if refinement.is_due(final.simulation.plan, asked.refine) and (final.steps or asked.refine):
+        progress_file.phase = "refinement"
+        loop.journal.show(progress_file.phase)
+        try:
+            final.refined, doubts = refinement.refined(final, asked, seconds)
+        except refinement.Skipped as reason:
+            loop.journal.say(f"the energy is not refined: {reason}")
+        else:
+            final.warnings += [text for text in doubts if text not in final.warnings]
 
 
 def _optimised(start: Start, loop: Loop) -> tuple[FinalState, ProgressFile]:
@@ -108,13 +126,19 @@ def run_to_end(start: Start, loop: Loop) -> Result:
         loop.limits = loop.timetable.limits = limits
         final, progress_file = _optimised(start, loop)
     with warnings.catch_warnings(action="ignore", category=ResultWarning):
-        _measure_the_rest(final, asked, progress_file)
-        found = final_checks.of(final, loop, asked, exact) + final.warnings
-    final.measurement.notes = NoProgressStore()
+        _measure_the_rest(final, loop, asked, progress_file)
+        traps = final_checks.traps(final, exact)
+        found = traps + final_checks.of(final, loop, asked, exact) + final.warnings
+    # Walkers start where the chains stand, and keep their total Sz.
+    if final.refined and (traps or start.settings.get("sz_search", {}).get("rivals")):
+        final.refined = dataclasses.replace(final.refined, exact=False)
+    final.measurement.notes, final.measurement.log = NoProgressStore(), RankLog(None)
     final.warnings = start.warnings + found
     for warning in found:
         journal.warn(warning)
     journal.log.write("result", energy=str(final.energy))
+    if final.refined:
+        journal.log.write("refined", energy=str(final.refined))
     progress_file.close()
     if journal.directory:
         journal.finish(final.summary(), final.observables)

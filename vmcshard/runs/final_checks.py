@@ -68,23 +68,31 @@ def _mixed_sectors(final: FinalState) -> str | None:
     return diagnostics.mixed_sectors(total_sz, np.exp(logs - logs.max()))
 
 
-def of(final: FinalState, loop: Loop, measuring: Measuring, exact: float | None) -> list[str]:
-    """Return the reasons to doubt a finished run. All ranks must call this."""
-    simulation, energy, problem = loop.simulation, final.energy, final.problem
+def traps(final: FinalState, exact: float | None) -> list[str]:
+    """Return any signs that the chains have missed part of the space. All ranks must call this."""
+    simulation, energy, problem = final.simulation, final.energy, final.problem
     accepted = simulation.layout.collect(final.measurement.wide.first.stats.accepted)
+    found = []
+    # The exact energy says more than any sign of convergence does.
+    is_right = exact is not None and diagnostics.is_right(energy, exact, problem)
+    if not (is_right and diagnostics.is_eigenstate(energy, problem)):
+        found.append(diagnostics.unmixed(energy, accepted, simulation.plan.last.sampling.proposals))
+    found.append(None if problem.is_small else hidden_peak.warning(final.measurement))
+    return list(filter(None, found))
+
+
+def of(final: FinalState, loop: Loop, measuring: Measuring, exact: float | None) -> list[str]:
+    """Return the other reasons to doubt a finished run. All ranks must call this."""
+    simulation, energy, problem = loop.simulation, final.energy, final.problem
     found: list[str | None] = []
     if simulation.plan.has_separate_stages and not loop.steps_of_last_stage:
         found.append(
             "The run ended before its last stage, whose wave function the result has. Raise steps "
             "or max_time, or shorten the earlier stages."
         )
-    # The exact energy says more than any sign of convergence does.
     is_right = exact is not None and diagnostics.is_right(energy, exact, problem)
-    if not (is_right and diagnostics.is_eigenstate(energy, problem)):
-        found.append(diagnostics.unmixed(energy, accepted, simulation.plan.last.sampling.proposals))
     found += [] if is_right else _convergence(final, loop, exact)
     found.append(_mixed_sectors(final))
-    found.append(None if problem.is_small else hidden_peak.warning(final.measurement))
     if measuring.error and not energy.error <= measuring.error:
         found.append(
             f"The error bar is {energy.error:.2g}, not the {measuring.error:g} asked for, because "

@@ -22,12 +22,11 @@ class Monitor:
     asked: Measuring
 
     def __post_init__(self) -> None:
-        given = self.asked.observables.items() if self.asked.every else ()
+        given = observing.of_samples(self.asked).items() if self.asked.every else ()
         problem = self.simulation.problem
         self._observables = {
             name: None if item is None else observing.prepared(problem, item)
             for name, item in given
-            if not observing.is_implied(name, self.asked)
         }
         self._by_stage: dict[int, Measurement] = {}
 

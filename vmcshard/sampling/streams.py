@@ -15,11 +15,13 @@ class Purpose(enum.IntEnum):
     WARM_UP = 1
     OPTIMISE = 2
     MEASURE = 3
+    WALK = 5
+    RESAMPLE = 6
 
 
 # The distance between the purpose numbers of consecutive steps. Stored runs depend on it, so it
 # must not change. The two functions below take the numbers that are 0 or 3 modulo 4, which leaves
-# 5, 6, 9, 10, ... for new purposes.
+# 5, 6, 9, 10, ... for other purposes.
 _STRIDE = 4
 
 

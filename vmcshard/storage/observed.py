@@ -62,9 +62,9 @@ def read(path: Path, identity: Identity, at_home: bool = True) -> Observed:
 
 def _value(group: h5py.Group) -> Estimate | Average:
     """Read one observable from its HDF5 group, as the type that its fields indicate."""
-    numbers = {key: item[()] for key, item in group.items() if key != "averaged"}
-    fields = {key: item if item.shape else item.item() for key, item in numbers.items()}
-    fields |= {"averaged": group["averaged"].asstr()[()]} if "averaged" in group else {}
+    words = {key: group[key].asstr()[()] for key in ("averaged", "method") if key in group}
+    numbers = {key: item[()] for key, item in group.items() if key not in words}
+    fields = {key: item if item.shape else item.item() for key, item in numbers.items()} | words
     if "variance" in fields:
         fields = {"r_hat": None, "tau": None, **fields}
         if "sites" in fields:
@@ -86,6 +86,7 @@ def summary(found: Observed) -> dict[str, Any]:
         mean, error, samples = np.asarray(value.mean), np.asarray(value.error), value.samples
         facts: dict[str, Any] = {"samples": samples}
         facts |= {"averaged": value.averaged} if value.averaged else {}
+        facts |= {"method": value.method} if value.method else {}
         if mean.ndim < 2 and value.momenta is value.bonds is None:
             return {"mean": mean.tolist(), "error": error.tolist(), **facts}
         facts["shape"] = list(mean.shape)
@@ -117,4 +118,5 @@ def in_words(found: Observed) -> list[str]:
         else:
             lines.append(f"{name}  {pair(entry) if 'mean' in entry else entry['shape']}")
         lines[-1] += f"  (averaged over {entry['averaged']})" if "averaged" in entry else ""
+        lines[-1] += "  (with fixed nodes, so not exact)" * ("method" in entry)
     return lines

@@ -1,6 +1,7 @@
 // The one entry point. An attribute names the kernel, and the first array's type its precision.
 
 #include "cholesky.h"
+#include "jastrow_rates.h"
 #include "local_values.h"
 #include "metropolis.h"
 #include "pair_jacobian.h"
@@ -20,6 +21,7 @@ void run_pair_product(std::string_view kernel, Call& call) {
   if (kernel == "amplitudes") return log_amplitudes(call, model);
   if (kernel == "gradients") return pair_gradients(call, model);
   if (kernel == "local") return local_values(call, model);
+  if (kernel == "interval") return walk_with_model(call, model);
   connected_ratios(call, model, EnvelopeRider(call, GradientRider(call, model)));
 }
 
@@ -43,8 +45,9 @@ void run_as(std::string_view kernel, Call& call) {
                                      : run(PlainRBM<Hidden>(call));
   }
   if (kernel == "amplitudes") return log_amplitudes(call, ProjectedRBM<Hidden>(call));
-  if (kernel == "connected" || kernel == "local") {
+  if (kernel == "connected" || kernel == "local" || kernel == "interval") {
     const auto run = [&](const auto& model, auto rider) {
+      if (kernel == "interval") return walk_with_model(call, model);
       kernel == "local" ? local_values(call, model) : connected_ratios(call, model, rider());
     };
     const auto none = [] { return NoRider(); };
@@ -62,6 +65,7 @@ void run_as(std::string_view kernel, Call& call) {
 }
 
 void run(std::string_view kernel, Call& call) {
+  if (kernel == "jastrow_interval") return walk_with_jastrow(call);
   switch (call.input_type()) {
     case ffi::F32:
       return run_as<float, false>(kernel, call);

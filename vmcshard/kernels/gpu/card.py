@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from vmcshard.batching import ceil_div, even_size
-from vmcshard.kernels.gpu import inverse, local, metropolis
+from vmcshard.kernels.gpu import inverse, local, metropolis, walkers
 from vmcshard.kernels.gpu.packing import ByColumns, Constants, pack, unpack
 
 Arrays = Mapping[str, Any]
@@ -22,7 +22,8 @@ MOST_THREADS = 512
 _OF_MATRIX = 512
 # A chain has a thread for about so many numbers of its cache, and each reads so many at once.
 _OF_CACHE, _DEPTH = 8, 10
-# The threads of a program for hidden units, and the changes that each of them follows.
+# The threads of a program for hidden units, and the changes that each of them, or of a walker's
+# threads, follows.
 _SAMPLES, _CHANGES = 128, 8
 
 
@@ -153,6 +154,14 @@ class Card:
         own = {"shares": shares.astype(dtype), "inverses": inverses, "sums": sums}
         own |= {"as_up": as_up, "as_down": as_down}
         return self._call(local.pair_gradients, _threads(sums[0].size), {}, own, {})["sums"].mT
+
+    def interval(self, shared: Arrays, own: Arrays) -> dict[str, jax.Array]:
+        """Run `walkers.interval` on the walkers in `own`, and return the arrays that it leaves."""
+        count, changes = len(own["levels"]), len(shared["floors"])
+        results = {"log_weight": jnp.zeros(count), "hops": jnp.zeros(count, int)}
+        scratch = {"rates": jnp.zeros((count, changes)), "sums": jnp.zeros((count, 2))}
+        threads = _threads(ceil_div(changes, _CHANGES))
+        return self._call(walkers.interval, threads, shared, {**own, **results, **scratch}, {})
 
     def sweeps(self, shared: Arrays, own: Arrays, constants: Arrays) -> dict[str, jax.Array]:
         """Run `metropolis.sweeps` on the chains in `own`, and return the arrays that it leaves."""
