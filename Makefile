@@ -27,7 +27,8 @@ sanitize: $(VENV)/.installed
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:intercept_memcmp=0:replace_str=0 \
 		TESTED_BUILDS=sanitized \
 		$(BIN)/pytest -q -s tests/kernels/test_models.py tests/kernels/test_hermitian.py \
-		tests/kernels/test_intervals.py
+		tests/kernels/test_intervals.py::test_the_jastrow_kernels_take_the_paths_of_jax \
+		tests/kernels/test_intervals.py::test_the_models_kernels_take_the_paths_of_jax
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -46,7 +46,7 @@ EQUAL = {
         *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
         *("model.symmetry={momentum=[0, 0]}", "compute.precision=full", "sampler.one_term=true"),
     ],
-    "walkers under a Jastrow factor": [_RBM, _SAMPLE, 'measure.observables=["gfmc", "binder"]'],
+    "walkers and forward walking": [_RBM, _SAMPLE, 'measure.observables=["gfmc", "binder"]'],
     "own network, small memory": [_MIXER, _SAMPLE, "compute.memory=96MiB"],
 }
 # Here rounding may change a Metropolis decision, so they must agree within the error bar.

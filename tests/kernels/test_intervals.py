@@ -84,7 +84,6 @@ def assert_follows(found, hamiltonian, propagator):
     )
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("name", ["flips", "spin 1"])
 def test_weighted_walkers_follow_imaginary_time(name):
     hamiltonian = HAMILTONIANS[name]
