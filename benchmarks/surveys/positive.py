@@ -1,4 +1,4 @@
-"""Hamiltonians of 8 to 16 spins that have no sign problem, generated from a seed."""
+"""Hamiltonians of 6 to 16 spins that have no sign problem, generated from a seed."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -121,7 +121,7 @@ def lanczos(context: Context) -> Estimator:
     """Return the estimator for the lowest energy of (1 + αH)ψ, and its gain over that of ψ.
 
     It also gives the gain at zero variance, on the line through the two states' energies and
-    variances. That is NaN if the step does not lower the variance.
+    variances. That is NaN if the step does not lower the variance, or noise makes it negative.
     """
 
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
@@ -138,8 +138,8 @@ def lanczos(context: Context) -> Estimator:
             gain = variance / (half + root) if half > 0 else root - half
             alpha = -gain / variance
             square = (variance + 2 * alpha * skew + alpha**2 * fourth) / (1 + alpha**2 * variance)
-            left = max(square - gain**2, 0) / variance
-            further = gain / (1 - left) if left < 1 else math.nan
+            left = (square - gain**2) / variance
+            further = gain / (1 - left) if 0 <= left < 1 else math.nan
         gains = {"lanczos_gain": gain, "lanczos_extrapolated_gain": further}
         return {"lanczos": context.energy + first - gain, **gains}
 

@@ -109,7 +109,9 @@ def _timed_price(state: Measurement, fit: Arrays, allowance: Allowance) -> float
     population = Population(state.programs, guides.jastrow(state, fit), count, 0)
     levels = population.layout.scatter(_drawn(fit["levels"], fit["weights"], count))
     length = 1 / math.sqrt(fit["variances"][0] + (fit["rate"] / levels.shape[1]) ** 2 or 1)
-    block, seconds = timed(lambda: population.advance(levels, 0, 8, length, -math.inf))
+    # A program's first call also opens the connections between its ranks.
+    trial = functools.partial(population.advance, levels, 0, 8, length, -math.inf)
+    block, seconds = [timed(trial) for _ in range(2)][-1]
     return seconds / (block.counts[:, 0].sum() + 8 * count) * allowance.energies / allowance.seconds
 
 
