@@ -59,8 +59,10 @@ class ForwardWalking:
         self._watched = np.array(kept.get("forward watched", watched))
         parts = (kept.get(f"followed {part}", ()) for part in ("blocks", "levels", "ancestors"))
         self._followed = {int(block): rest for block, *rest in zip(*parts, strict=True)}
-        """For each block whose walkers are followed: their levels, and each present walker's
-        ancestor among them."""
+        """The populations that are being followed, by the block at which they stood.
+
+        Each has its levels, and the place in it of every present walker's ancestor.
+        """
 
     def arrays(self, has_ended: bool) -> Arrays:
         """Return what a checkpoint must hold."""

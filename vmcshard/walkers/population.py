@@ -32,7 +32,7 @@ class Guide(NamedTuple):
     """A wave function that guides walkers."""
 
     arrays: Any
-    """Its parameters, on the devices."""
+    """The guide's parameters, placed on the devices."""
     hamiltonian: Tables
     """The `undivided` tables in its basis, on the devices."""
     ratios: tuple[Callable[[Any], Guiding], ...]
@@ -58,7 +58,7 @@ class Block(NamedTuple):
     spread: Any
     """The relative variance of the weights, averaged over the intervals."""
     counts: Any
-    """For each device, the hops that it made and the walkers that it received from others."""
+    """The number of hops that each device made, and of walkers that it received from others."""
 
 
 def parents_of(weights: jax.Array, uniform: jax.Array) -> jax.Array:
