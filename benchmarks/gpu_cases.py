@@ -46,6 +46,10 @@ EQUAL = {
         *("hamiltonian.j=[1, 0.5]", "model={kind='pair', alpha=1, cell=2}", _SAMPLE),
         *("model.symmetry={momentum=[0, 0]}", "compute.precision=full", "sampler.one_term=true"),
     ],
+    "projected Pfaffian, flips": [
+        *("hamiltonian={terms=[{op='XX', on='x'}, {op='ZZ', on='y'}, {op='Y', on='sites'}]}",),
+        *("model={kind='pfaffian', alpha=1, symmetry={momentum=[0, 0]}}", "compute.precision=full"),
+    ],
     "walkers and forward walking": [_RBM, _SAMPLE, 'measure.observables=["gfmc", "binder"]'],
     "own network, small memory": [_MIXER, _SAMPLE, "compute.memory=96MiB"],
 }

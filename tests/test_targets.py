@@ -51,6 +51,7 @@ CASES = {
             "compute.precision=mixed",
         ),
     ),
+    "Pfaffian": ("h100", 1, *SMALL, "model={kind='pfaffian', alpha=1, symmetry={spin_flip=1}}"),
     "pair product in JAX": ("h100", 1, *NETWORK, "model={kind='pair'}", "compute.kernels=false"),
     "direct sampling": (
         *("h100", 1, *SMALL, f"model={{factory='{MODELS}:autoregressive'}}"),
@@ -86,7 +87,7 @@ def test_the_walkers_compile_for_gpus(environment, tmp_path):
     words = [sys.executable, commands.ROOT / "tests/walkers/for_a_gpu.py"]
     done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert "collective-permute" in done.stdout
+    assert "all-gather" in done.stdout
     assert spilled(tmp_path) == [0]
 
 

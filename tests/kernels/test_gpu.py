@@ -34,6 +34,7 @@ KINDS = [
     "real part, spin 3/2",
     "Jastrow, outside a sum",
     "real part of a singlet with a cell",
+    "Pfaffian pairs of qubits",
 ]
 
 

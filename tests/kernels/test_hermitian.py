@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests import oracles
+from vmcshard.optimizers import scaling
 from vmcshard.optimizers.hermitian import gram
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
@@ -45,3 +46,23 @@ def test_a_matrix_that_is_not_positive_gives_nan(every_build):
     rows = np.random.default_rng(0).normal(size=(60, 55))
     for kernels in every_build:
         assert np.isnan(solved(rows, np.ones(60), -1e-9, kernels)[0]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(("rows", "size"), [(3, 5), (101, 211)])
+def test_whitening_inverts_the_blocks_of_the_metric(dtype, rows, size, every_build, monkeypatch):
+    monkeypatch.setattr(scaling, "_MOST_SIDE", 110)
+    draw = np.random.default_rng(0).normal(size=(2, rows, size))
+    a = (draw[0] + (1j * draw[1] if "complex" in dtype else 0)).astype(dtype)
+    block = np.arange(size) // scaling.block_shape(size)[1]
+    metric = a.conj().T @ a * (block[:, None] == block) + 30 * np.eye(size)
+    w = np.linalg.inv(np.linalg.cholesky(metric)).conj().T
+
+    def products(kernels, a):
+        own = scaling.whitening(scaling.metric_blocks(a, kernels), jnp.asarray(30.0), kernels)
+        return own.of_rows(a), own.of_vector(a[0]), own.of_gradient(a[0])
+
+    for kernels in every_build:
+        found = jax.jit(products, static_argnums=0)(kernels, a)
+        for one, wanted in zip(found, (a @ w, w @ a[0], w.conj().T @ a[0]), strict=True):
+            assert oracles.relative(one, wanted) < 2000 * np.finfo(dtype).eps

@@ -15,7 +15,7 @@ from tests import oracles
 from tests.building import local_values
 from tests.commands import with_core
 from vmcshard.config.sampler import Metropolis
-from vmcshard.models import RBM, PairProduct
+from vmcshard.models import RBM, PairProduct, Pfaffian
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.forward import ForwardRatios
@@ -109,6 +109,13 @@ CASES = {
         oracles.heisenberg(12),
         PairProduct(3, True, True, 0.4, graph=nk.graph.Chain(12)),
         (2, 1j, False, True),
+    ),
+    "Pfaffian pairs of qubits": (STRINGS, Pfaffian(alpha=0.7), (3, 1j)),
+    "real Pfaffian pairs": (with_ring_exchange(10, None), Pfaffian(dtype=float), None),
+    "Pfaffian pairs with a cell": (
+        oracles.heisenberg(12),
+        Pfaffian(3, True, graph=nk.graph.Chain(12)),
+        (17, 1j, True, True),
     ),
 }
 

@@ -184,7 +184,7 @@ def test_whitened_updates_follow_the_dense_formula(kind, solver, monkeypatch):
 
 def test_whitening_gives_lapack_no_batch_since_two_devices_would_hang_on_it():
     def whitened(rows):
-        return scaling.Whitening.of(scaling.metric_blocks(rows), np.float64(1)).of_rows(rows)
+        return scaling.Whitening.of(scaling.metric_blocks(rows, None), np.float64(1)).of_rows(rows)
 
     text = jax.jit(whitened).trace(np.ones((4, 2000))).lower(lowering_platforms=("cpu",)).as_text()
     assert set(re.findall(r'lapack.*num_batch_dims = "(\d)"', text)) == {"0"}

@@ -138,12 +138,16 @@ class Contest:
         def starts() -> Arrays:
             own, space = trees.named(simulation.parameters), candidate.problem.space
             rng = np.random.default_rng([self.config.seed, number, *[place] * (parts > 1)])
-            model, operator = traits(simulation.plan.model), simulation.problem.rotated
-            found = model.starts(own, operator, space, ceil_div(self.budget.starts, parts), rng)
-            asked = {k: v for k, v in found.items() if k.replace("-", "_") == self.config.start}
-            return trees.named(asked or found)
+            problem, count = simulation.problem, ceil_div(self.budget.starts, parts)
+            operator = problem.sign.turn(problem.hamiltonian)
+            found = traits(simulation.plan.model).starts(own, operator, space, count, rng)
+            wanted = str(self.config.start).replace("_", "-")
+            found = {"random": [own]} | found if wanted == "random" else found
+            return trees.named({k: v for k, v in found.items() if k.endswith(wanted)} or found)
 
-        made = self.progress.recall(f"starts {label}") or exchange.from_first_rank(starts)
+        if not (made := self.progress.recall(f"starts {label}")):
+            made = exchange.from_first_rank(starts)
+            made = trials.screened(simulation, made, ceil_div(self.budget.starts, parts))
         self.progress.keep(f"starts {label}", made)
         kinds: dict[str, list[Trial]] = {}
         for kind, index in sorted({tuple(name.split("/")[:2]) for name in made}):

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 
 from vmcshard import trees
 from vmcshard.batching import ceil_div
@@ -28,6 +29,7 @@ from vmcshard.recipes.budget import Budget
 from vmcshard.recipes.candidates import Candidate
 from vmcshard.recipes.choice import MIXED, plan_for
 from vmcshard.recovery.best_state import BLOCK, Recovery
+from vmcshard.sampling.streams import Purpose
 from vmcshard.trees import Arrays, part
 
 _BY_STEP = ("energies", "errors", "excesses", "seconds")
@@ -62,6 +64,38 @@ def plan_of(candidate: Candidate, config: Config, budget: Budget) -> Plan:
 def simulation_for(candidate: Candidate, config: Config, budget: Budget) -> Simulation:
     """Build the candidate's trial on the devices of the job, or of this rank's team."""
     return simulation_of(plan_of(candidate, config, budget))
+
+
+def screened(simulation: Simulation, starts: Arrays, count: int) -> Arrays:
+    """Return the `count` starts of each kind that have the lowest energy, the best first.
+
+    The names of the arrays begin with the kind and the number of their start. All ranks must call
+    this.
+    """
+    kinds: dict[str, list[Arrays]] = {}
+    for kind, index in sorted({tuple(name.split("/")[:2]) for name in starts}):
+        kinds.setdefault(kind, []).append(part(starts, f"{kind}/{index}"))
+    if max(map(len, kinds.values())) <= count:
+        return starts
+    simulation.compile()
+    programs, layout = simulation.programs, simulation.layout
+    state = simulation.state(0, simulation.parameters)
+
+    def bound(weights: Arrays) -> float:
+        """Return the energy plus its error bar. The chains go on from the start before."""
+        nonlocal state
+        parameters = programs.replicate(trees.restore(weights, simulation.parameters))
+        state = state._replace(parameters=parameters)
+        state, _ = programs.draw(state, Purpose.WARM_UP, programs.engine.sampling.distribution)
+        _, local = programs.local_half(state, lambda _: False)
+        values, logs = (layout.collect(a).ravel() for a in (local.values[0], local.log_weights))
+        with np.errstate(all="ignore"):
+            shares = scipy.special.softmax(logs)
+            mean = shares @ values.real
+            found = mean + np.linalg.norm(shares * (values - mean))
+        return exchange.share(float(np.nan_to_num(found, nan=np.inf)))[0]
+
+    return trees.named({kind: sorted(some, key=bound)[:count] for kind, some in kinds.items()})
 
 
 @dataclass

@@ -15,6 +15,13 @@ from vmcshard.kernels.library import Kernels
 _BAND = 48
 
 
+def in_bands(size: int, dtype: np.dtype, *leading: int) -> ShapeDtypeStruct:
+    """Return the shape and type of the `tiles` of matrices with so many rows of that dtype."""
+    bands = ceil_div(size, _BAND)
+    shape = (*leading, bands * (bands + 1) // 2, _BAND, 1 + (dtype.kind == "c"), _BAND)
+    return ShapeDtypeStruct(shape, jnp.finfo(dtype).dtype)
+
+
 @struct.dataclass
 class TiledHermitian:
     """A Hermitian matrix, stored in bands of 48 rows that each reach up to the diagonal.
@@ -36,9 +43,7 @@ class TiledHermitian:
 
         It has `size` rows, and the dtype of the first array.
         """
-        bands, dtype = ceil_div(size, _BAND), arrays[0].dtype
-        shape = (bands * (bands + 1) // 2, _BAND, 1 + (dtype.kind == "c"), _BAND)
-        result = ShapeDtypeStruct(shape, jnp.finfo(dtype).dtype)
+        result = in_bands(size, arrays[0].dtype)
         return cls(kernels.call(kernel, result, *arrays, size=size, **integers), size, kernels)
 
     def trace(self) -> jax.Array:

@@ -1,6 +1,7 @@
 """Amplitude ratios from the compiled kernels, for every model that has a C++ class there."""
 
 import copy
+import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -17,6 +18,12 @@ from vmcshard.operators.algebra import polynomials
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Bucket, Connections, Tables
 from vmcshard.symmetry.projector import Projector
+
+
+class Family(enum.IntEnum):
+    """The kinds of model that `kernels/cpp/kernels.cc` tells apart."""
+
+    RBM, PAIR_PRODUCT, PFAFFIAN = range(3)
 
 
 def attributes_of(space: Space) -> dict[str, int]:
@@ -96,13 +103,14 @@ class CompiledModel:
     """The weights and tables that open every kernel's arguments, in the order of the C++ class."""
     integers: dict[str, int] = field(default_factory=dict)
     """The named integers and flags that every kernel gets."""
+    family: Family = Family.RBM
 
     def call(self, kernel: str, results: Any, *arrays: Any, **integers: int) -> Any:
         """Run the named kernel on this model's arrays and integers, followed by the given ones.
 
         `results` are the shapes and dtypes of what the kernel returns.
         """
-        integers = attributes_of(self.space) | self.integers | integers
+        integers = attributes_of(self.space) | self.integers | integers | {"family": self.family}
         return self.kernels.call(kernel, results, *self.arrays, *arrays, **integers)
 
     def log_amplitudes(self, levels: Levels) -> PerSample:

@@ -1,9 +1,11 @@
 """The mean-field state: the product of spin coherent states that has the lowest energy.
 
-Each spin has the amplitudes √(2S choose level) · exp(a σᶻ), so a is an RBM's visible bias.
+Each spin has the amplitudes √(2S choose level) · exp(a σᶻ), so a is an RBM's visible bias. A spin
+1/2 is also given by its direction.
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
 import scipy.optimize
@@ -14,6 +16,8 @@ _STARTS = 8
 # This bounds the real part of 2S·a. A spin that started nearer to a pole would hardly be sampled in
 # its other states.
 _STEEPEST = 1.0
+# An anisotropy, in units of the strongest coupling, that chooses among degenerate orders.
+_ANISOTROPY = 0.02
 
 
 def biases(
@@ -56,3 +60,53 @@ def biases(
     options = {"jac": True, "bounds": [(-reach, reach), (None, None)] * count, "tol": 1e-9}
     found = (scipy.optimize.minimize(energy, start.ravel(), **options) for start in starts)
     return min(found, key=lambda minimum: minimum.fun).x.view(complex)
+
+
+def pauli_terms(operator: Operator) -> dict[int, tuple[np.ndarray, ...]]:
+    """Return a Hermitian operator of spins 1/2 as products of Pauli matrices, by their length.
+
+    For each length there are the real weights, the sites, and the axes, with 0, 1, 2 for x, y, z.
+    """
+    found = defaultdict(list)
+    for string, weight in operator.terms.items():
+        if string:
+            sites, axes = zip(*((site, (code + 1) % 3) for site, code in string), strict=True)
+            found[len(string)].append(((weight * 1j ** axes.count(1)).real, sites, axes))
+    return {n: tuple(map(np.array, zip(*terms, strict=True))) for n, terms in found.items()}
+
+
+def directions(
+    operator: Operator, classes: np.ndarray, total_sz: float | None, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return two classical orders of spins 1/2, as unit vectors of shape (sites, 3).
+
+    Sites of one of the `classes` are parallel. Where the energy leaves a choice, the first order
+    lies in the xy plane and the second along z.
+    """
+    terms, (_, classes) = pauli_terms(operator).values(), np.unique(classes, return_inverse=True)
+    sites, count, scale = len(classes), classes.max() + 1, operator.scale or 1
+
+    def energy(flat: np.ndarray, anisotropy: float) -> tuple[float, np.ndarray]:
+        lengths = np.linalg.norm(flat.reshape(-1, 3), axis=1, keepdims=True)
+        spins, slopes = (units := flat.reshape(-1, 3) / lengths)[classes], np.zeros((count, 3))
+        surplus = 0 if total_sz is None else spins[:, 2].mean() - 2 * total_sz / sites
+        total = anisotropy * spins[:, 2] @ spins[:, 2] + 10 * sites * surplus**2
+        np.add.at(slopes[:, 2], classes, 2 * anisotropy * spins[:, 2] + 20 * surplus)
+        for weights, places, axes in terms:
+            factors = spins[places, axes]
+            total += weights @ factors.prod(axis=1) / scale
+            for k in range(places.shape[1]):
+                others = weights * np.delete(factors, k, axis=1).prod(axis=1) / scale
+                np.add.at(slopes, (classes[places[:, k]], axes[:, k]), others)
+        slopes -= units * (slopes * units).sum(axis=1, keepdims=True)
+        return total, (slopes / lengths).ravel()
+
+    def lowest(anisotropy: float) -> np.ndarray:
+        starts = rng.normal(size=(_STARTS, count, 3))
+        starts[0] = [1, 0, 0] + starts[0] / 10  # a sign rule may hold the order already
+        options = {"method": "L-BFGS-B", "jac": True, "options": {"maxiter": 200}}
+        found = (scipy.optimize.minimize(energy, s.ravel(), anisotropy, **options) for s in starts)
+        best = min(found, key=lambda minimum: minimum.fun).x.reshape(-1, 3)
+        return (best / np.linalg.norm(best, axis=1, keepdims=True))[classes]
+
+    return [lowest(_ANISOTROPY), lowest(-_ANISOTROPY)]

@@ -19,7 +19,15 @@ from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.geometry import distances
 from vmcshard.operators import classical, properties
-from vmcshard.operators.algebra import Operator, String, polynomials
+from vmcshard.operators.algebra import (
+    Factor,
+    Operator,
+    String,
+    basis_matrix,
+    factor,
+    multiply_out,
+    polynomials,
+)
 from vmcshard.operators.span import Span
 
 _MOST_CONFIGURATIONS = 4096
@@ -59,6 +67,23 @@ class SignRule:
     def rotate(self, operator: Operator) -> Operator:
         """Return the operator that acts on the model φ as `operator` acts on ψ."""
         return operator.map_sites(_rotated, set(self.sites)) if self.sites else operator
+
+    def turn(self, operator: Operator) -> Operator:
+        """Return what `rotate` does, with each spin also turned by its angle."""
+        if not self.angles:
+            return self.rotate(operator)
+        size = operator.local_size
+
+        @functools.cache
+        def turned(angle: float, code: int) -> Factor:
+            phases = np.exp(1j * angle * np.arange(size))
+            return factor(size, np.outer(phases.conj(), phases) * basis_matrix(size, code))
+
+        terms = (
+            multiply_out({site: turned(self.angles[site], code) for site, code in string}, weight)
+            for string, weight in self.rotate(operator).terms.items()
+        )
+        return Operator.collect(size, itertools.chain.from_iterable(terms))
 
     def parity(self, levels: Any) -> Any:
         """Return 1 for each configuration (..., sites) whose sign is negative, and else 0."""

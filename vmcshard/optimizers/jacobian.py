@@ -125,7 +125,7 @@ class Jacobian:
 
     def scaled_gradient(self, vector: ParameterVector) -> ParameterVector:
         """Return W† g, which is the parameters' gradient g in the scaled coordinates."""
-        return vector if self.scale is None else self.scale.of_rows(vector.conj()[None])[0].conj()
+        return vector if self.scale is None else self.scale.of_gradient(vector)
 
     def _adjoint(self, rows: Any, weights: jax.Array) -> jax.Array:
         return self.derivatives.adjoint(rows, weights).astype(self.dtype)

@@ -181,11 +181,11 @@ class Whitened(Reconfiguration):
         return super().init(parameters, coordinates) | {"metric": metric, "weight": np.float64(0)}
 
     def scaled(self, x: Jacobian, shift: jax.Array, state: Any) -> tuple[Jacobian, jax.Array, Any]:
-        blocks = all_sum(total(lambda batch: scaling.metric_blocks(x.dense(batch)), x.batches))
+        blocks = all_sum(total(lambda b: scaling.metric_blocks(x.dense(b), x.kernels), x.batches))
         weight = self.beta * state["weight"] + 1 - self.beta
         share = ((1 - self.beta) / weight).astype(blocks.real.dtype)
         metric = (1 - share) * state["metric"] + share * blocks
-        whitened = x.scaled(scaling.Whitening.of(metric, shift / weight**2))
+        whitened = x.scaled(scaling.whitening(metric, shift / weight**2, x.kernels))
         return whitened, jnp.asarray(_WHITE_SHIFT), state | {"metric": metric, "weight": weight}
 
     def trust(self, state: Any) -> jax.Array:

@@ -9,6 +9,8 @@ import numpy as np
 
 from vmcshard.axes import ParameterVector
 from vmcshard.batching import ceil_div
+from vmcshard.kernels.hermitian import in_bands
+from vmcshard.kernels.library import Kernels
 
 _MOST_SIDE = 640
 # The most entries of all blocks together. Every checkpoint holds them.
@@ -27,6 +29,9 @@ class Scaling(Protocol):
     def of_rows(self, rows: jax.Array) -> jax.Array:
         """Return A W for a matrix A of shape (n, parameters)."""
 
+    def of_gradient(self, vector: ParameterVector) -> ParameterVector:
+        """Return W† g for the vector g."""
+
 
 class Diagonal(NamedTuple):
     """A scaling whose W is diagonal."""
@@ -38,6 +43,8 @@ class Diagonal(NamedTuple):
 
     def of_rows(self, rows: jax.Array) -> jax.Array:
         return rows * self.entries.astype(rows.dtype)
+
+    of_gradient = of_vector
 
 
 def block_shape(size: int) -> tuple[int, int, int]:
@@ -53,10 +60,18 @@ def _in_blocks(rows: jax.Array) -> jax.Array:
     return padded.reshape(len(rows), count, side).swapaxes(0, 1)
 
 
-def metric_blocks(rows: jax.Array) -> jax.Array:
+def metric_blocks(rows: jax.Array, kernels: Kernels | None) -> jax.Array:
     """Return the blocks on the diagonal of A†A, for the matrix A of `rows`."""
+    if kernels:
+        blocks = jax.ShapeDtypeStruct(block_shape(rows.shape[1]), rows.dtype)
+        return kernels.call("metric_blocks", blocks, rows)
     blocks = _in_blocks(rows)
     return jnp.einsum("bni,bnj->bij", blocks.conj(), blocks)
+
+
+def _ridge(entries: jax.Array, shift: jax.Array) -> jax.Array:
+    """Return what is added to these entries if they lie on the diagonal."""
+    return shift.astype(entries.dtype) + _RIDGE * jnp.finfo(entries.dtype).eps * entries
 
 
 def _cholesky(blocks: jax.Array) -> jax.Array:
@@ -82,7 +97,7 @@ class Whitening(NamedTuple):
     @classmethod
     def of(cls, blocks: jax.Array, shift: jax.Array) -> "Whitening":
         """Return the whitening for the metric with these blocks, plus `shift` on its diagonal."""
-        ridge = shift.astype(blocks.dtype) + _RIDGE * jnp.finfo(blocks.dtype).eps * blocks
+        ridge = _ridge(blocks, shift)
         shifted = blocks + jnp.where(jnp.eye(blocks.shape[1], dtype=bool), ridge, 0)
         in_turn = partial(jax.lax.map, _cholesky)
         return cls(jax.lax.platform_dependent(shifted, cpu=in_turn, default=_inverse_factors))
@@ -104,3 +119,45 @@ class Whitening(NamedTuple):
 
     def of_rows(self, rows: jax.Array) -> jax.Array:
         return self._solve(rows, adjoint=True)
+
+    def of_gradient(self, vector: ParameterVector) -> ParameterVector:
+        return self.of_rows(vector.conj()[None])[0].conj()
+
+
+class CompiledWhitening(NamedTuple):
+    """The scaling of `Whitening`, with its factors in the layout of the compiled kernels."""
+
+    kernels: Kernels
+    factors: jax.Array
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, blocks: jax.Array, shift: jax.Array, kernels: Kernels) -> "CompiledWhitening":
+        ridge = _ridge(jnp.diagonal(blocks, axis1=1, axis2=2).real, shift)
+        factors = in_bands(blocks.shape[1], blocks.dtype, len(blocks))
+        return cls(kernels, kernels.call("factorise_blocks", factors, blocks, ridge), blocks.dtype)
+
+    def _call(self, kernel: str, array: jax.Array, **integers: int) -> jax.Array:
+        result = jax.ShapeDtypeStruct(array.shape, self.dtype)
+        found = self.kernels.call(
+            kernel, result, array.astype(self.dtype), self.factors, **integers
+        )
+        return found.astype(array.dtype)
+
+    def _solve(self, vector: ParameterVector, adjoint: bool) -> ParameterVector:
+        found = self._call("whiten_vector", _in_blocks(vector[None])[:, 0], adjoint=adjoint)
+        return found.ravel()[: len(vector)]
+
+    def of_vector(self, vector: ParameterVector) -> ParameterVector:
+        return self._solve(vector, adjoint=True)
+
+    def of_rows(self, rows: jax.Array) -> jax.Array:
+        return self._call("whiten_rows", rows, side=block_shape(rows.shape[1])[1])
+
+    def of_gradient(self, vector: ParameterVector) -> ParameterVector:
+        return self._solve(vector, adjoint=False)
+
+
+def whitening(blocks: jax.Array, shift: jax.Array, kernels: Kernels | None) -> Scaling:
+    """Return the whitening for the metric with these blocks, plus `shift` on its diagonal."""
+    return CompiledWhitening.of(blocks, shift, kernels) if kernels else Whitening.of(blocks, shift)

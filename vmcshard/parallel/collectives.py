@@ -121,13 +121,6 @@ def all_gather(tree: Any, groups: Groups = None) -> Any:
     return _in_turn(lambda array: gather(array, AXIS), tree)
 
 
-def from_neighbour(tree: Any, offset: int) -> Any:
-    """Return the arrays of the device that lies `offset` places further round the ring of all."""
-    count = device_count()
-    pairs = [((device + offset) % count, device) for device in range(count)]
-    return _in_turn(lambda array: jax.lax.ppermute(array, AXIS, pairs), tree)
-
-
 def own_rows(array: jax.Array) -> jax.Array:
     """Return this device's part of an array whose rows are ordered as by `all_gather`."""
     size = len(array) // device_count()

@@ -5,15 +5,14 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, cast
 
 from vmcshard.config.types import Model
 from vmcshard.errors import InputError
-from vmcshard.models import PairProduct
+from vmcshard.models import PairProduct, Pfaffian
 from vmcshard.models.built_in import traits
 from vmcshard.models.pair.module import why_unsuited
+from vmcshard.models.pair.paired import Paired
 from vmcshard.operators import properties, signs
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers, rbm
@@ -38,29 +37,31 @@ def classical(problem: Problem) -> Problem:
     return problem
 
 
-def _pair_products(problem: Problem) -> Iterator[PairProduct]:
-    """Yield pair products with the smallest cell that holds a flux of π.
+def _with_cells(kind: type[Paired], problem: Problem) -> Iterator[Candidate]:
+    """Yield pair products or Pfaffians with the smallest cell that holds a flux of π.
 
     There is one for each boundary condition, where directions of one length and kind count as
-    alike. A lattice without such a cell gets a single one that shares no weights.
+    alike. Along open directions the first ones repeat as the `bulk` would, since so few weights
+    soon find one order for the whole lattice. A lattice without a cell gets one that shares none.
     """
-    cells = Cells.of(problem.graph)
-    if cells is None or not any(cells.periodic) or not problem.has_translations(cells):
-        yield PairProduct()
+    cells, model = Cells.of(problem.graph), cast(Any, kind)
+    if cells is None or not problem.has_translations(cells):
+        yield Candidate(model(), problem)
         return
-    cell = tuple(
-        next((k for k in range(2, n) if periodic and n % k == 0), n)
-        for n, periodic in zip(cells.extent, cells.periodic, strict=True)
-    )
-    if cell == cells.extent:
-        yield PairProduct()
-        return
+    sides = list(zip(cells.extent, cells.periodic, strict=True))
+    cell = tuple(next((k for k in range(2, n) if p and n % k == 0), n) for n, p in sides)
     # Round an odd number of cells, a change of sign from cell to cell removes a twist.
     choices = [(False, True)[: 2 - n // k % 2] for n, k in zip(cells.extent, cell, strict=True)]
-    directions = set(zip(cells.extent, cells.periodic, strict=True))
-    for twist in sorted(itertools.product(*choices), key=lambda twist: -math.prod(twist)):
-        if len(directions) > 1 or list(twist) == sorted(twist):
-            yield PairProduct(cell, twist if any(twist) else None)
+    twists = [
+        twist if any(twist) else None
+        for twist in sorted(itertools.product(*choices), key=lambda twist: -math.prod(twist))
+        if len(set(sides)) > 1 or list(twist) == sorted(twist)
+    ]
+    inner = tuple(k if p else min(k, 2) for k, (_, p) in zip(cell, sides, strict=True))
+    if inner != cell and cells.sites >= numbers.PAIRS_FROM:
+        yield from (Candidate(model(inner, twist, bulk=True), problem) for twist in twists)
+    for twist in twists:
+        yield Candidate(model(cell if cell != cells.extent else None, twist), problem)
 
 
 def _rbm(problem: Problem, budget: Budget, shared: bool = False) -> Candidate:
@@ -92,13 +93,20 @@ def has_valence_bonds(problem: Problem) -> bool:
 
 def for_problem(problem: Problem, budget: Budget) -> Iterator[Candidate]:
     """Yield the candidates. The budget sets the size of the RBMs."""
-    if paired := _can_pair(problem):
-        yield from (Candidate(model, problem) for model in _pair_products(problem))
+    paired = _can_pair(problem)
+    pairs = _with_cells(PairProduct, problem) if paired else iter(())
+    yield from itertools.islice(pairs, 1)
     if problem.is_positive:  # a short trial would favour an RBM that later stalls
+        yield from pairs
         return
     ordered = classical(problem)
+    # A determinant cannot hold spins that order in the plane at other angles than 0 and π.
+    is_spiral = paired and bool(ordered.sign.angles)
+    can_order = is_spiral and problem.space.sites >= numbers.ORDER_FROM
+    pfaffians = _with_cells(Pfaffian, ordered) if can_order else ()
+    yield from filter(None, itertools.chain(*itertools.zip_longest(pfaffians, pairs)))
     # With the phases of a spiral an RBM starts well and then stalls, where a pair product goes on.
-    if ordered.sign != problem.sign and not (paired and np.any(ordered.sign.angles)):
+    if ordered.sign != problem.sign and not is_spiral:
         yield _rbm(ordered, budget)
     usual = _rbm(problem, budget)
     # Shared weights afford many more hidden units, but hold only states of one momentum.

@@ -45,6 +45,8 @@ SHARED: dict[str, Any] = {"optimizer": "whitened", "shift": 2e-4, "norm_limit": 
 MODULI = {"rate": 0.012, "shift": 2e-3, "decay": 3e-4}
 PAIR = SHARED | LONG | {"rate": SMALL["rate"], "chains": FEW_CHAINS, "power": 2}
 PAIR |= {"decays_unshared": True, "trial_norm_limit": FAR}
+# A Pfaffian's mean field is close already, and long steps would only add noise.
+PFAFFIAN = PAIR | {"trial_norm_limit": USUAL["norm_limit"]}
 # A deep network's step with the point group is slow, so it learns most without.
 NETWORK = SHARED | {"rate": 0.06, "norm_limit": FAR, "decay": 0, "first_stage": 0.6}
 
@@ -102,8 +104,10 @@ MOST_SYMMETRIC_SITES = 2560
 """A table of the translations grows as the square of the sites, and beyond this is too large."""
 PAIRS_FROM = 48
 """A pair product beats an RBM without shared weights on lattices of at least this many sites."""
+ORDER_FROM = 72
+"""From so many sites, a Pfaffian's spiral order can gain more than a pair product's singlet."""
 MOST_PAIRED_SITES = 400
-"""Beyond this, a step of a pair product takes too long to be tried."""
+"""Beyond this, a step of a pair product or Pfaffian takes too long to be tried."""
 STARTING_WEIGHTS = 0.2
 """The size of an RBM's random starting weights, in units of 1/√N."""
 CENTRE = 0.7

@@ -23,7 +23,8 @@ from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.choice import default_move
 from vmcshard.symmetry.projector import Projector
 
-OWN_TABLES = {"pair": numbers.PAIR, "cnn": numbers.NETWORK, "vit": numbers.NETWORK}
+OWN_TABLES = {"pair": numbers.PAIR, "pfaffian": numbers.PFAFFIAN}
+OWN_TABLES |= dict.fromkeys(("cnn", "vit"), numbers.NETWORK)
 """The kinds of model that have a built-in recipe of their own."""
 
 

@@ -42,20 +42,20 @@ def follow(
     growth, logs = np.zeros((plan.blocks, plan.intervals)), np.zeros(plan.blocks)
     growth[:done] = kept["growth"].reshape(done, plan.intervals)
     logs[:done] = (growth[:done] - plan.growth).sum(axis=1)
-    levels, counts = layout.scatter(kept["levels"]), np.zeros((layout.devices, 2), int)
+    walkers, counts = population.placed(kept["levels"]), np.zeros((layout.devices, 2), int)
 
     def progress() -> Arrays:
-        walked = {"levels": layout.collect(levels), "growth": growth[:done].ravel()}
+        walked = {"levels": population.levels(walkers), "growth": growth[:done].ravel()}
         return walked | forward.arrays(has_ended=done == plan.blocks)
 
     while done < plan.blocks:
         lately = growth[done // 2 : done][-_RECENT:].mean() if done else plan.growth
         intervals = done * plan.intervals, plan.intervals, plan.length
-        block = population.advance(levels, *intervals, -lately / plan.length)
+        block = population.advance(walkers, *intervals, -lately / plan.length)
         growth[done], logs[done] = block.growth, (block.growth - plan.growth).sum()
         if forward.observables:
-            forward.add(done, layout.collect(levels), block.ancestors, logs)
-        levels, counts, done = block.levels, counts + block.counts, done + 1
+            forward.add(done, population.levels(walkers), block.ancestors, logs)
+        walkers, counts, done = block.walkers, counts + block.counts, done + 1
         state.notes.show(f"{layout.chains:,} walkers, block {done:,} of {plan.blocks:,}")
         state.notes.note(task, progress)
     state.notes.keep(task, found := progress())

@@ -107,10 +107,10 @@ def _timed_price(state: Measurement, fit: Arrays, allowance: Allowance) -> float
     assert allowance.seconds
     count = _walkers(state, allowance.energies / counted_price(state))
     population = Population(state.programs, guides.jastrow(state, fit), count, 0)
-    levels = population.layout.scatter(_drawn(fit["levels"], fit["weights"], count))
+    walkers = population.placed(levels := _drawn(fit["levels"], fit["weights"], count))
     length = 1 / math.sqrt(fit["variances"][0] + (fit["rate"] / levels.shape[1]) ** 2 or 1)
     # A program's first call also opens the connections between its ranks.
-    trial = functools.partial(population.advance, levels, 0, 8, length, -math.inf)
+    trial = functools.partial(population.advance, walkers, 0, 8, length, -math.inf)
     block, seconds = [timed(trial) for _ in range(2)][-1]
     return seconds / (block.counts[:, 0].sum() + 8 * count) * allowance.energies / allowance.seconds
 
@@ -126,7 +126,7 @@ def _tuned(
     count, sites = starts.shape
     population = Population(state.programs, guide, count, state.simulation.plan.config.seed)
     sweeps, least = allowance.energies / count / sites, 1e-6 * state.simulation.problem.energy_scale
-    levels, rate = population.layout.scatter(starts), max(float(found["rate"]), least)
+    walkers, rate = population.placed(starts), max(float(found["rate"]), least)
     length = math.sqrt(_SPREAD / max(float(found["variance"]), least**2))
     each, energy = int(np.clip(sweeps // 64, 2, 16)), -math.inf
     for number in range(_ROUNDS):
@@ -134,9 +134,9 @@ def _tuned(
         length = 2 ** (round(4 * math.log2(length)) / 4)
         first = 2**32 - (number + 1) * each  # these intervals are numbered from the other end
         block, seconds = timed(
-            functools.partial(population.advance, levels, first, each, length, energy)
+            functools.partial(population.advance, walkers, first, each, length, energy)
         )
-        levels, hops = block.levels, block.counts[:, 0].sum() / count / each
+        walkers, hops = block.walkers, block.counts[:, 0].sum() / count / each
         energy = -block.growth[each // 2 :].mean() / length
         if number + 1 < _ROUNDS:
             rate = max(hops / length, least)
@@ -147,7 +147,7 @@ def _tuned(
     intervals = max(intervals - _ROUNDS * each, _FEWEST_BLOCKS)
     in_block = int(np.clip(min(sites / (hops + 1), intervals / 256), 1, MOST_INTERVALS))
     sizes = length, in_block, max(round(intervals / in_block / BINS) * BINS, _FEWEST_BLOCKS)
-    return Itinerary(population.layout.collect(levels), *sizes, block.growth.mean(), {})
+    return Itinerary(population.levels(walkers), *sizes, block.growth.mean(), {})
 
 
 def plan(

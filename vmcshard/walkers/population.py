@@ -1,11 +1,11 @@
 """The walkers on their devices: intervals of imaginary time, each followed by a resampling.
 
     each device's walkers follow one interval     no communication
-      -> all-gather: the weights
-      -> every device draws the same parents, with one random number
-      -> walkers whose parent lies elsewhere fetch it from a neighbour
+      -> one all-gather: the weights, and the configurations at a bit a spin
+      -> every device draws the same parents, with one random number, and takes its share
 
-Random streams belong to places in the population, so the result does not depend on the devices.
+An interval is short, so the wait for a collective counts for more than its bytes. Random streams
+belong to places in the population, so the result does not depend on the devices.
 """
 
 from collections.abc import Callable
@@ -17,10 +17,10 @@ import numpy as np
 
 from vmcshard.axes import Levels
 from vmcshard.engine.programs import Program, Programs
-from vmcshard.models.ansatz import Guiding, Walkers
+from vmcshard.models.ansatz import Guiding, Walked, Walkers
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import collectives
-from vmcshard.parallel.mesh import REPLICATED, SHARDED, Layout, to_host
+from vmcshard.parallel.mesh import REPLICATED, Layout, to_host
 from vmcshard.sampling.streams import Purpose, chain_keys
 from vmcshard.walkers import interval
 
@@ -50,7 +50,8 @@ class GuideFailure(Exception):
 class Block(NamedTuple):
     """What a few intervals leave."""
 
-    levels: Any
+    walkers: Any
+    """The configurations of all walkers, as `Population.placed` gives them."""
     growth: Any
     """The logarithm of the mean weight in each interval."""
     ancestors: Any
@@ -71,30 +72,26 @@ def parents_of(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     return jnp.zeros(count, jnp.int32).at[ends[:-1]].add(1, mode="drop").cumsum(dtype=jnp.int32)
 
 
-def _fetched(levels: Levels, parents: jax.Array, layout: Layout) -> Levels:
-    """Return the configurations of this device's parents. `parents` holds those of all places.
+def _packed(levels: Any, depth: int) -> Any:
+    """Return rows of levels as rows of bytes, with `depth` bits a site. NumPy or JAX may do it."""
+    bits = levels[:, None] >> np.arange(depth, dtype=np.int8)[:, None] & 1
+    return levels.__array_namespace__().packbits(bits.reshape(len(levels), -1), axis=1)
 
-    The parents keep their order, so they lie on this device or close to it. The configurations
-    pass along the row of devices as far as any is needed.
-    """
-    if layout.devices == 1:
-        return levels[parents]
-    places = jnp.minimum(jnp.arange(layout.padded), layout.chains - 1)
-    owners, rows = jnp.divmod(parents[places], layout.per_device)
-    offsets = jnp.where(
-        places == jnp.arange(layout.padded), owners - places // layout.per_device, 0
-    )
-    own_offsets, own_rows = collectives.own_rows(offsets)[:, None], collectives.own_rows(rows)
-    found = levels[own_rows]
-    for direction in (-1, 1):
 
-        def further(step: jax.Array, carry: tuple, direction: int = direction) -> tuple:
-            passing = collectives.from_neighbour(carry[1], direction)
-            is_there = own_offsets == direction * (step + 1)
-            return jnp.where(is_there, passing[own_rows], carry[0]), passing
+def _unpacked(rows: Any, depth: int, sites: int) -> Any:
+    bits = rows.__array_namespace__().unpackbits(rows, axis=1, count=depth * sites)
+    values = bits.reshape(len(rows), depth, sites) << np.arange(depth, dtype=np.uint8)[:, None]
+    return values.sum(axis=1, dtype=np.int8)
 
-        found, _ = collectives.repeat((direction * offsets).max(), further, (found, levels))
-    return found
+
+def _of_everyone(walked: Walked, depth: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Return the fields of `walked` for all devices, from one collective. Levels come packed."""
+    numbers = jnp.stack([walked.log_weights, walked.hops.astype(float)], axis=1)
+    own = jax.lax.bitcast_convert_type(numbers, jnp.uint8).reshape(len(numbers), -1)
+    both = collectives.all_gather(jnp.hstack([own, _packed(walked.levels, depth)]))
+    numbers, rows = jnp.split(both, [own.shape[1]], axis=1)
+    logs, hops = jax.lax.bitcast_convert_type(numbers.reshape(len(both), 2, -1), float).T
+    return rows, logs, hops
 
 
 class Population:
@@ -103,61 +100,75 @@ class Population:
     def __init__(self, programs: Programs, guide: Guide, walkers: int, seed: int) -> None:
         self.layout = Layout(programs.engine.layout.mesh, walkers)
         self._programs, self._guide, self._seed = programs, guide, np.uint32(seed)
-        inputs = REPLICATED, REPLICATED, SHARDED, REPLICATED
-        outputs = Block(SHARDED, REPLICATED, REPLICATED, REPLICATED, REPLICATED)
+        space = guide.hamiltonian.space
+        self._depth, self._sites = (space.local_size - 1).bit_length(), space.sites
         self._blocks = [
-            Program(programs.engine, self._block(ratios), inputs, outputs, True)
+            Program(programs.engine, self._block(ratios), REPLICATED, REPLICATED, True)
             for ratios in guide.ratios
         ]
+
+    def placed(self, levels: np.ndarray) -> jax.Array:
+        """Return the configurations of all walkers as `advance` takes them."""
+        return self._programs.replicate(_packed(levels, self._depth))
+
+    def levels(self, walkers: jax.Array) -> Levels:
+        """Undo `placed`."""
+        return _unpacked(to_host(walkers), self._depth, self._sites)
 
     def _block(self, ratios_of: Callable[[Any], Guiding]) -> Callable[..., Block]:
         """Return one device's work on a block, as a function for `shard_map`."""
         layout, guide = self.layout, self._guide
+        owners = np.arange(layout.chains, dtype=np.int32) // layout.per_device
 
-        def block(arrays: Any, tables: Tables, levels: Levels, numbers: jax.Array) -> Block:
+        def by_device(counts: jax.Array) -> jax.Array:
+            padded = jnp.pad(counts.astype(int), (0, layout.padded - layout.chains))
+            return padded.reshape(layout.devices, -1).sum(axis=1)
+
+        def block(arrays: Any, tables: Tables, everyone: jax.Array, numbers: jax.Array) -> Block:
             seed, first, count = numbers[:3].astype(jnp.uint32)
             ratios, places, zero = ratios_of(arrays), layout.own_chains(), jnp.zeros(1, jnp.uint32)
-            keys, is_real = chain_keys(seed, Purpose.WALK, zero[0], places), places < layout.chains
+            keys = chain_keys(seed, Purpose.WALK, zero[0], places)
 
             def one(step: jax.Array, before: Block) -> Block:
-                walkers = Walkers(
-                    before.levels, keys, first + step.astype(jnp.uint32), *numbers[3:]
-                )
+                own = before.walkers.at[places].get(mode="clip")
+                levels, number = _unpacked(own, self._depth, self._sites), first + jnp.uint32(step)
+                walkers = Walkers(levels, keys, number, *numbers[3:])
                 walked = interval.walk(ratios, tables, walkers, guide.by_moduli, guide.batch)
-                logs = collectives.all_gather(walked.log_weights)[: layout.chains]
+                rows, logs, hops = (a[: layout.chains] for a in _of_everyone(walked, self._depth))
                 weights = jnp.exp(logs - logs.max())
-                key = chain_keys(seed, Purpose.RESAMPLE, walkers.number, zero)[0]
+                key = chain_keys(seed, Purpose.RESAMPLE, number, zero)[0]
                 parents = parents_of(weights, jax.random.uniform(key, dtype=float))
-                moved = parents[places] // layout.per_device != collectives.device_index()
+                received = parents // layout.per_device != owners
                 return Block(
-                    _fetched(walked.levels, parents, layout),
+                    rows[parents],
                     before.growth.at[step].set(logs.max() + jnp.log(weights.mean())),
                     before.ancestors[parents],
                     before.spread + weights.var() / weights.mean() ** 2 / count,
-                    before.counts + jnp.stack([walked.hops, moved]).sum(axis=1, where=is_real),
+                    before.counts + jnp.stack([by_device(hops), by_device(received)], axis=1),
                 )
 
-            everyone = jnp.arange(layout.chains, dtype=jnp.int32)
-            start = Block(levels, jnp.zeros(MOST_INTERVALS), everyone, 0.0, jnp.zeros(2, int))
-            found = collectives.repeat(count.astype(jnp.int32), one, start)
-            return found._replace(counts=collectives.all_gather(found.counts[None]))
+            ancestors, counts = jnp.arange(layout.chains, dtype=jnp.int32), (layout.devices, 2)
+            start = Block(
+                everyone, jnp.zeros(MOST_INTERVALS), ancestors, 0.0, jnp.zeros(counts, int)
+            )
+            return collectives.repeat(count.astype(jnp.int32), one, start)
 
         return block
 
     def advance(
-        self, levels: jax.Array, first: int, count: int, length: float, reference: float
+        self, walkers: jax.Array, first: int, count: int, length: float, reference: float
     ) -> Block:
         """Follow `count` intervals of that length, numbered from `first`.
 
-        `reference` is as in `Walkers`. All but the result's `levels` is on the host. All ranks
+        `reference` is as in `Walkers`. All but the result's `walkers` is on the host. All ranks
         must call this.
         """
         numbers = self._programs.replicate(
             np.array([self._seed, first, count, length, reference], float)
         )
         for program in self._blocks:
-            found = program(*self._guide[:2], levels, numbers)
+            found = program(*self._guide[:2], walkers, numbers)
             growth, *rest = map(to_host, found[1:])
             if np.isfinite(growth).all():
-                return Block(found.levels, growth[:count], *rest)
+                return Block(found.walkers, growth[:count], *rest)
         raise GuideFailure

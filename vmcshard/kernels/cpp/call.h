@@ -63,7 +63,6 @@ class Call {
     const auto type = found(outputs_.get<ffi::AnyBuffer>(next_output_))->element_type();
     return type == ffi::C64 || type == ffi::C128;
   }
-  bool has(const char* name) const { return attributes_.contains(name); }
   int64_t integer(const char* name) const { return found(attributes_.get<int64_t>(name)); }
 
   // A grain that leaves every thread enough turns to end with the others.

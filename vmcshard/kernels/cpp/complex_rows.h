@@ -137,6 +137,27 @@ class ComplexRows {
         });
   }
 
+  // Writes a row of labels: the number of each of so many columns, and −1 beyond them.
+  void label_columns(int count, Mask<V>* labels) const {
+    for (int l = 0; l < width * kLanes<T>; ++l) {
+      labels[l / kLanes<T>][l % kLanes<T>] = l < 2 * count ? l / 2 : -1;
+    }
+  }
+
+  // The column of a row's largest entry, among those whose label is not −1. The label takes the
+  // lowest bits of the entry's square.
+  INLINE int largest_in(const V* row, const Mask<V>* labels) const {
+    using Label = Lane<Mask<V>>;
+    constexpr Label kLow = 4095, kHigh = std::numeric_limits<Label>::max() - kLow;
+    const auto larger = [](auto a, auto b) INLINE_LAMBDA { return a > b ? a : b; };
+    Mask<V> best{};
+    for (int w = 0; w < width; ++w) {
+      const V square = row[w] * row[w];
+      best = larger(best, (Mask<V>(square + swapped(square)) & kHigh) | labels[w]);
+    }
+    return shuffles::merge_all<2>(&best, 0, larger)[0] & kLow;
+  }
+
   int width;
 
  private:

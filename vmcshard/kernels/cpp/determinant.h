@@ -1,42 +1,15 @@
 // (−1)^ΣU det f[U, D] of one configuration, with B = f[U, D]⁻¹ and its updates. The formulas are
-// in models/pair/ratios.py.
+// in models/pair/updates.py.
 #pragma once
 
 #include <cmath>
 #include <numeric>
 
-#include "complex_rows.h"
 #include "exponential.h"
 #include "matrix.h"
-#include "walker.h"
+#include "orbitals.h"
 
 namespace vmcshard {
-
-// f over its largest entry. Unpaired orbitals are columns beyond the sites, which are always in D.
-template <class T>
-struct Orbitals {
-  using Z = Complex<T>;
-
-  explicit Orbitals(Call& call)
-      : sites(call.integer("sites")), row_level(call.integer("row_level")) {
-    const auto given = call.input<Z>();
-    side = given.shape[1], size = side / 2;
-    for (int n = 0; n < sites * side; ++n) largest = std::max<double>(largest, size_of(given[n]));
-    f.resize(side * side, Z{}), transposed = f;
-    for (int i = 0; i < sites; ++i) {
-      for (int j = 0; j < side; ++j) {
-        f[i * side + j] = transposed[j * side + i] = given[i * side + j] * T(1 / largest);
-      }
-    }
-  }
-
-  const Z* row(int i) const { return &f[i * side]; }
-  const Z* column(int j) const { return &transposed[j * side]; }
-
-  int sites, row_level, side = 0, size = 0;
-  double largest = 0;
-  std::vector<Z> f, transposed;
-};
 
 // Room that all determinants of one thread share.
 template <class T>
@@ -60,12 +33,10 @@ class Determinant {
   using V = Vec<T>;
   using Z = Complex<T>;
   using Rows = ComplexRows<T>;
-  using Label = Lane<Mask<V>>;
-  // A smaller pivot is raised to this. That moves the ratios of a singular matrix about as much as
-  // rounding does, and leaves them finite.
-  static constexpr T kLeastPivot = sizeof(T) == 8 ? 1e-8 : 2e-5;
 
  public:
+  using Room = Workspace<T>;
+
   explicit Determinant(const Orbitals<T>& f)
       : ups(f.size),
         downs(f.size),
@@ -86,18 +57,16 @@ class Determinant {
     }
     for (int a = 0; a < n; ++a) inverse.gather(a, f_.row(own_ups[a]), own_downs, n);
     Mask<V>* const labels = room.labels.data();
-    for (int l = 0; l < width * kLanes<T>; ++l) {
-      labels[l / kLanes<T>][l % kLanes<T>] = l < 2 * n ? l / 2 : -1;
-    }
+    inverse.label_columns(n, labels);
     int *const order = room.order.data(), *const place = room.place.data();
     std::iota(order, order + n, 0), std::iota(place, place + n, 0);
 
     Scaled<Number> value{{n * std::log(f_.largest), 0}, {1, 0}};
     V *const kept = room.rows[0], *const added = room.rows[1];
     for (int k = 0; k < n; ++k) {
-      const int c = largest_in(inverse[k], labels);
+      const int c = inverse.largest_in(inverse[k], labels);
       Z pivot = inverse.entries(k)[c];
-      if (size_of(pivot) < kLeastPivot) pivot = {kLeastPivot, 0};
+      if (size_of(pivot) < kLeastPivot<T>) pivot = {kLeastPivot<T>, 0};
       const Z share = reciprocal(pivot);
       for (int w = 0; w < width; ++w) {
         const auto is_pivot = labels[w] == c;
@@ -189,6 +158,9 @@ class Determinant {
     return small_determinant(matrix.data(), side) * (count % 2 ? -1.0 : 1.0);
   }
 
+  const std::vector<int>& rows() const { return ups; }
+  const std::vector<int>& columns() const { return downs; }
+
   std::vector<int> ups, downs;
   Rows inverse;
 
@@ -198,18 +170,6 @@ class Determinant {
     const V minus_s = Rows::dot(y, u, width) - Rows::alone(f_.row(j)[i]);
     return Rows::times(inverse.entries(b)[a], minus_s) -
            Rows::times(reinterpret_cast<const Z*>(y)[a], Rows::dot(inverse[b], u, width));
-  }
-
-  // A column's label, −1 once it is used, takes the lowest bits of its entry's square.
-  INLINE int largest_in(const V* row, const Mask<V>* labels) const {
-    constexpr Label kLow = 4095, kHigh = std::numeric_limits<Label>::max() - kLow;
-    const auto larger = [](auto a, auto b) INLINE_LAMBDA { return a > b ? a : b; };
-    Mask<V> best{};
-    for (int w = 0; w < inverse.width; ++w) {
-      const V square = row[w] * row[w];
-      best = larger(best, (Mask<V>(square + Rows::swapped(square)) & kHigh) | labels[w]);
-    }
-    return shuffles::merge_all<2>(&best, 0, larger)[0] & kLow;
   }
 
   static Number small_determinant(Number* matrix, int side) {

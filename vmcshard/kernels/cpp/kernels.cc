@@ -1,22 +1,27 @@
 // The one entry point. An attribute names the kernel, and the first array's type its precision.
 
-#include "cholesky.h"
 #include "jastrow_rates.h"
 #include "local_values.h"
 #include "metropolis.h"
 #include "pair_jacobian.h"
+#include "pair_product.h"
+#include "pfaffian.h"
 #include "rbm_connected.h"
 #include "rbm_factored.h"
 #include "rbm_gram.h"
 #include "rbm_jacobian.h"
 #include "rbm_plain.h"
+#include "whitening.h"
 
 namespace vmcshard {
 namespace {
 
-template <class T>
-void run_pair_product(std::string_view kernel, Call& call) {
-  const PairProduct<T> model(call);
+// As in models/compiled.py.
+enum class Family { kRBM, kPairProduct, kPfaffian };
+
+template <class Model>
+void run_paired(std::string_view kernel, Call& call) {
+  const Model model(call);
   if (kernel == "sweeps") return Sweeps(call, model.space).run(call, model);
   if (kernel == "amplitudes") return log_amplitudes(call, model);
   if (kernel == "gradients") return pair_gradients(call, model);
@@ -32,8 +37,14 @@ void run_as(std::string_view kernel, Call& call) {
   if (kernel == "gram") return gram<Columns>(call);
   if (kernel == "factorise") return factorise<Columns>(call);
   if (kernel == "substitute") return substitute<Columns>(call);
+  if (kernel == "metric_blocks") return metric_blocks<Columns>(call);
+  if (kernel == "factorise_blocks") return factorise_blocks<Columns>(call);
+  if (kernel == "whiten_rows") return whiten_rows<Columns>(call);
+  if (kernel == "whiten_vector") return whiten_vector<Columns>(call);
   if (kernel == "rbm_gram") return rbm_gram<Columns>(call);
-  if (call.has("row_level")) return run_pair_product<T>(kernel, call);
+  const auto family = Family(call.integer("family"));
+  if (family == Family::kPairProduct) return run_paired<PairProduct<T>>(kernel, call);
+  if (family == Family::kPfaffian) return run_paired<Pfaffian<T>>(kernel, call);
   if (kernel == "sweeps" && call.integer("screened")) {
     const PlainRBM<Units<double, kComplex>> exact(call);
     const PlainRBM<Units<float, kComplex>> coarse(call);

@@ -1,28 +1,30 @@
-// ∂ log ψ/∂θ of a projected pair product, by the parameters of f and of the Jastrow factor.
+// ∂ log ψ/∂θ of a projected pair product or Pfaffian, by the parameters of f and of the Jastrow
+// factor.
 #pragma once
 
-#include "pair_product.h"
+#include "paired.h"
 
 namespace vmcshard {
 
-// By f[U_a, D_b] a term has the derivative B_ba, and by v_ij it has σ_i σ_j. Two tables, of fᵀ and
-// of v, name each entry's parameter: from 1, negative where the entry is minus that, 0 for none.
-// Each thread needs its own copy.
-template <class T>
+// By entry (a, b) of its matrix a term has the derivative B_ba, and by v_ij it has σ_i σ_j. Two
+// tables, of fᵀ and of v, name each entry's parameter: from 1, negative where the entry is minus
+// that, 0 for none. Each thread needs its own copy.
+template <class Model>
 class PairGradients {
+  using T = typename Model::T;
   using Z = Complex<T>;
   using Rows = ComplexRows<T>;
 
  public:
-  using Terms = TermsOf<T, typename PairProduct<T>::Summands>;
+  using Terms = TermsOf<T, typename Model::Summands>;
 
-  PairGradients(Call& call, const PairProduct<T>& model)
+  PairGradients(Call& call, const Model& model)
       : model_(model),
         of_pairs_(call.input<int32_t>()),
         of_couplings_(call.input<int32_t>()),
         gradients_(call.output<Z>()),
         shares_(call.output<Z>()),
-        by_pairs_(model.orbitals.side, model.space.sites),
+        by_pairs_(model.orbitals.side, model.orbitals.rows),
         by_couplings_(model.space.sites, model.space.sites),
         scaled_(model.projection.count, model.space.sites),
         row_(1, model.orbitals.size) {}
@@ -36,13 +38,12 @@ class PairGradients {
     std::fill_n(by_pairs_[0], side * by_pairs_.width, Vec<T>{});
     Vec<T>* const row = row_[0];
     for (int64_t k = 0; k < terms; ++k) {
-      const Determinant<T>& determinant = now.summands.determinants[k];
+      const auto& matrix = now.summands.matrices[k];
       const Z factor = share[k] * T(1 / model_.orbitals.largest);
-      const int* __restrict ups = determinant.ups.data();
+      const int* __restrict rows = matrix.rows().data();
       for (int b = 0; b < n; ++b) {
-        for (int w = 0; w < row_.width; ++w)
-          row[w] = Rows::times(factor, determinant.inverse[b][w]);
-        by_pairs_.scatter_add(determinant.downs[b], row_.entries(0), ups, n);
+        for (int w = 0; w < row_.width; ++w) row[w] = Rows::times(factor, matrix.inverse[b][w]);
+        by_pairs_.scatter_add(matrix.columns()[b], row_.entries(0), rows, n);
       }
       for (int i = 0; i < sites; ++i) scaled_.entries(k)[i] = share[k] * spins[k * sites + i];
     }
@@ -51,33 +52,34 @@ class PairGradients {
 
     Z* const out = &gradients_[number * size];
     std::fill_n(out, size, Z{});
-    const auto collect = [&](const Rows& matrix, int rows, const int32_t* names) {
+    const auto collect = [&](const Rows& matrix, int rows, int columns, const int32_t* names) {
       for (int i = 0; i < rows; ++i) {
         const Z* entries = matrix.entries(i);
-        for (int j = 0; j < sites; ++j, ++names) {
+        for (int j = 0; j < columns; ++j, ++names) {
           if (*names == 0) continue;
           Z& sum = out[std::abs(*names) - 1];
           sum = sum + entries[j] * T(*names > 0 ? 1 : -1);
         }
       }
     };
-    collect(by_pairs_, side, of_pairs_.data), collect(by_couplings_, sites, of_couplings_.data);
+    collect(by_pairs_, side, model_.orbitals.rows, of_pairs_.data);
+    collect(by_couplings_, sites, sites, of_couplings_.data);
   }
 
  private:
-  const PairProduct<T>& model_;
+  const Model& model_;
   Array<const int32_t> of_pairs_, of_couplings_;
   Array<Z> gradients_, shares_;
   Rows by_pairs_, by_couplings_, scaled_, row_;
 };
 
-template <class T>
-void pair_gradients(Call& call, const PairProduct<T>& model) {
-  using Terms = typename PairGradients<T>::Terms;
-  const PairGradients<T> gradients(call, model);
+template <class Model>
+void pair_gradients(Call& call, const Model& model) {
+  using Terms = typename PairGradients<Model>::Terms;
+  const PairGradients<Model> gradients(call, model);
   const auto configurations = call.input<int8_t>();
   const auto make = [&] {
-    return std::pair(Terms(model.projection, typename PairProduct<T>::Summands(model)), gradients);
+    return std::pair(Terms(model.projection, typename Model::Summands(model)), gradients);
   };
   call.for_each(configurations.shape[0], 2, make, [&](auto& scratch, int64_t number) {
     scratch.first.evaluate(&configurations[number * model.space.sites]);
@@ -86,10 +88,10 @@ void pair_gradients(Call& call, const PairProduct<T>& model) {
 }
 
 // A rider of `connected_ratios`. With "gradients" it writes these from the ratios' own inverses.
-template <class T>
+template <class Model>
 class GradientRider {
  public:
-  GradientRider(Call& call, const PairProduct<T>& model) {
+  GradientRider(Call& call, const Model& model) {
     if (call.integer("gradients")) gradients_.emplace(call, model);
   }
 
@@ -99,7 +101,7 @@ class GradientRider {
   }
 
  private:
-  std::optional<PairGradients<T>> gradients_;
+  std::optional<PairGradients<Model>> gradients_;
 };
 
 }  // namespace vmcshard

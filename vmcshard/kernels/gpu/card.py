@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from vmcshard.batching import ceil_div, even_size
-from vmcshard.kernels.gpu import inverse, local, metropolis, walkers
+from vmcshard.kernels.gpu import inverse, local, metropolis, pfaffian, walkers
 from vmcshard.kernels.gpu.packing import ByColumns, Constants, pack, unpack
 
 Arrays = Mapping[str, Any]
@@ -58,6 +58,16 @@ def _threads(wanted: int) -> int:
 def _to_invert(f: jax.Array, count: int) -> int:
     """Return the number of threads whose registers hold a matrix with `count` rows."""
     return _threads(ceil_div(ceil_div(count, _WARP) * _WARP * count * f.itemsize, _OF_MATRIX))
+
+
+def _pfaffian_scratch(inverses: jax.Array, flips: int) -> dict[str, jax.Array]:
+    """Return the arrays in which `pfaffian.py` works on changes of so many sites."""
+    (chains, side, _, terms), dtype = inverses.shape, inverses.dtype
+    longest = max(side, 2 * flips)
+    rows = {"r": 2 * flips * side, "small": 4 * flips**2, "left": longest, "right": longest}
+    found = {name: jnp.zeros((chains, count, terms), dtype) for name, count in rows.items()}
+    found["factor"] = jnp.zeros((chains, terms), jnp.promote_types(dtype, float))
+    return found | {"used": jnp.zeros((chains, longest, terms), int)}
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,26 @@ class Card:
         found = self._call(inverse.inverses, _to_invert(f, count), {"f": f}, own, limits)
         return found["inverses"][..., 0], found["logs"] + 1j * jnp.angle(found["phases"])
 
+    def invert_skew(
+        self, f: jax.Array, orbitals: jax.Array, floor: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return the inverse of each F[o, o], and the complex logarithm of its Pfaffian.
+
+        The lists o have the shape (matrices, k). Smaller pivots are raised to `floor`.
+        """
+        (programs, count), column = orbitals.shape, orbitals[..., None]
+        own = {
+            "orbitals": column,
+            "used": column,
+            **dict.fromkeys(("left", "right"), jnp.zeros(column.shape, f.dtype)),
+            "inverses": jnp.zeros((programs, count, count, 1), f.dtype),
+            "logs": jnp.zeros(programs),
+            "phases": jnp.zeros(programs, jnp.promote_types(f.dtype, float)),
+        }
+        grid = {"block": 1, "slots": (threads := _threads(count))}
+        found = self._call(pfaffian.inverses, threads, {"f": f, "floor": floor}, own, grid)
+        return found["inverses"][..., 0], found["logs"] + 1j * jnp.angle(found["phases"])
+
     def hidden_products(self, g: jax.Array, u: jax.Array, rows: jax.Array) -> jax.Array:
         """Return Π (1 + u g) / (1 + u) over the hidden units, shape (n, changes, terms).
 
@@ -165,16 +195,20 @@ class Card:
 
     def sweeps(self, shared: Arrays, own: Arrays, constants: Arrays) -> dict[str, jax.Array]:
         """Run `metropolis.sweeps` on the chains in `own`, and return the arrays that it leaves."""
-        terms = own["values"].shape[1]
+        terms, is_pfaffian = own["values"].shape[1], "orbitals" in own
         units, sites, count = (
-            1 if own.get(name) is None else own[name].shape[1] for name in ("u", "fields", "ups")
+            1 if own.get(name) is None else own[name].shape[1]
+            for name in ("u", "fields", "inverses")
         )
         threads = _threads(terms * max(ceil_div(max(units, sites), _OF_CACHE), count))
-        if shared["f"] is not None:
+        if is_pfaffian:
+            own = {**own, **_pfaffian_scratch(own["inverses"], shared["choices"].shape[1])}
+        elif shared["f"] is not None:
             threads = max(threads, _to_invert(shared["f"], count))
         block = min(_power_of_two(terms), threads)
         slots = threads // block
         grid = {
+            "is_pfaffian": is_pfaffian,
             "terms": terms,
             "block": block,
             "slots": slots,

@@ -1,6 +1,6 @@
 """The determinant of each thread's term of a pair product: its ratio and its update.
 
-The formulas and their symbols are those of `models/pair/ratios.py`. The inverses B of all terms
+The formulas and their symbols are those of `models/pair/updates.py`. The inverses B of all terms
 are too large for registers, so they stream through. Terms are neighbours in memory, so the slots
 can share either the rows of B or its columns.
 

@@ -1,6 +1,6 @@
 """Whole sweeps of one Metropolis chain, for a sum of terms that are products of factors.
 
-Every RBM and pair product has this form. A term is its entry of `S.values`, times that of
+Every RBM, pair product and Pfaffian has this form. A term is its entry of `S.values`, times that of
 `S.determinants` if there are any. A chain's cache stays in its row of the buffers, so it need not
 fit in registers, and a barrier stands between each write and its readers.
 """
@@ -8,7 +8,7 @@ fit in registers, and a barrier stands between each write and its readers.
 import triton
 import triton.language as tl
 
-from vmcshard.kernels.gpu import determinant, factors, moves, numbers, threads
+from vmcshard.kernels.gpu import determinant, factors, moves, numbers, pfaffian, threads
 from vmcshard.kernels.gpu.numbers import load, read, store, times
 
 
@@ -45,7 +45,7 @@ def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
         if S.f is not None:
             old = times(value, load(m, S.determinants, 0, term, counts))
             old_sums, old_sizes = numbers.plus(old_sums, old), old_sizes + numbers.size(old)
-            value = numbers.scaled(value, -1)
+            value = value if S.is_pfaffian else numbers.scaled(value, -1)
         for k in tl.static_range(len(change)):
             value = times(value, load(m, S.signs, change[k], term))
         if S.u is not None:
@@ -53,7 +53,9 @@ def _ratio(m: tl.tuple, S: tl.constexpr, change: tl.tuple) -> tl.tensor:
         if S.v is not None:
             value = times(value, factors.jastrow_ratio(m, S, term, rows))
         store(m, S.proposed, 0, term, value)
-        if S.f is not None:
+        if S.is_pfaffian:
+            value = times(value, pfaffian.proposed(m, S, term, rows))
+        elif S.f is not None:
             value = times(value, determinant.proposed(m, S, term, rows))
         value = numbers.where(counts, value, 0)
         sums, sizes = numbers.plus(sums, value), sizes + numbers.size(value)
@@ -79,7 +81,9 @@ def _commit(m: tl.tuple, S: tl.constexpr, change: tl.tuple, ratio: tl.tensor) ->
             factors.update_hidden(m, S, term, rows)
         if S.v is not None:
             factors.update_jastrow(m, S, term, rows)
-        if S.f is not None:
+        if S.is_pfaffian:
+            pfaffian.update(m, S, term, rows)
+        elif S.f is not None:
             determinant.update(m, S, term, rows)
 
 
@@ -109,7 +113,10 @@ def sweeps(m: tl.tuple, S: tl.constexpr) -> None:
             if S.f is not None:
                 # The terms take turns, one a sweep, and the next launch renews all of them.
                 turn = tl.where(number == S.move_bits.columns - 1, sweep % S.terms, -1)
-                determinant.renew(m, S, turn)
+                if S.is_pfaffian:
+                    pfaffian.renew(m, S, turn)
+                else:
+                    determinant.renew(m, S, turn)
         for first in range(0, S.levels.columns, S.threads):
             site = first + threads.each(S)
             store(m, S.samples, sweep, site, load(m, S.levels, 0, site))

@@ -1,10 +1,10 @@
-"""The ansatz that gives a pair product its fast updates, in JAX or in the compiled kernels."""
+"""The ansatz that gives a pair product or Pfaffian its fast updates, in JAX or in the kernels."""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,17 @@ from vmcshard.axes import JacobianRows, Levels, PerSample
 from vmcshard.config.types import Model
 from vmcshard.models import compiled
 from vmcshard.models.ansatz import Derivatives, Parameters, Ratios
-from vmcshard.models.compiled import CompiledModel, CompiledRatios, Gradients, WithKernels
+from vmcshard.models.compiled import CompiledModel, CompiledRatios, Family, Gradients, WithKernels
 from vmcshard.models.coordinates import Coordinates
 from vmcshard.models.flax_adapter import FlaxAnsatz
 from vmcshard.models.layers import single
 from vmcshard.models.on_card import CardRatios
 from vmcshard.models.pair.module import PairProduct
-from vmcshard.models.pair.ratios import PairRatios
-from vmcshard.models.pair.sharing import Matrices
+from vmcshard.models.pair.ratios import Fermions, PairRatios
+from vmcshard.models.pair.sharing import Matrices, Shared
+from vmcshard.models.pair.updates import Determinants
+from vmcshard.models.pfaffian.module import Pfaffian
+from vmcshard.models.pfaffian.updates import Pfaffians
 from vmcshard.models.projected import LEARNED, ClosedForm
 from vmcshard.models.rbm import compiled as rbm
 from vmcshard.models.rbm.ratios import Weights
@@ -31,23 +34,24 @@ _PATH = "updated inverses, closed-form Jacobian"
 
 
 class PairAnsatz(WithKernels, FlaxAnsatz):
-    """A pair product with fast updates, which treat it as a projection with one term."""
+    """A pair product or Pfaffian with fast updates, which treat it as a projection of one term."""
 
-    module: PairProduct
+    module: PairProduct | Pfaffian
     path = _PATH
     shares_work = True
 
     @staticmethod
     def serves(module: Model) -> bool:
-        return type(module) is PairProduct
+        return type(module) in (PairProduct, Pfaffian)
 
     def projected(self, projector: Projector) -> "ProjectedPair":
-        return ProjectedPair(self, projector)
+        kind = ProjectedPfaffian if isinstance(self.module, Pfaffian) else ProjectedPair
+        return kind(self, projector)
 
     def init(self, seed: int, most_bytes: float = math.inf) -> Parameters:
         shared = self.module.shared(self.space.sites)
         self.ratio_size = 8 + shared.kernel.names.shape[1]
-        self.cache_size = (shared.pairs.names.shape[1] // 2) ** 2 + self.ratio_size
+        self.cache_size = ((shared.pairs.names.shape[1] + 1) // 2) ** 2 + self.ratio_size
         return super().init(seed, most_bytes)
 
     def coordinates(self, parameters: Parameters) -> Coordinates:
@@ -79,18 +83,26 @@ class ProjectedPair(ClosedForm):
     shares_work = True
     # A determinant loses as many digits as its matrix is ill-conditioned.
     rounding = 1e5
+    family = Family.PAIR_PRODUCT
 
     @property
     def _up(self) -> int:
         """The value, +1 or −1, of the spins in the list U, which are never the minority."""
-        return -1 if self.inner.module.magnetisation < 0 else 1
+        return -1 if cast(PairProduct, self.inner.module).magnetisation < 0 else 1
+
+    def _fermions(self, f: jax.Array) -> Fermions:
+        return Determinants(f, self._up, self.card)
+
+    def _names(self, pairs: Shared) -> np.ndarray:
+        """Return the parameter to whose gradient each entry of the inverses adds."""
+        return pairs.names.T
 
     def _matrices(self, parameters: Parameters) -> Matrices:
         return self.inner.module.matrices(parameters, self.space.sites)
 
     def _in_jax(self, parameters: Parameters, rows: Callable | None = None) -> PairRatios:
         matrices = self._matrices(parameters)
-        return PairRatios(self, parameters, matrices, self._up, self.inner.single, rows)
+        return PairRatios(self, parameters, matrices, self._fermions, self.inner.single, rows)
 
     def _hidden(self, parameters: Parameters, dtype: Any) -> CompiledModel:
         """Return the hidden units alone, as a projected RBM without biases for the kernels."""
@@ -114,7 +126,7 @@ class ProjectedPair(ClosedForm):
         level = (self._up - self.space.first) // self.space.spacing
         integers = {"row_level": level, "hidden": hidden, "real": self.projector.real}
         integers |= {"pairs": 0, "modulus": False}
-        return CompiledModel(self.inner.kernels, self.space, arrays, integers)
+        return CompiledModel(self.inner.kernels, self.space, arrays, integers, self.family)
 
     def _is_complex(self, parameters: Parameters) -> bool:
         """Return whether the terms of the projection are complex."""
@@ -161,7 +173,7 @@ class ProjectedPair(ClosedForm):
         """Return how the kernels give the gradients by f and v, and each term's share of ψ."""
         shared = self.inner.module.shared(self.space.sites)
         first, couplings = shared.pairs.size, np.triu(shared.jastrow.names)
-        names = shared.pairs.names.T, np.where(couplings, couplings + first, 0)
+        names = self._names(shared.pairs), np.where(couplings, couplings + first, 0)
         return Gradients(names, (first + shared.jastrow.size, self.terms), dtype, rows)
 
     def _from_kernel(
@@ -192,3 +204,16 @@ class ProjectedPair(ClosedForm):
         wanted = self._in_kernel(dtype, functools.partial(self._from_kernel, parameters))
         model, results = self._for_kernels(parameters, dtype), wanted.results(len(levels))
         return wanted.rows(levels, *model.call("gradients", results, *wanted.tables, levels))
+
+
+class ProjectedPfaffian(ProjectedPair):
+    """A projected Pfaffian, which differs from a pair product only in its matrices."""
+
+    family = Family.PFAFFIAN
+    _up = 1
+
+    def _fermions(self, f: jax.Array) -> Fermions:
+        return Pfaffians(f, self.card)
+
+    def _names(self, pairs: Shared) -> np.ndarray:
+        return np.triu(pairs.names).T  # an inverse holds each derivative twice

@@ -30,7 +30,8 @@ def inverted(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jax.lax.platform_dependent(matrix, cpu=by_elimination, default=by_factors)
 
 
-def _least_pivot(matrix: jax.Array) -> jax.Array:
+def least_pivot(matrix: jax.Array) -> jax.Array:
+    """Return the size to which a smaller pivot of this matrix is raised."""
     limits = pivot_limits(matrix.dtype)
     return limits["least_pivot"] * jnp.abs(matrix).max() + limits["tiny"]
 
@@ -38,7 +39,7 @@ def _least_pivot(matrix: jax.Array) -> jax.Array:
 def by_factors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the results of `inverted` from the library's LU factorisation."""
     (factors, swaps, order), each = jax.lax.linalg.lu(matrix), jnp.arange(len(matrix))
-    pivots, least = jnp.diagonal(factors), _least_pivot(matrix)
+    pivots, least = jnp.diagonal(factors), least_pivot(matrix)
     pivots = jnp.where(jnp.abs(pivots) < least, least, pivots)
     solve = functools.partial(jax.lax.linalg.triangular_solve, left_side=True)
     permutation = (order[:, None] == each).astype(matrix.dtype)
@@ -49,7 +50,7 @@ def by_factors(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def by_elimination(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the results of `inverted` by Gauss-Jordan elimination with partial pivoting."""
-    each, least = jnp.arange(len(matrix)), _least_pivot(matrix)
+    each, least = jnp.arange(len(matrix)), least_pivot(matrix)
 
     def eliminate(carry: tuple, column: jax.Array) -> tuple:
         left, right, unused = carry

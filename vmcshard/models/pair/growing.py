@@ -1,4 +1,4 @@
-"""The growth of a pair product into one with more parameters, or onto a larger lattice."""
+"""The growth of a pair product or Pfaffian into a wider one, or onto a larger lattice."""
 
 from typing import Any
 
@@ -33,15 +33,26 @@ def _larger_cells(model: Any) -> list[tuple[int, ...]]:
     return larger
 
 
+def _with_edges(model: Any) -> Any:
+    """Return the model whose weights repeat only along the periodic directions."""
+    cells = cells_of(model)
+    sides = np.where(cells.periodic, for_each_direction("cell", model.cell, cells), cells.extent)
+    if (cell := tuple(sides.tolist())) == cells.extent:
+        return model.clone(cell=None, antiperiodic=None, bulk=False)
+    return model.clone(cell=cell, bulk=False)
+
+
 def larger_models(model: Any) -> list:
-    """Return the pair products that a longer run may use instead of `model`, smallest first.
+    """Return the models that a longer run may use instead of `model`, smallest first.
 
     Hidden units come first, since they are cheap while a small cell shares them. The larger cells
     follow without them, since they gain far more, and last come the models without a cell. If
     `model` has no larger cell, the list begins with `model` itself.
     """
+    if model.bulk:  # the edges gain more than anything else
+        return larger_models(_with_edges(model))
     if not (larger := _larger_cells(model)):
-        return [model, model.clone(singlet=False), model.clone(singlet=False, alpha=1)]
+        return model.without_a_cell()
     return [
         model.clone(alpha=1),
         *(model.clone(cell=cell) for cell in larger[:-1]),
@@ -63,22 +74,25 @@ def _on_larger_lattice(model: Any, other: Any, weights: Arrays) -> Matrices:
     twists = tuple(
         for_each_direction("antiperiodic", m.antiperiodic, large) for m in (other, model)
     )
+    each = len(f) // small.sites
+    orbitals = (each * rows[:, None] + np.arange(each)).ravel()
+    by_orbital = np.repeat(centres, each, axis=0), f[orbitals]
     filters = w[:, : len(weights.get("kernel", ())) // small.sites]
     return Matrices(
-        enlarging.around(centres, f[rows], small, large, twists),
+        enlarging.around(*by_orbital, small, large, twists),
         enlarging.around(centres, v[rows], small, large),
         enlarging.filters(filters, small, large) if filters.size else np.zeros((large.sites, 0)),
     )
 
 
 def transfer_weights(model: Any, other: Any, weights: Arrays, own: Arrays) -> Arrays | None:
-    """Return the `weights` of the pair product `other`, converted to those of `model`.
+    """Return the `weights` of the model `other`, converted to those of `model`.
 
     The result is None if `model` cannot represent the other's wave function. Hidden units that are
     added start small, at a quarter of their values in `own`.
     """
     sites, same_lattice = model.graph.n_nodes, other.graph is model.graph
-    shared, other = model.shared(sites), other.clone(magnetisation=model.magnetisation)
+    shared = model.shared(sites)
     period = other.period(sites if same_lattice else other.graph.sites)
     if len(weights["pairs"]) != other.shared(period.moves.shape[1]).pairs.size:
         return None
@@ -88,7 +102,7 @@ def transfer_weights(model: Any, other: Any, weights: Arrays, own: Arrays) -> Ar
         places = period.moves[:, 0]
         is_first = model.period(sites).moves[:, places].min(axis=0) == places
         kernel = kernel[:, np.repeat(is_first, kernel.shape[1] // len(places))]
-    elif model.cell and other.cell and not model.magnetisation:
+    elif model.cell and other.cell and len(set(shared.pairs.names.shape)) == 1 and not sites % 2:
         f, v, kernel = _on_larger_lattice(model, other, weights)
     else:
         return None

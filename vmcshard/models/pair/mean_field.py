@@ -30,7 +30,7 @@ def _relaxed(
         squares, vectors = np.linalg.eigh(fields.conj().T @ fields)
         f = fields @ (vectors / np.sqrt(squares + _SMEARING**2)) @ vectors.conj().T
         potentials -= np.diag(f) / 2
-        f = shared.matrix(shared.parameters(f))
+        f = shared.nearest(f)
     return -np.sqrt(np.abs(squares)).sum(), f / np.abs(f).max()
 
 

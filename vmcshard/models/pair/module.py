@@ -1,8 +1,6 @@
 """The pair product, a resonating valence bond state written as one determinant."""
 
-import functools
-import math
-from typing import Annotated, Any, Self, cast
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -11,26 +9,24 @@ import numpy as np
 
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
-from vmcshard.models.built_in import BuiltIn, DType, named
-from vmcshard.models.layers import log_cosh, parse_dtype, real_dot
-from vmcshard.models.pair import growing, starts
+from vmcshard.models.built_in import DType, named
+from vmcshard.models.pair import mean_field
 from vmcshard.models.pair.determinant import log_det
-from vmcshard.models.pair.sharing import Matrices, Period, Shared, for_each_direction
+from vmcshard.models.pair.paired import Cell, Flags, Paired
+from vmcshard.models.pair.sharing import Period, Shared
+from vmcshard.operators import classical
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.space import Space
-from vmcshard.quantities import Count, Flag, NonNegative, Rule, as_list
+from vmcshard.quantities import Flag, NonNegative
 from vmcshard.symmetry import elements
-from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 MOST_SITES = 2048
-_Cell = Annotated[tuple[Count, ...], Rule("a whole number above 0, or a list of them", as_list)]
-_Flags = Annotated[tuple[Flag, ...], Rule("true or false, or a list of these", as_list)]
 
 
 @named("pair")
-class PairProduct(BuiltIn):
+class PairProduct(Paired):
     """A pair-product wave function, for spins 1/2 at a fixed total Sz.
 
         ψ = (−1)^ΣU det f[U, D] · exp(½ σ v σ) Π_j cosh (σW)_j
@@ -49,19 +45,19 @@ class PairProduct(BuiltIn):
         dtype: the type of the weights.
         graph: the lattice. `VMC` fills it in.
         magnetisation: the sum of the spins' values ±1. `VMC` fills it in.
+        bulk: whether f and v also repeat along open directions, as if there were no edges.
     """
 
-    cell: _Cell | None = None
-    antiperiodic: _Flags | None = None
+    cell: Cell | None = None
+    antiperiodic: Flags | None = None
     singlet: Flag | None = None
     alpha: NonNegative = 0
     dtype: DType = "complex128"
     graph: Graph = None
     magnetisation: int = 0
+    bulk: Flag = False
 
-    has_signs = True
-    scale_free = ("pairs",)
-    proposal_cost = 3  # it works on a whole inverse, which the ratios of a local energy share
+    noun = "pair product"
 
     @nn.nowrap
     def adapted(
@@ -71,17 +67,7 @@ class PairProduct(BuiltIn):
             raise InputError(f"A pair product {why}.")
         assert space.total is not None
         total = space.first * space.sites + space.spacing * space.total
-        model: Any = self.clone(
-            graph=graph if self.graph is None else self.graph, magnetisation=total
-        )
-        if model.graph.n_nodes != space.sites:
-            raise InputError("The model's graph has another number of sites than the Hamiltonian.")
-        moves = elements.of(model.period(space.sites).moves)
-        if not elements.are_symmetries(moves, hamiltonian, space):
-            raise InputError(
-                "A pair product with a cell needs a Hamiltonian and a sign rule that repeat with "
-                "that cell, and these do not. Take a larger cell, or leave it out."
-            )
+        model = self.on_lattice(space, graph, hamiltonian).clone(magnetisation=total)
         if self.singlet and total:
             raise InputError("singlet = true needs total_sz = 0. Leave singlet out.")
         if self.singlet is not None:
@@ -93,33 +79,22 @@ class PairProduct(BuiltIn):
         return model.clone(singlet=suits)
 
     @nn.nowrap
-    def period(self, sites: int) -> Period:
-        """Return the translations after which the weights repeat. A cell must suit the lattice."""
-        if self.cell is None:
-            if any(self.antiperiodic or ()):
-                raise InputError("antiperiodic needs a cell. Set cell, or leave antiperiodic out.")
-            return Period.none(sites)
-        if (cells := Cells.of(self.graph)) is None:
-            raise InputError(
-                "A pair product's cell needs a lattice, not a list of bonds. Pass a NetKet "
-                "lattice as graph=, or leave cell out."
-            )
-        cell, antiperiodic = (
-            for_each_direction(name, given, cells)
-            for name, given in (("cell", self.cell), ("antiperiodic", self.antiperiodic))
-        )
-        if any(n % side for n, side in zip(cells.extent, cell, strict=True)):
-            raise InputError(f"cell = {list(cell)} must divide the extent {list(cells.extent)}.")
-        if not any(cells.periodic):
-            raise InputError(
-                "An open lattice does not repeat. Make it periodic, or leave cell out."
-            )
-        return Period.of(cells, tuple(np.where(cells.periodic, cell, cells.extent)), antiperiodic)
+    def pattern(self, period: Period) -> Shared:
+        pairs, sites = period.pairs(int(bool(self.singlet)), signed=True), period.moves.shape[1]
+        if (sites + self.magnetisation) % 2:
+            raise InputError(f"{sites} spins 1/2 cannot add up to {self.magnetisation}.")
+        unpaired = 1 + pairs.size + np.arange(sites * abs(self.magnetisation), dtype=np.int32)
+        return Shared(np.hstack([pairs.names, unpaired.reshape(sites, -1)]))
 
     @nn.nowrap
-    def shared(self, sites: int) -> Matrices:
-        """Return a `Shared` for each of f, v and W, which says what parameter each entry is."""
-        return _shared(self.clone(), sites)
+    def sizes_of_pairs(self, between_sites: np.ndarray) -> np.ndarray:
+        return np.pad(between_sites, ((0, 0), (0, abs(self.magnetisation))), constant_values=0.5)
+
+    @nn.nowrap
+    def log_fermions(self, f: jax.Array, spins: jax.Array) -> jax.Array:
+        ups, downs = lists(spins == (-1 if self.magnetisation < 0 else 1), f.shape[1])
+        log = log_det(f[ups[..., :, None], downs[..., None, :]])
+        return log + 1j * np.pi * (ups.sum(axis=-1) % 2).astype(np.int8)
 
     @nn.nowrap
     def invariance(self, space: Space, generators: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -134,65 +109,39 @@ class PairProduct(BuiltIn):
         return np.vstack([elements.of(period.moves, flip) for flip in flips]), np.hstack(signs)
 
     @nn.nowrap
-    def matrices(self, parameters: Any, sites: int) -> Matrices:
-        """Return the full matrices f, v and W that the parameters stand for."""
-        dtype = parameters["pairs"].dtype
-        return Matrices._make(
-            shared.matrix(parameters[name]) if shared.size else jnp.zeros(shared.names.shape, dtype)
-            for name, shared in self.shared(sites)._asdict().items()
-        )
-
-    @nn.nowrap
     def starts(
         self, own: Arrays, hamiltonian: Operator, space: Space, count: int, rng: np.random.Generator
     ) -> dict[str, list[Arrays]]:
-        return starts.for_trials(self, own, hamiltonian, count, rng)
+        """Return random starts and, for complex weights, as many from the mean field."""
+        sites, dtype = space.sites, own["pairs"].dtype
+        shared, size = self.shared(sites).pairs, self.sizes(sites).pairs
+
+        def drawn(f: np.ndarray | float, scatter: float) -> Arrays:
+            """Return `own` with the pair amplitudes f plus `scatter` times random ones."""
+            entries = rng.normal(size=(*size.shape, 2)) @ [1, 1j] * size / np.sqrt(2)
+            entries[:, :sites] = f + scatter * entries[:, :sites]
+            pairs = shared.parameters(entries)
+            return own | {"pairs": (pairs if dtype.kind == "c" else pairs.real).astype(dtype)}
+
+        found = {"random": [drawn(0, 1) for _ in range(count)]}
+        if dtype.kind == "c":
+            couplings = np.maximum(classical.couplings(hamiltonian, sites).toarray().real, 0)
+            symmetric = self.period(sites).pairs(symmetry=1, signed=True)
+            states = mean_field.states(couplings, symmetric, count, rng)
+            found["mean-field"] = [drawn(f, 0.05) for f in states]
+        return found
 
     @nn.nowrap
-    def larger_models(self) -> list[Self]:
-        return growing.larger_models(self)
+    def without_a_cell(self) -> list[Self]:
+        return [self, self.clone(singlet=False), self.clone(singlet=False, alpha=1)]
 
     @nn.nowrap
-    def cost(self, terms: int) -> float:
-        """Return the cost of a sample, in units of one term without hidden units.
-
-        The first summand is the work on the terms, and the second the optimiser's. The last factor
-        allows for the further steps that many parameters need.
-        """
-        sites = cast(Any, self.graph).n_nodes
-        parameters = sum(shared.size for shared in self.shared(sites))
-        step = terms * (1 + 0.15 * self.alpha) + 25 * parameters / (sites**2 + sites**3 / 60)
-        return step * float(np.clip(parameters / 800, 1, 2.8)) ** 0.5
-
-    @nn.nowrap
-    def is_wider_than(self, other: Self) -> bool:
-        is_freed = other.singlet and self.singlet is False
-        return bool(
-            self.alpha > other.alpha or is_freed or set(self.cell or ()) != set(other.cell or ())
-        )
+    def is_wider_than(self, other: Any) -> bool:
+        return bool(other.singlet and self.singlet is False) or super().is_wider_than(other)
 
     @nn.nowrap
     def transfer_weights(self, other: Self, weights: Arrays, own: Arrays) -> Arrays:
-        return growing.transfer_weights(self, other, weights, own) or weights
-
-    @nn.compact
-    def __call__(self, spins: jax.Array) -> jax.Array:
-        sites, dtype, parameters = spins.shape[-1], parse_dtype(self.dtype), {}
-        if (sites + self.magnetisation) % 2:
-            raise InputError(f"{sites} spins 1/2 cannot add up to {self.magnetisation}.")
-        for name, shared in self.shared(sites)._asdict().items():
-
-            def start(key: jax.Array, name: str = name, shared: Shared = shared) -> jax.Array:
-                sizes = shared.parameters(getattr(starts.sizes(self, sites), name))
-                return (sizes * jax.random.normal(key, sizes.shape, dtype)).astype(dtype)
-
-            if shared.size:
-                parameters[name] = self.param(name, start)
-        f, v, w = self.matrices(parameters, sites)
-        ups, downs = lists(spins == (-1 if self.magnetisation < 0 else 1), f.shape[1])
-        log = log_det(f[ups[..., :, None], downs[..., None, :]])
-        factor = (real_dot(spins, v) * spins).sum(-1) / 2 + log_cosh(real_dot(spins, w)).sum(-1)
-        return log + 1j * np.pi * (ups.sum(axis=-1) % 2).astype(np.int8) + factor
+        return super().transfer_weights(other.clone(magnetisation=self.magnetisation), weights, own)
 
 
 def why_unsuited(space: Space) -> str | None:
@@ -217,16 +166,3 @@ def lists(is_up: jax.Array, side: int) -> tuple[jax.Array, jax.Array]:
     padding = [(0, 0)] * (is_up.ndim - 1) + [(0, side - is_up.shape[-1])]
     order = jnp.argsort(~jnp.pad(is_up, padding), axis=-1, stable=True).astype(np.int32)
     return order[..., : side // 2], order[..., side // 2 :]
-
-
-@functools.lru_cache(8)
-def _shared(model: PairProduct, sites: int) -> Matrices:
-    period = model.period(sites)
-    pairs = period.pairs(bool(model.singlet), signed=True)
-    unpaired = 1 + pairs.size + np.arange(sites * abs(model.magnetisation), dtype=np.int32)
-    filters = math.ceil(model.alpha * sites / len(period.moves) - 1e-9)
-    return Matrices(
-        Shared(np.hstack([pairs.names, unpaired.reshape(sites, -1)])),
-        period.pairs(symmetric=True, signed=False),
-        period.filters(filters),
-    )

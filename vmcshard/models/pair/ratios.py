@@ -1,17 +1,7 @@
-"""Amplitude ratios and derivatives of a projected pair product, from B = f[U, D]⁻¹ of each term.
-
-Let the up spin i = U_a and the down spin j = D_b change places. With y = f[j, D] B, x = B f[U, i]
-and s = f[j, i] − y · f[U, i], the determinant and its sign gain the factor −R, where
-
-    R  = s B_ba + x_b y_a
-    B' = B + ((B_ba x̃ − x_b B_·a) ⊗ ỹ − (s B_·a + y_a x̃) ⊗ B_b·) / R,
-
-and x̃ and ỹ are x and y with 1 taken from x_b and from y_a. For k exchanges at once the factor is
-(−1)^k det [[y_a, s], [−B_ba, x_b]], with a block of k × k in place of each number.
-"""
+"""Amplitude ratios and derivatives of a projected pair product or Pfaffian, in JAX."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +12,7 @@ from vmcshard.batching import materialized
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters
 from vmcshard.models.layers import abs2, exp, in_single_precision, real_dot, tanh
 from vmcshard.models.on_card import Products
-from vmcshard.models.pair.determinant import inverted, log_det, pivot_limits
-from vmcshard.models.pair.module import lists
+from vmcshard.models.pair.determinant import pivot_limits
 from vmcshard.models.pair.sharing import Matrices
 from vmcshard.models.projected import Projected, envelope_of, is_node
 from vmcshard.models.rbm.ratios import RBMRatios, Weights
@@ -34,18 +23,36 @@ from vmcshard.operators.tables import Connections
 _LEAST_RATIO = {64: 1e-5, 32: 3e-4}
 
 
+class Fermions(Protocol):
+    """The determinants or Pfaffians of the terms, and what is kept of each to update it."""
+
+    f: jax.Array
+
+    def at(self, spins: jax.Array) -> tuple[Any, jax.Array, Any]:
+        """Return what is kept of spins (n, terms, sites), each matrix's logarithm, and its sign.
+
+        The sign is −1 where the last result is 1.
+        """
+
+    def flipped(self, kept: Any, spins: jax.Array, sites: jax.Array) -> tuple[Any, jax.Array]:
+        """Return what is kept of one term after these sites have flipped, and the ratio."""
+
+    def ratios(self, kept: Any, spins: jax.Array, changes: list[jax.Array]) -> list[jax.Array]:
+        """Return one term's ratios for each array of flips, which has the shape (changes, k)."""
+
+    def gradients(self, kept: Any, spins: jax.Array, shares: jax.Array) -> jax.Array:
+        """Return ∂ log ψ by each entry of f, given each term's share of ψ."""
+
+    def for_card(self, kept: Any, spins: jax.Array) -> tuple[dict, dict, dict]:
+        """Return the matrices' part of `Products.for_card`."""
+
+
 class _Term(NamedTuple):
     """The numbers that the fast updates keep for one term of one configuration."""
 
     spins: jax.Array
-    ups: jax.Array
-    """The list U of the sites that select rows of f."""
-    downs: jax.Array
-    """The list D of the sites, and unpaired orbitals, that select columns of f."""
-    place: jax.Array
-    """The position of each site within its list, U or D."""
-    inverse: jax.Array
-    """The matrix B = f[U, D]⁻¹."""
+    matrix: Any
+    """What the `Fermions` keep."""
     fields: jax.Array
     """The product σ v of the Jastrow factor."""
     u: jax.Array
@@ -61,30 +68,36 @@ class _Cache(NamedTuple):
     """Whether an update has cost an inverse too many digits, shape (n,)."""
 
 
-def _over_terms(function: Any) -> Any:
+def over_terms(function: Any) -> Any:
     """Return the function of one term, mapped over the leading axes (n, terms)."""
     return jax.vmap(jax.vmap(function))
 
 
-def _pair_gradients(
-    shares: jax.Array, inverses: jax.Array, as_up: jax.Array, as_down: jax.Array
+def summed_inverses(
+    card: Any, shares: jax.Array, inverses: jax.Array, as_row: jax.Array, as_column: jax.Array
 ) -> jax.Array:
-    """Return ∂ log ψ/∂f of each sample, as the kernel `kernels.gpu.local.pair_gradients` does."""
+    """Return Σ share · B_ba over the terms of each sample, for each entry of f.
+
+    The last two arguments give the place a of each row of f in a term's matrix, and the place b of
+    each column. They are −1 for those that it lacks.
+    """
+    if card:
+        return card.pair_gradients(shares, inverses, as_row, as_column)
 
     def of_term(inverse: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
         return jnp.where((a[:, None] | b) >= 0, inverse.T[a[:, None], b], 0)
 
-    return (shares[..., None, None] * _over_terms(of_term)(inverses, as_up, as_down)).sum(axis=1)
+    return (shares[..., None, None] * over_terms(of_term)(inverses, as_row, as_column)).sum(axis=1)
 
 
 class PairRatios(Products):
-    """The amplitude ratios and gradients of a projected pair product in JAX.
+    """The amplitude ratios and gradients of a projected pair product or Pfaffian in JAX.
 
     If the ansatz has a `card`, its kernels give the inverses and the longest loops.
 
-    `up` is the value of the spins in U. With `single`, the inverses and the hidden units are in
-    single precision. `rows` turns the results of `gradients` into a Jacobian. If it is given,
-    `connected` returns that too.
+    `fermions` makes the matrices from f. With `single`, these and the hidden units are in single
+    precision. `rows` turns the results of `gradients` into a Jacobian. If it is given, `connected`
+    returns that too.
     """
 
     goes_stale = True
@@ -94,47 +107,38 @@ class PairRatios(Products):
         ansatz: Projected,
         parameters: Parameters,
         matrices: Matrices,
-        up: int,
+        fermions: Callable[[jax.Array], Fermions],
         single: bool,
         rows: Callable | None = None,
     ) -> None:
-        self.ansatz, self.parameters, self.up, self.rows = ansatz, parameters, up, rows
+        self.ansatz, self.parameters, self.rows = ansatz, parameters, rows
         f, self.v, w = (a.astype(jnp.promote_types(a.dtype, float)) for a in matrices)
-        self.f = jnp.pad(
-            in_single_precision(f) if single else f, ((0, f.shape[1] - len(f)), (0, 0))
-        )
+        self.fermions = fermions(in_single_precision(f) if single else f)
+        self.f = self.fermions.f
         self.least_ratio = _LEAST_RATIO[jnp.finfo(self.f.dtype).bits]
         a, b = (jnp.zeros(length, w.dtype) for length in w.shape)
         self.hidden = RBMRatios(Weights(a, b, w), ansatz.space, single, False, ansatz.card)
-        projector = ansatz.projector
-        self.slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
-        self.signs = (1 - 2 * projector.masks).astype(np.int8)
-        angles = np.zeros(len(f)) if projector.angles is None else projector.angles
+        # A last column serves the unused slots of a change.
+        projector, sites, spare = ansatz.projector, len(w), ((0, 0), (0, 1))
+        slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
+        self.slots = np.pad(slots, spare, constant_values=sites)
+        self.signs = (1 - 2 * np.pad(projector.masks, spare)).astype(np.int8)
+        angles = np.zeros(sites) if projector.angles is None else projector.angles
         self.turns = jnp.asarray(1j * angles / ansatz.space.spacing)
-
-    def _inverted(self, ups: jax.Array, downs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return f[U, D]⁻¹ and log det f[U, D] for lists of shape (n, terms, k)."""
-        if not (card := self.ansatz.card):
-            return _over_terms(inverted)(self.f[ups[..., None], downs[..., None, :]])
-        rows, columns = (jax.lax.collapse(sites, 0, 2) for sites in (ups, downs))
-        inverse, log = card.invert(self.f, rows, columns, pivot_limits(self.f.dtype))
-        return inverse.reshape(*ups.shape, -1), log.reshape(ups.shape[:2])
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array, jax.Array]:
         """Return the cache of these configurations, computed from scratch, and two logarithms.
 
-        The first is that of the terms' scale, and the second that of each term's determinant.
+        The first is that of the terms' scale, and the second that of each term's matrix.
         """
         moved = self.ansatz.moved(levels)
         spins = self.ansatz.space.to_values(moved)
-        ups, downs = lists(spins == self.up, len(self.f))
-        inverse, log_dets = self._inverted(ups, downs)
-        place = jnp.argsort(jnp.concatenate([ups, downs], -1)).astype(np.int32) % ups.shape[-1]
+        matrix, own, is_odd = self.fermions.at(spins)
         fields, (u, logs) = real_dot(spins, self.v), self.hidden.at(moved)
-        logs += log_dets + 1j * np.pi * (ups.sum(axis=-1) % 2) + (fields * spins).sum(axis=-1) / 2
+        logs += own + 1j * np.pi * is_odd + (fields * spins).sum(axis=-1) / 2
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
-        kept = _Term(spins, ups, downs, place, inverse, fields, u)
-        return _Cache(kept, terms, jnp.zeros(len(levels), bool)), top, log_dets
+        kept = _Term(spins, matrix, fields, u)
+        return _Cache(kept, terms, jnp.zeros(len(levels), bool)), top, own
 
     @property
     def _is_real(self) -> bool:
@@ -148,72 +152,41 @@ class PairRatios(Products):
         node, floor = is_node(terms, total, self.f.dtype)
         return jnp.where(node, floor, total), node
 
-    def _ups_first(self, term: _Term, sites: jax.Array) -> list[jax.Array]:
-        """Split the changed sites (..., 2k) into the k that are in U and the k that are in D."""
-        is_down = term.spins[sites] != self.up
-        if sites.shape[-1] == 2:  # a sort would be far slower
-            return jnp.split(jnp.where(is_down[..., :1], sites[..., ::-1], sites), 2, axis=-1)
-        order = jnp.argsort(is_down, axis=-1, stable=True)
-        return jnp.split(jnp.take_along_axis(sites, order, axis=-1), 2, axis=-1)
+    def _jumps(self, term: _Term, sites: jax.Array) -> jax.Array:
+        """Return what each of these spins gains as it flips, or 0 for an unused slot."""
+        space = self.ansatz.space
+        return (2 * space.first + space.spacing - 2 * term.spins[sites]) * (sites < space.sites)
 
     def _jastrow(self, term: _Term, sites: jax.Array) -> jax.Array:
         """Return the ratio of the Jastrow factor and the phase, if the sites (..., k) flip."""
-        jumps = -2 * term.spins[sites]
+        jumps = self._jumps(term, sites)
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
         exponent = jumps * (term.fields[sites] + self.turns[sites] + among / 2)
         return exp(exponent.sum(axis=-1))
 
     def _rows(self, term: _Term, sites: jax.Array) -> jax.Array:
         """Return the rows of the hidden units' tables for a flip of these sites."""
-        return self.hidden.rows(sites, -2 * term.spins[sites] // self.ansatz.space.spacing)
+        return self.hidden.rows(sites, self._jumps(term, sites) // self.ansatz.space.spacing)
 
-    def _exchanged(self, term: _Term, sites: jax.Array) -> tuple[_Term, jax.Array, jax.Array]:
-        """Return the term after an exchange of the spins on two sites, and two ratios.
+    def _flipped(self, term: _Term, sites: jax.Array) -> tuple[_Term, jax.Array, jax.Array]:
+        """Return the term after these sites have flipped, and two ratios.
 
-        The first ratio is that of the signed determinants, and the second that of the other
-        factors.
+        The first ratio is that of the matrices, and the second that of the other factors.
         """
-        (i,), (j,) = self._ups_first(term, sites)
-        inverse, a, b, u = term.inverse, term.place[i], term.place[j], self.f[term.ups, i]
-        y, x = self.f[j, term.downs] @ inverse, inverse @ u
-        s, corner, column = self.f[j, i] - y @ u, inverse[b, a], inverse[:, a]
-        ratio, lowered = s * corner + x[b] * y[a], x.at[b].add(-1)
-        change = jnp.outer(corner * lowered - x[b] * column, y.at[a].add(-1))
-        change -= jnp.outer(s * column + y[a] * lowered, inverse[b])
+        matrix, ratio = self.fermions.flipped(term.matrix, term.spins, sites)
+        jumps, rows = self._jumps(term, sites), self._rows(term, sites)
         after = _Term(
-            term.spins.at[sites].multiply(-1),
-            term.ups.at[a].set(j),
-            term.downs.at[b].set(i),
-            term.place.at[j].set(a).at[i].set(b),
-            inverse + change / ratio,
-            term.fields + 2 * self.up * (self.v[j] - self.v[i]),
-            self.hidden.commit(term.u, self._rows(term, sites), jnp.asarray(True)),
+            term.spins.at[sites].add(jumps),
+            matrix,
+            term.fields + (jumps[:, None] * self.v[sites]).sum(axis=0),
+            self.hidden.commit(term.u, rows, jnp.asarray(True)),
         )
-        hidden = self.hidden.ratio(term.u, self._rows(term, sites))
-        return after, -ratio, self._jastrow(term, sites) * hidden
+        return after, ratio, self._jastrow(term, sites) * self.hidden.ratio(term.u, rows)
 
     def _ratios(self, term: _Term, changes: list[jax.Array]) -> list[jax.Array]:
         """Return a term's φ(σ')/φ(σ) but for hidden units, for each array (changes, k)."""
-        f, ups, downs, inverse = self.f, term.ups, term.downs, term.inverse
-        y, columns = f[downs[:, None], downs] @ inverse, f[ups[:, None], ups]
-        x, y_columns = inverse @ columns, y @ columns
-
-        def ratio(sites: jax.Array) -> jax.Array:
-            count, size = sites.shape
-            if size % 2:
-                return jnp.zeros(count, f.dtype)
-            i, j = self._ups_first(term, sites)
-            i, j = i[:, None], j[..., None]
-            at = term.place[j], term.place[i]
-            (y_a, s), (corner, x_b) = (y[at], f[j, i] - y_columns[at]), (inverse[at], x[at])
-            if size == 2:
-                determinant = (y_a * x_b + s * corner)[:, 0, 0]
-            else:
-                determinant = exp(log_det(jnp.block([[y_a, s], [-corner, x_b]])))
-            determinant = determinant if jnp.iscomplexobj(f) else determinant.real
-            return (-1) ** (size // 2) * determinant * self._jastrow(term, sites)
-
-        return list(map(ratio, changes))
+        ratios = self.fermions.ratios(term.matrix, term.spins, changes)
+        return [own * self._jastrow(term, s) for own, s in zip(ratios, changes, strict=True)]
 
     def cache(self, levels: Levels) -> _Cache:
         return self._at(levels)[0]
@@ -228,24 +201,20 @@ class PairRatios(Products):
         phases = exp(1j * logs.imag) if jnp.iscomplexobj(self.f) else jnp.cos(logs.imag)
         rows, signs = self.ansatz.changes()
         shared |= {"seen": rows, "signs": signs, "v": self.v, "f": self.f}
-        by_term = {"ups": kept.ups, "downs": kept.downs, "places": kept.place}
-        scratch = jnp.zeros(kept.ups.shape, self.f.dtype)
-        by_term |= dict.fromkeys(("left", "right", "x", "y"), scratch)
-        by_term |= {"inverses": kept.inverse, "fields": kept.fields}
-        own = {
+        common, own, theirs = self.fermions.for_card(kept.matrix, kept.spins)
+        own |= {
             "values": terms / jnp.abs(self._total(terms)[0])[:, None] / phases,
             "determinants": phases,
             "logs": logs.real,
-            "order": kept.ups[:, 0, :, None],
             "u": kept.u.mT if kept.u.size else None,
-            **{name: jnp.moveaxis(array, 1, -1) for name, array in by_term.items()},
+            "fields": kept.fields.mT,
         }
-        constants |= {"real": self._is_real, "up": self.up, "least_ratio": self.least_ratio}
-        return shared, own, constants | pivot_limits(self.f.dtype)
+        constants |= theirs | {"real": self._is_real, "least_ratio": self.least_ratio}
+        return shared | common, own, constants | pivot_limits(self.f.dtype)
 
     def propose(self, cache: _Cache, change: Change, proposed: Levels) -> tuple[PerSample, _Cache]:
         sites = jnp.asarray(self.slots.T)[change.sites].swapaxes(1, 2)
-        kept, ratios, factors = _over_terms(self._exchanged)(cache.kept, sites)
+        kept, ratios, factors = over_terms(self._flipped)(cache.kept, sites)
         terms = (
             cache.terms * ratios * factors * jnp.asarray(self.signs.T)[change.sites].prod(axis=1)
         )
@@ -289,15 +258,12 @@ class PairRatios(Products):
 
         The derivatives have the shape (n, rows, columns).
         """
-        kept, shares, sites = cache.kept, self._shares(cache.terms)[0], self.ansatz.space.sites
+        kept, shares = cache.kept, self._shares(cache.terms)[0]
         shares = shares.astype(jnp.promote_types(self.f.dtype, "complex64"))
 
         def outer(right: jax.Array) -> jax.Array:
             return real_dot(materialized(kept.spins.mT), shares[..., None] * right)
 
-        is_up = jnp.pad(kept.spins == self.up, ((0, 0), (0, 0), (0, len(self.f) - sites)))
-        places = jnp.where(is_up, kept.place, -1)[..., :sites], jnp.where(is_up, -1, kept.place)
-        summed = self.ansatz.card.pair_gradients if self.ansatz.card else _pair_gradients
-        pairs = summed(shares, kept.inverse, *places)
+        pairs = self.fermions.gradients(kept.matrix, kept.spins, shares)
         slopes = tanh(real_dot(kept.spins, self.hidden.weights.kernel))
         return Matrices(pairs, outer(kept.spins) / 2, outer(slopes)), shares

@@ -13,10 +13,10 @@ from vmcshard.symmetry.cells import Cells
 
 
 class Matrices(NamedTuple):
-    """The three matrices of a pair product, or one value that describes each of them."""
+    """The three matrices of a pair product or Pfaffian, or one value that describes each."""
 
     pairs: Any
-    """The pair amplitudes f, shape (sites, sites + unpaired)."""
+    """The pair amplitudes f. A pair product's have the shape (sites, sites + unpaired)."""
     jastrow: Any
     """The Jastrow couplings v, shape (sites, sites)."""
     kernel: Any
@@ -71,6 +71,12 @@ class Shared:
         """Return the parameters of a matrix with this pattern, each read from its first entry."""
         return (matrix * np.sign(self.names))[self.first]
 
+    def nearest(self, matrix: np.ndarray) -> np.ndarray:
+        """Return the matrix with this pattern that is closest to the given one."""
+        names, sums = np.abs(self.names), np.zeros(1 + self.size, matrix.dtype)
+        np.add.at(sums, names, matrix * np.sign(self.names))
+        return self.matrix(sums[1:] / np.bincount(names.ravel())[1:])
+
     def gradients(self, by_entries: jax.Array) -> jax.Array:
         """Turn derivatives by the entries, (n, rows, columns), into those by the parameters."""
         signed = by_entries * np.sign(self.names).astype(np.int8)
@@ -86,6 +92,11 @@ class Period:
     """The image of each site, shape (translations, sites). The identity comes first."""
     signs: np.ndarray
     """The sign of each of these moves: −1 where the site crosses an antiperiodic boundary."""
+    counts: tuple[int, ...] = (1,)
+    """The number of moves in each direction."""
+    antiperiodic: tuple[bool, ...] = (False,)
+    bulk: tuple[Cells, tuple[int, ...]] | None = None
+    """The lattice and the cell, if the weights also repeat along open directions."""
 
     @classmethod
     def none(cls, sites: int) -> "Period":
@@ -93,28 +104,51 @@ class Period:
         return cls(np.arange(sites)[None], np.ones((1, sites), int))
 
     @classmethod
-    def of(cls, cells: Cells, cell: tuple[int, ...], antiperiodic: tuple[bool, ...]) -> "Period":
+    def of(
+        cls, cells: Cells, cell: tuple[int, ...], antiperiodic: tuple[bool, ...], bulk: bool
+    ) -> "Period":
         """Return the translations of the lattice `cells` by multiples of the sides `cell`."""
         cells.require_tables()
-        offsets = np.indices(np.array(cells.extent) // cell).reshape(len(cell), -1).T * cell
+        counts = np.where(cells.periodic, np.array(cells.extent) // cell, 1)
+        offsets = np.indices(counts).reshape(len(cell), -1).T * cell
         crossed = (cells.coordinates + offsets[:, None] >= cells.extent) & antiperiodic
         signs = np.repeat(1 - 2 * (crossed.sum(axis=2) % 2), cells.basis, axis=1)
-        return cls(cells.shifted(offsets), signs)
+        twists = tuple(np.logical_and(antiperiodic, cells.periodic))
+        inner = (cells, cell) if bulk else None
+        return cls(cells.shifted(offsets), signs, tuple(counts), twists, inner)
 
-    def pairs(self, symmetric: bool, signed: bool) -> Shared:
-        """Return the pattern of a matrix between sites that repeats with the cell.
+    def waves(self) -> np.ndarray:
+        """Return the Bloch factor of each momentum under each move, shape (momenta, moves)."""
+        steps = np.indices(self.counts).reshape(len(self.counts), -1).T
+        momenta = (steps + np.array(self.antiperiodic) / 2) / self.counts
+        return np.real_if_close(np.exp(2j * np.pi * momenta @ steps.T))
 
-        Its diagonal is empty. With `signed`, an entry changes sign across an antiperiodic boundary.
+    def classes(self) -> np.ndarray:
+        """Return the first of the sites that each site shares its weights with."""
+        first = self.moves.min(axis=0)
+        return _towards_the_edge(*self.bulk)[0].diagonal()[first] if self.bulk else first
+
+    def pairs(self, symmetry: int, signed: bool, orbitals: int = 1) -> Shared:
+        """Return the pattern of a matrix between the sites' orbitals that repeats with the cell.
+
+        It has no entries within a site. With `signed`, an entry changes sign across an antiperiodic
+        boundary. A transposition multiplies it by the `symmetry`, unless that is 0.
         """
         sites = np.arange(self.moves.shape[1])
         home = self.moves.argmin(axis=0)  # the translation that takes each site to the first cell
         labels = self.moves[home, sites][:, None] * len(sites) + self.moves[home]
         signs = self.signs[home, sites][:, None] * self.signs[home] if signed else 1 + 0 * labels
-        if symmetric:
-            odd = (labels == labels.T) & (signs != signs.T)
-            signs = np.where(labels <= labels.T, signs, signs.T) * ~odd
+        if self.bulk:
+            pair = _towards_the_edge(*self.bulk)
+            labels, signs = labels[pair], signs[pair]
+        within = np.arange(orbitals**2).reshape(orbitals, -1)
+        signs = np.kron(signs * (sites[:, None] != sites), 1 + 0 * within)
+        labels = np.kron(labels, within.size + 0 * within) + np.tile(within, labels.shape)
+        if symmetry:
+            odd = (labels == labels.T) & (signs != symmetry * signs.T)
+            signs = np.where(labels <= labels.T, signs, symmetry * signs.T) * ~odd
             labels = np.minimum(labels, labels.T)
-        return Shared.of(labels, signs * (sites[:, None] != sites))
+        return Shared.of(labels, signs)
 
     def filters(self, count: int) -> Shared:
         """Return the pattern of W for `count` filters, with a copy of each for each translation."""
@@ -128,6 +162,15 @@ class Period:
         That is the parity of p, times the signs of the sites that cross an antiperiodic boundary.
         """
         return np.array([_parity(move) for move in self.moves]) * self.signs.prod(axis=1)
+
+
+def _towards_the_edge(cells: Cells, cell: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each pair of sites, moved back by whole cells as far as the open directions allow."""
+    sites = np.arange(cells.sites)
+    places = cells.coordinates[sites // cells.basis]
+    back = np.minimum(places[:, None], places) // cell * cell * ~np.array(cells.periodic)
+    steps = np.ravel_multi_index(tuple(np.moveaxis(back, 2, 0)), cells.extent) * cells.basis
+    return sites[:, None] - steps, sites - steps
 
 
 def _parity(translation: np.ndarray) -> int:
