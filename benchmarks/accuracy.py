@@ -32,7 +32,8 @@ def reference(file: Path, run: dict[str, Any]) -> tuple[float, str, float | None
     key = [terms.get("kind"), lattice["kind"], extent, str(lattice.get("periodic", True)).lower()]
     lines = (harness.HERE / "references.csv").read_text().splitlines()
     for row in csv.reader(line for line in lines if not line.startswith("#")):
-        if row[:5] == [*key, coupling] and terms.keys() <= {"kind", "j", "h"}:
+        is_alike = row[:5] == [*key, coupling] and terms.keys() <= {"kind", "j", "h"}
+        if is_alike or row[:2] == ["file", file.stem]:
             return float(row[5]), row[6], float(row[7]) if row[7] else None
     exact = json.loads(harness.check([*harness.VMCSHARD, "exact", file, "--json"]))
     return exact["energy"], "exact", None

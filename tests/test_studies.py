@@ -3,6 +3,7 @@
 import csv
 import functools
 import itertools
+import json
 import runpy
 import shutil
 
@@ -57,7 +58,22 @@ def test_kitaev(study):
         [string(8, dict.fromkeys(b, colours[frozenset(b)])) for b in itertools.pairwise(loop)],
     )
     assert agrees(row, "energy", energies[0], 2e-3)
-    assert agrees(row, "flux", np.vdot(vectors[:, 0], flux @ vectors[:, 0]).real, 0.01)
+    assert agrees(row, "flux", np.vdot(vectors[:, 0], flux @ vectors[:, 0]).real * 4 / 16, 0.003)
+
+
+def test_plateau(study, capsys):
+    study(
+        "plateau", "lattice.extent=[3,3]", "steps=60", "scan={'hamiltonian.total_sz'=[0.5,1.5,2.5]}"
+    )
+    found = json.loads(commands.call(capsys, "curve", "runs/plateau", "--json")[1])
+    bonds, totals = nk.graph.Triangular([3, 3]).edges(), oracles.states(nk.hilbert.Spin(0.5, 9))
+    matrix = sum(string(9, {i: a, j: a}) for i, j in bonds for a in "XYZ").real / 4
+    sectors = (totals.sum(axis=1) == total for total in (1, 3, 5))
+    fields = np.diff([np.linalg.eigvalsh(matrix[inside][:, inside])[0] for inside in sectors])
+    third = found["curves"][0]["plateaus"][1]
+    assert third["magnetization"] == 1 / 3
+    for edge, field in zip((third["lower"], third["upper"]), fields, strict=True):
+        assert abs(edge["field"] - field) < 3 * edge["error"] + 1e-9 < 0.02
 
 
 def test_shastry_sutherland(study):

@@ -25,7 +25,7 @@ def written(folder, lattice, on="bonds", more=""):
 
 
 def bonds(path, on="bonds"):
-    return sorted(bond[:2] for bond in build.lattice_of(reader.read(path)).bonds(on))
+    return sorted(build.lattice_of(reader.read(path)).sites(on))
 
 
 def exact(capsys, path, *options):

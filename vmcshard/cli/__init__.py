@@ -11,6 +11,7 @@ import typer
 from vmcshard import terminal, version
 from vmcshard.cli import (
     check,
+    curve,
     doctor,
     exact,
     extrapolate,
@@ -44,6 +45,7 @@ app.command()(shards.shards)
 app.command()(measure.measure)
 app.command()(plot.plot)
 app.command()(extrapolate.extrapolate)
+app.command()(curve.curve)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,4 +1,4 @@
-"""The `vmcshard extrapolate` command, which fits a straight line through finished runs."""
+"""The `vmcshard extrapolate` command, which fits a curve through finished runs."""
 
 import dataclasses
 from pathlib import Path
@@ -27,7 +27,10 @@ def _print(fit: "Fit") -> None:
     )
     common.print_table(titles, [row[: len(titles)] for row in rows])
     quality = "" if fit.chi_squared is None else f"  (χ² {fit.chi_squared:.2g} a degree of freedom)"
-    print(f"{fit.quantity} at {fit.against} = 0:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
+    curve = ", with the next power of 1 / L" * bool(fit.exponent)
+    print(f"{fit.quantity} at {fit.against} = 0{curve}:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
+    if fit.m:
+        print(f"its root m, in units of S:  {fit.m['mean']:.5g} ± {fit.m['error']:.2g}")
 
 
 def extrapolate(
@@ -50,6 +53,14 @@ def extrapolate(
     power: Annotated[
         float | None, typer.Option(metavar="P", help="With --by size, fit against 1/L^P.")
     ] = None,
+    quadratic: Annotated[
+        bool | None,
+        typer.Option(
+            "--quadratic/--linear",
+            help="With --by size, add the next power of 1/L, such as 1/L^2, or leave it out. "
+            "[default: add it for an order parameter on four sizes or more]",
+        ),
+    ] = None,
     output: Annotated[
         Path, typer.Option(metavar="FILE", help="Save the figure in this .png, .pdf or .svg file.")
     ] = Path("extrapolation.png"),
@@ -57,16 +68,18 @@ def extrapolate(
 ) -> None:
     """Extrapolate runs to zero variance or infinite size.
 
-    Fit a weighted straight line, print its limit with the error, and save a figure.
+    Fit a weighted line or parabola, print its limit with the error, and save a figure.
     """
     by = choice("--by", by, ("variance", "size"))
     common.figure_format(output, "--output")
     if checked("--power", Annotated[float, up_to(20)] | None, power) and by != "size":
         raise InputError("--power goes with --by size. Leave it out.")
+    if quadratic and by != "size":
+        raise InputError("--quadratic goes with --by size. Leave it out.")
     from vmcshard.figures.extrapolation import figure
     from vmcshard.reports import extrapolation
 
-    fit = extrapolation.fit(directories, by, quantity, power)
+    fit = extrapolation.fit(directories, by, quantity, power, quadratic)
     common.save_figure(figure(fit), output)
     if as_json:
         common.print_json(_record(fit) | {"file": str(output)})

@@ -7,7 +7,7 @@ MOVES = {
     "flip": "sampling.choice:flip",
     "exchange": "sampling.choice:exchange",
 }
-SIGN_RULES = ("auto", "marshall", "classical", "none")
+SIGN_RULES = ("auto", "marshall", "classical", "axial", "none")
 SOLVERS = {
     "parameter": "optimizers.parameter_space:ParameterSpace",
     "sample": "optimizers.sample_space:SampleSpace",
@@ -17,7 +17,8 @@ OBSERVABLES = {
     "magnetization": "estimators.magnetization:magnetization",
     "binder": "estimators.magnetization:binder",
     "correlations": "estimators.correlations:correlations",
-    "structure_factor": "estimators.correlations:structure_factor",
+    "structure_factor": "estimators.order:structure_factor",
+    "order_parameter": "estimators.order:order_parameter",
     "total_spin": "estimators.correlations:total_spin",
     "dimer_correlations": "estimators.correlations:dimer_correlations",
     "lanczos": "estimators.lanczos:lanczos",

@@ -13,7 +13,9 @@ from vmcshard.quantities import Count, Duration, Flag, Index, Positive, as_list,
 from vmcshard.recipes import numbers
 
 MOST_SAMPLES = 10**13
-RENYI, GFMC = "renyi2", "gfmc"
+RENYI, GFMC, ORDER = "renyi2", "gfmc", "order_parameter"
+WITH_CORRELATIONS = "correlations", "structure_factor", ORDER
+"""Observables of which each also gives the results of those before it."""
 # The names of built-in results contain these words, so an operator's name must not.
 _RESERVED = ("magnetization", "correlations", "structure_factor", "lanczos", GFMC)
 
@@ -159,6 +161,9 @@ def _observables(_: str, given: object) -> dict[str, Any]:
             if name in found:
                 raise InputError(f"Two observables are named {name}. Rename one of them.")
             found[name] = operator
+    if found.get(ORDER, True) is None:
+        for name in found.keys() & {f"{ORDER}_zz", "correlation_ratio", "correlation_ratio_zz"}:
+            raise InputError(f"{ORDER} has a result named {name}. Rename your observable.")
     return found
 
 

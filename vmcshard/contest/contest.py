@@ -53,13 +53,16 @@ class Winner(NamedTuple):
     """Where its chains stand. Random ones might fall into a peak of ψ that it never saw."""
     record: Record
     """What settings.json says of the contest."""
+    score: float
+    """The trial's N · variance / Σ²."""
 
     def weights_for(self, model: Model, own: Arrays, seed: int) -> Arrays:
         """Return the trial's weights as those of the run's model, whose random ones are `own`."""
         taken = self.weights
         # A named model also differs, since it fits itself to a sector that the trial did not have.
         if records.describe_model(model) != records.describe_model(self.model):
-            taken = nudged(traits(model).transfer_weights(traits(self.model), taken, own), seed)
+            taken = traits(model).transfer_weights(traits(self.model), taken, own)
+            taken = nudged(taken, seed, self.score)
         free = traits(model).scale_free
         return taken | {k: taken[k] * (numbers.FREE_NORM / np.linalg.norm(taken[k])) for k in free}
 
@@ -220,6 +223,7 @@ class Contest:
             "failed": best.energy() == math.inf,
             "trials": [entry(trial) for trial in self._all_trials if trial.energies],
             "projected_energy": found.energy,
+            "score": best.score,
             "too_short": found.is_guessed and len(best.energies) < numbers.TRIAL_STEPS[1],
         }
         state = best.state_for_measuring
@@ -268,7 +272,7 @@ class Contest:
             spent = max(exchange.share(self.budget.limits.time_fraction(self.clock())))
         projector = facts["projector"] and Projector.from_record(facts["projector"])
         recipe = self._after.recipe(plan, projector, facts["seconds"], spent)
-        return Winner(recipe, plan.model, best.weights, best.spins, record)
+        return Winner(recipe, plan.model, best.weights, best.spins, record, facts["score"])
 
     def sector_of(self, plan: Plan, weights: Arrays) -> Recipe:
         """Return the recipe with the best sector for a run that starts from these weights."""

@@ -23,7 +23,7 @@ from vmcshard.sampling.blur import Distribution
 from vmcshard.sampling.streams import Purpose
 from vmcshard.symmetry import characters, elements
 from vmcshard.symmetry.cells import Cells
-from vmcshard.symmetry.projector import Projector
+from vmcshard.symmetry.projector import STEP, Projector
 from vmcshard.trees import Arrays
 
 _SETTLING = 3
@@ -40,7 +40,7 @@ class Images:
     each is evaluated. Each sample's values may have any common scale.
     """
 
-    group: np.ndarray
+    group: Projector
     cosets: np.ndarray
     """The coset of each element, as an index into the last axis of `values`."""
     multiples: np.ndarray
@@ -53,7 +53,7 @@ class Images:
     """The seconds that one local energy takes."""
 
     @classmethod
-    def of(cls, trial: Trial, group: np.ndarray, task: str) -> "Images":
+    def of(cls, trial: Trial, group: Projector, task: str) -> "Images":
         """Draw samples of the trial, and evaluate φ and Hφ at their images under `group`.
 
         It goes on from any progress that the trial has saved for `task`. All ranks must call
@@ -61,8 +61,8 @@ class Images:
         """
         simulation, state, notes = trial.simulation, trial.state_for_measuring, trial.progress
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
-        space, whole = problem.space, Projector.plain(group, np.ones(len(group)), "")
-        firsts, multiples = whole.cosets(*wavefunction.invariance(simulation.plan.model, problem))
+        space = problem.space
+        firsts, multiples = group.cosets(*wavefunction.invariance(simulation.plan.model, problem))
         distinct, cosets = np.unique(firsts, return_inverse=True)
         kept = notes.recall(task) or {}
         found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
@@ -70,13 +70,16 @@ class Images:
         draws = int(np.clip(numbers.IMAGES // len(distinct), 1, numbers.MOST_DRAWS))
         # A blur too small to move a sample lets the step's own programs serve.
         plain = Distribution(blur=1e-300)
+        turns = np.zeros(len(group)) if group.turns is None else STEP * group.turns
         for draw in range(-_SETTLING, draws):
             state, samples = programs.draw(state, Purpose.MEASURE, plain)
             levels = space.to_levels(layout.collect(samples.spins))
-            for element in group[distinct][len(logs) - draw * len(distinct) :] if draw >= 0 else ():
-                moved = elements.act(element, levels.reshape(-1, space.sites), space.local_size)
+            for term in distinct[len(logs) - draw * len(distinct) :] if draw >= 0 else ():
+                rows = levels.reshape(-1, space.sites)
+                moved = elements.act(group.elements[term], rows, space.local_size)
                 spins = layout.scatter(space.to_values(moved).reshape(levels.shape))
-                logs.append(layout.collect(programs.log_psi(state.parameters, spins)))
+                phases = turns[term] * (moved - space.spin).sum(axis=1).reshape(levels.shape[:2])
+                logs.append(layout.collect(programs.log_psi(state.parameters, spins)) + 1j * phases)
                 drawn, started = (spins, samples.stats.stream, plain), time.perf_counter()
                 local = programs.local_values(state.parameters, programs.optimising, *drawn)
                 times.append((time.perf_counter() - started) / len(moved))
@@ -132,7 +135,9 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
     def bound(coefficients: np.ndarray) -> float:
         return images.bound(*images.projected(coefficients))
 
-    sectors = characters.best(images.group, problem.translations, bound, numbers.KEPT_SECTORS)
+    sectors = characters.best(
+        images.group.elements, problem.translations, bound, numbers.KEPT_SECTORS
+    )
     found = [(bound(sector), 1, sector) for sector in sectors]
     if real and problem.rotated.is_real:
         # The model's phase is arbitrary, and decides which part is the real one.
@@ -140,8 +145,8 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
         halves = [(images.bound(*(z * both).real), z, s) for s, both in parts for z in _PHASES]
         found = [entry for entry in found if not _is_real(entry[2])] + halves
     energy, phase, sector = min(found, key=lambda entry: entry[0])
-    members, values = images.group[sector != 0], sector[sector != 0]
-    projector = Projector.plain(members, values * phase, _in_words(members, values, problem))
+    words = _in_words(images.group.elements[sector != 0], sector[sector != 0], problem)
+    projector = images.group.in_sector(sector * phase, words)
     if real and problem.rotated.is_real and _is_real(sector):
         return projector.real_part(), energy
     return projector, energy
@@ -171,7 +176,7 @@ def lowest_for(trial: Trial, group: Projector | None) -> Sector:
     if np.inf in trial.energies:
         return Sector(group, np.inf, np.inf, is_open)
     if not (kept := trial.progress.recall(task)):
-        members = (group if group and is_open else Projector.identity(problem.space.sites)).elements
+        members = group if group and is_open else Projector.identity(problem.space.sites)
         images = Images.of(trial, members, f"images for {task}")
 
         def lowest() -> Arrays:

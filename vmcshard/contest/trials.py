@@ -162,6 +162,16 @@ class Trial:
         return min(self.energy(count - count * part // 4) for part in range(3))
 
     @property
+    def score(self) -> float:
+        """N · variance / Σ² in the last quarter of the steps, or infinity if there is none."""
+        errors, problem = self.errors[3 * len(self.errors) // 4 :], self.simulation.problem
+        variance = self.simulation.plan.last.samples * np.median(errors or [np.inf]) ** 2
+        return (
+            float(np.nan_to_num(problem.space.sites * variance, nan=np.inf))
+            / problem.energy_scale**2
+        )
+
+    @property
     def uncertainty(self) -> float:
         """How far the energy may be off, compared with that of a like trial in another sector."""
         last = self.energies[3 * len(self.energies) // 4 :]

@@ -63,7 +63,7 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
     are_optional = startup.devices_are_optional() and devices[0].platform == "cpu"
     layout, budget = _on(devices[:1] if are_optional else devices, plan)
     compiled = kernel_choice.build_for(plan.compute, devices)
-    other = other_changes(problem.hamiltonian, space)
+    other = other_changes(problem.rotated, space)
     blurring = [Tables.of(other, space)] if other.terms else []
     operators = (problem.tables(problem.hamiltonian), *blurring)
     with activity.doing("compiling"), mesh.on_this_process():
@@ -111,7 +111,7 @@ class _Stage:
     ) -> None:
         self.plan, self.stage, self.operators, self.build = plan, stage, operators, build
         kind = registry.load(stage.sampler.implementation)
-        self.sampler = kind.of(stage.sampler, plan.problem.hamiltonian, model.space)
+        self.sampler = kind.of(stage.sampler, plan.problem.rotated, model.space)
         self.model = model
         self.ansatz: Ansatz = model
         self.parameters = weights

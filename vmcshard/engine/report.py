@@ -12,6 +12,7 @@ from vmcshard.kernels import library
 from vmcshard.models.built_in import traits
 from vmcshard.models.flax_adapter import FROZEN, is_freezing
 from vmcshard.models.projected import Projected
+from vmcshard.operators import axis
 from vmcshard.parallel.launches import Count, count
 from vmcshard.parallel.mesh import Layout
 from vmcshard.planning.plan import Plan, StagePlan
@@ -68,6 +69,8 @@ def _sign_rule(problem: Problem) -> str:
     rule = problem.sign
     words = [f"(−1)^level on {len(rule.sites)} sites"] * bool(rule.sites)
     words += [f"the phases of the classical order, {rule.order}"] * bool(rule.order)
+    if rule.axis:
+        return f"none; the model's spins are quantised along {axis.in_words(rule.axis)}"
     if why := problem.own_signs:
         hint = 'sign = "marshall" adds the rule'
         return f"none; the model keeps its own signs, since {why} ({hint})"

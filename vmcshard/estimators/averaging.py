@@ -57,6 +57,23 @@ class Averaging:
     singlet: np.ndarray | None = None
     """A sign for each site if the state is a singlet, and otherwise None. It is −1 where the
     Hamiltonian is written with σˣ and σʸ inverted, and 1 elsewhere."""
+    turned: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    """The symmetries that also turn the spins, one for each rotation R: a permutation p with
+    ⟨σ_p(i)⟩ = R ⟨σ_i⟩, under the sign rule."""
+
+    def of_turned_spins(self, spins: np.ndarray) -> np.ndarray:
+        """Return the mean of vectors (sites, 3) over the `turned` symmetries and the identity."""
+        return np.mean([spins, *(spins[p] @ rotation for p, rotation in self.turned)], axis=0)
+
+    def of_turned_pairs(self, parts: list[np.ndarray]) -> np.ndarray:
+        """Return the mean of the xx, yy and zz correlations over the turns that permute axes."""
+        own = np.array(parts)
+        images = [
+            np.tensordot(rotation**2, own[:, p][:, :, p], (0, 0))
+            for p, rotation in self.turned
+            if np.allclose(rotation, rotation.round())
+        ]
+        return sum(images, own) / (1 + len(images))
 
     def _permutations(self, sites: int) -> np.ndarray:
         return np.array(self.generators, int).reshape(-1, sites)
@@ -85,5 +102,6 @@ class Averaging:
         The arguments tell which of the two kinds of average can change that result.
         """
         parts = [f"{self.count or 'all'} spatial symmetries"] * (spatial and bool(self.generators))
+        parts += ["turns of the spins with the lattice"] * (rotations and bool(self.turned))
         parts += ["spin rotations"] * (rotations and self.singlet is not None)
         return " and ".join(parts) or None

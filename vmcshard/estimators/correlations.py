@@ -11,11 +11,10 @@ from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.errors import InputError
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Estimator, averaged, copies, product
+from vmcshard.estimators.observables import Context, Estimator, averaged, copies
 from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.geometry.cluster import CellLattice
-from vmcshard.geometry.zones import Zones
 from vmcshard.models.ansatz import Ratios
 from vmcshard.symmetry.cells import Cells
 
@@ -43,8 +42,8 @@ def correlations(context: Context) -> Estimator:
     axes = "XYZ" if space.total is None else "XZ"
     parts = []
     for a in axes:
-        parts.append((product(space.local_size, a, a), pairs))
-        parts.append((product(space.local_size, a + a), np.arange(sites)[:, None]))
+        parts.append((context.product(a, a), pairs))
+        parts.append((context.product(a + a), np.arange(sites)[:, None]))
 
     averaging, mean = context.averaging, context.averaging.of_site_pairs(sites)
 
@@ -53,8 +52,10 @@ def correlations(context: Context) -> Estimator:
         for axis, row in zip(axes, context.unit**2 * means.reshape(len(axes), -1), strict=True):
             matrix = np.diag(row[len(pairs) :])
             matrix[pairs[:, 0], pairs[:, 1]] = matrix[pairs[:, 1], pairs[:, 0]] = row[: len(pairs)]
-            found[axis] = matrix * (1 if axis == "Z" else np.outer(context.signs, context.signs))
-        x, y, z = (mean(found.get(axis, found["X"])) for axis in "XYZ")
+            found[axis] = matrix
+        x, y, z = averaging.of_turned_pairs([found.get(axis, found["X"]) for axis in "XYZ"])
+        signs = np.outer(context.signs, context.signs)
+        x, y, z = mean(signs * x), mean(signs * y), mean(z)
         if averaging.singlet is not None:
             frame = np.outer(averaging.singlet, averaging.singlet)
             z = (z + frame * (x + y)) / 3
@@ -66,30 +67,6 @@ def correlations(context: Context) -> Estimator:
         geometry = _geometry(graph, distances.nearest_bonds(graph))
         estimator = replace(estimator, labels={"correlations": geometry})
     return averaged(estimator, dict.fromkeys(NAMES, averaging.words()))
-
-
-def structure_factor(context: Context) -> Estimator:
-    """Return the estimator for S(q) = Σ_ij exp(i q·(r_i − r_j)) ⟨σ_i·σ_j⟩ / N.
-
-    Its results also hold the zz part of S(q), and the correlations that both come from.
-    """
-    if Cells.of(context.graph) is None:
-        raise InputError(
-            "The structure factor needs the sites' positions. Use a lattice (graph= in a script), "
-            "or measure the correlations."
-        )
-    estimator, zones = correlations(context), Zones(context.graph)
-
-    def finish(means: np.ndarray) -> dict[str, Any]:
-        found = estimator.finish(means)
-        for part in ("", "_zz"):
-            found[f"structure_factor{part}"] = zones.transform(found[f"correlations{part}"])
-        return found
-
-    vectors = distances.vectors_of(context.graph)
-    zone = {"momenta": zones.momenta, "vectors": vectors, "averaged": context.averaging.words()}
-    labels = estimator.labels | {"structure_factor": zone, "structure_factor_zz": zone}
-    return replace(estimator, finish=finish, labels=labels)
 
 
 def total_spin(context: Context) -> Estimator:
@@ -134,8 +111,8 @@ def dimer_correlations(context: Context) -> Estimator:
     values.
     """
     space, bonds = context.space, _bonds(context)
-    upper, size = np.triu_indices(len(bonds)), space.local_size
-    parts = product(size, "X", "X") + product(size, "Y", "Y"), product(size, "Z", "Z")
+    upper = np.triu_indices(len(bonds))
+    parts = context.product("X", "X") + context.product("Y", "Y"), context.product("Z", "Z")
     estimator = copies([(part, bonds) for part in parts], space, None)
     of_bonds, of_pairs = context.averaging.of_bonds(bonds)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from vmcshard.estimators import correlations
+from vmcshard.config.run import ORDER, WITH_CORRELATIONS
+from vmcshard.estimators import correlations, order
 from vmcshard.estimators.averaging import orbits_of_pairs
 from vmcshard.estimators.magnetization import sublattices
 from vmcshard.estimators.observables import Context, estimator_for
-from vmcshard.geometry.zones import Zones
 from vmcshard.operators.algebra import Operator, String, polynomials
 from vmcshard.operators.tables import Tables
 
@@ -86,11 +86,12 @@ def binder(context: Context) -> Diagonal:
 
 
 def _of_pairs(context: Context, name: str) -> Diagonal:
-    """Return the correlations, and with them the structure factor if that is the `name`."""
+    """Return the correlations, and what the observable of that `name` makes of them."""
     sites, singlet = context.space.sites, context.averaging.singlet
     moves = np.array([np.arange(sites), *context.averaging.generators])
     orbits = orbits_of_pairs(moves)
-    sizes, zones = np.bincount(orbits), name != "correlations" and Zones(context.graph)
+    sizes = np.bincount(orbits)
+    extended = dict if name == "correlations" else order.from_correlations(context, name == ORDER)
 
     def means(levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         spins = _spins(context, levels) * np.sqrt(weights)[:, None]
@@ -102,17 +103,14 @@ def _of_pairs(context: Context, name: str) -> Diagonal:
         if singlet is not None:
             x = np.outer(singlet, singlet) * z
             found = dict(zip(correlations.NAMES, (z + 2 * x, x, x, z), strict=True))
-        for part in ("", "_zz"):
-            if zones and f"correlations{part}" in found:
-                found[f"structure_factor{part}"] = zones.transform(found[f"correlations{part}"])
-        return found
+        return extended(found)
 
     return Diagonal(means, len(sizes), finish, estimator_for(name, context).labels)
 
 
 def named(name: str, context: Context) -> Diagonal | None:
     """Return the built-in observable of that name, or None if it has no diagonal part."""
-    if name in ("correlations", "structure_factor"):
+    if name in WITH_CORRELATIONS:
         return _of_pairs(context, name)
     makers = {"magnetization": magnetization, "binder": binder}
     return makers[name](context) if name in makers else None

@@ -17,6 +17,7 @@ class Average:
     `vectors` the lattice's. Correlations have the `bonds` of the lattice, which for dimers are
     their entries, and its sites' `positions`. `averaged` names the symmetries over which it is
     averaged, if there are any. `method` is "fixed_node" for what walkers give with a sign problem.
+    An order parameter has the `momentum` of its peak.
     """
 
     mean: Any
@@ -28,6 +29,13 @@ class Average:
     positions: np.ndarray | None = None
     averaged: str | None = None
     method: str | None = None
+    momentum: np.ndarray | None = None
+
+
+def highest(values: np.ndarray, momenta: np.ndarray) -> int:
+    """Return the index of a structure factor's peak. Of equal ones it is the nearest to q = 0."""
+    equal = np.flatnonzero(~(values < values.max() - 1e-9 * abs(values.max())))
+    return equal[np.linalg.norm(momenta[equal], axis=1).round(9).argmin()]
 
 
 def jackknife(

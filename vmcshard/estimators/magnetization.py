@@ -11,11 +11,12 @@ import numpy as np
 from vmcshard.axes import Levels
 from vmcshard.config.types import Graph
 from vmcshard.estimators.local import Row
-from vmcshard.estimators.observables import Context, Estimator, averaged, copies, product
+from vmcshard.estimators.observables import Context, Estimator, averaged, copies
 from vmcshard.estimators.tiled import by_copy
 from vmcshard.geometry import distances
 from vmcshard.models.ansatz import Ratios
 from vmcshard.models.layers import abs2
+from vmcshard.operators.algebra import Operator
 
 
 def magnetization(context: Context) -> Estimator:
@@ -27,7 +28,7 @@ def magnetization(context: Context) -> Estimator:
     space, sites, averaging = context.space, context.space.sites, context.averaging
     # In a sector of total Sz, ⟨σˣ⟩ = ⟨σʸ⟩ = 0.
     axes = "XYZ" if space.total is None else "Z"
-    parts = [(product(space.local_size, a), np.arange(sites)[:, None]) for a in axes]
+    parts = [(context.product(a), np.arange(sites)[:, None]) for a in axes]
     patterns = {"magnetization_squared": np.ones(sites)}
     if (sides := sublattices(context.graph)) is not None:
         patterns["staggered_magnetization_squared"] = sides
@@ -35,21 +36,41 @@ def magnetization(context: Context) -> Estimator:
         return _of_singlet(context, sides)
     mean = averaging.of_sites(sites)
 
+    factors, count = np.stack(list(patterns.values()), axis=1) / sites, len(parts)
+    parts = _pairs_along_z(context) * bool(context.axis) + parts
+
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
-        local = by_site_only.values(ratios, rows, levels, slots)
-        means = local[:, -sites:] @ np.stack(list(patterns.values()), axis=1) / sites
-        return jnp.concatenate([means**2, local], axis=1)
+        local = jnp.hstack([by_copy(row, sites) for row in rows[-count:]]).real
+        squares = (
+            _squares(rows[:-count], factors) if context.axis else (local[:, -sites:] @ factors) ** 2
+        )
+        return jnp.concatenate([squares.real, local], axis=1)
 
     def finish(means: np.ndarray) -> dict[str, Any]:
         by_site = np.zeros((sites, 3))
         by_site[:, -len(axes) :] = context.unit * means[len(patterns) :].reshape(-1, sites).T
+        by_site = averaging.of_turned_spins(by_site)
         by_site[:, :2] *= context.signs[:, None]
         by_site = np.column_stack(list(map(mean, by_site.T)))
         squares = dict(zip(patterns, context.unit**2 * means, strict=False))
         return {"magnetization": by_site, "mean_magnetization": by_site.mean(axis=0), **squares}
 
-    by_site_only = copies(parts, space, finish)
-    return averaged(replace(by_site_only, values=values), {"magnetization": averaging.words()})
+    estimator = replace(copies(parts, space, finish), values=values)
+    return averaged(estimator, {"magnetization": averaging.words()})
+
+
+def _pairs_along_z(context: Context) -> list[tuple[Operator, np.ndarray]]:
+    """Return the parts of a squared sum of σᶻ, for a model in which that is not diagonal."""
+    sites = context.space.sites
+    pairs = np.stack(np.triu_indices(sites, 1), axis=1)
+    return [(context.product("ZZ"), np.arange(sites)[:, None]), (context.product("Z", "Z"), pairs)]
+
+
+def _squares(rows: list[Row], factors: np.ndarray) -> jax.Array:
+    """Return the local value of each (Σ factors · σᶻ)². The rows end with `_pairs_along_z`."""
+    products = factors[np.stack(np.triu_indices(len(factors), 1))].prod(axis=0)
+    on_sites = by_copy(rows[-2], len(factors)) @ factors**2
+    return on_sites + 2 * by_copy(rows[-1], len(products)) @ products
 
 
 def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Estimator:
@@ -62,7 +83,7 @@ def _whole_vector(context: Context, sides: np.ndarray | None, finish: Any) -> Es
     if sides is None:
         return Estimator(lambda _, __, levels, ___: jnp.zeros((len(levels), 2)), (), 0, 16, finish)
     pairs = np.stack(np.triu_indices(sites, 1), axis=1)
-    across = product(size, "X", "X") + product(size, "Y", "Y")
+    across = context.product("X", "X") + context.product("Y", "Y")
     estimator = copies([(across, pairs)], space, finish)
     factors = 2 * (sides * context.signs * context.averaging.singlet)[pairs].prod(axis=1)
 
@@ -128,8 +149,10 @@ def binder(context: Context) -> Estimator:
         if context.averaging.singlet is not None:
             return _binder_of_singlet(context, sides)
 
+    factors = np.stack(list(patterns.values()), axis=1) / space.sites
+
     def values(ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array) -> jax.Array:
-        means = (space.spin - levels) @ np.stack(list(patterns.values()), axis=1) / space.sites
+        means = (space.spin - levels) @ factors
         return jnp.hstack([means**2, means**4])
 
     def finish(means: np.ndarray) -> dict[str, Any]:
@@ -137,4 +160,14 @@ def binder(context: Context) -> Estimator:
         with np.errstate(invalid="ignore"):  # it is undefined at total_sz = 0
             return dict(zip(patterns, 1 - fourth / (3 * second**2), strict=True))
 
+    def off_the_axis(
+        ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array
+    ) -> jax.Array:
+        squares = _squares(rows, factors)
+        return jnp.hstack([squares.real, abs2(squares)])
+
+    if context.axis:
+        return replace(
+            copies(_pairs_along_z(context), space, finish), values=off_the_axis, quadratic=True
+        )
     return Estimator(values, (), 0, 16 * space.sites, finish)

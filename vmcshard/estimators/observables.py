@@ -16,6 +16,7 @@ from vmcshard.estimators.local import Row
 from vmcshard.estimators.tiled import by_copy, tiled
 from vmcshard.models.ansatz import Ratios
 from vmcshard.operators.algebra import Operator, spin_product
+from vmcshard.operators.axis import Axis, along
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
 
@@ -37,6 +38,18 @@ class Context(NamedTuple):
     batch: int
     """The most configurations whose local values are computed at once."""
     averaging: Averaging = Averaging()
+    axis: Axis = ()
+    """The axis along which the model's spins are quantised, if that is not z."""
+
+    def product(self, *letters: str) -> Operator:
+        """Return a product of spin matrices on the sites 0, 1, ..., along the user's axes.
+
+        So ``product("X", "X")`` is σˣ₀σˣ₁, and ``product("XX")`` is (σˣ₀)².
+        """
+        size = self.space.local_size
+        return along(
+            self.axis, Operator.collect(size, spin_product(size, dict(enumerate(letters))))
+        )
 
 
 Values = Callable[[Ratios, list[Row], jax.Array, jax.Array], jax.Array]
@@ -79,14 +92,6 @@ def averaged(estimator: Estimator, words: dict[str, str | None]) -> Estimator:
 def estimator_for(name: str, context: Context) -> Estimator:
     """Return the estimator of the observable that is registered under `name`."""
     return registry.load(registry.OBSERVABLES[name])(context)
-
-
-def product(local_size: int, *letters: str) -> Operator:
-    """Return a product of spin matrices on the sites 0, 1, ..., given their letters for each site.
-
-    So ``product(2, "X", "X")`` is σˣ₀σˣ₁, and ``product(2, "XX")`` is (σˣ₀)².
-    """
-    return Operator.collect(local_size, spin_product(local_size, dict(enumerate(letters))))
 
 
 def copies(parts: list[tuple[Operator, np.ndarray]], space: Space, finish: Any) -> Estimator:

@@ -12,14 +12,14 @@ from vmcshard.reports.extrapolation import Fit
 
 
 def figure(fit: Fit) -> Figure:
-    """Return a figure of the fit's points, its line with an error band, and the value at x = 0."""
+    """Return a figure of the fit's points, its curve with an error band, and the value at x = 0."""
 
     def draw(axes: Axes, fit: Fit) -> None:
         x, mean, error = np.array([point[:3] for point in fit.points]).T
-        along = np.vander(np.linspace(0, 1.05 * x.max(), 50), 2, increasing=True)
-        line, band = along @ [fit.mean, fit.slope], np.sqrt((along @ fit.covariance * along).sum(1))
-        axes.fill_between(along[:, 1], line - band, line + band, color="0.85", linewidth=0)
-        axes.plot(along[:, 1], line, "k", linewidth=0.8)
+        along = np.linspace(0, 1.05 * x.max(), 50)
+        line, band = fit.at(along)
+        axes.fill_between(along, line - band, line + band, color="0.85", linewidth=0)
+        axes.plot(along, line, "k", linewidth=0.8)
         axes.errorbar(x, mean, error, fmt="o", capsize=3, label="runs")
         label = f"{fit.mean:.7g} ± {fit.error:.2g}"
         axes.errorbar(0, fit.mean, fit.error, fmt="s", capsize=3, label=label)

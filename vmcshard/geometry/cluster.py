@@ -1,7 +1,7 @@
 """A finite lattice of unit cells.
 
-Any tilted torus is a plain one along other primitive vectors. So it too is a NetKet `Lattice`, with
-NetKet's translations, little groups and characters.
+Any tilted torus or cylinder is a plain one along other primitive vectors. So it too is a NetKet
+`Lattice`, with NetKet's translations, little groups and characters.
 """
 
 import warnings
@@ -13,19 +13,18 @@ import numpy as np
 import scipy.linalg
 from netket.utils.group import Identity, PGSymmetry, PointGroup
 
+from vmcshard.geometry.motifs import Motif
 from vmcshard.geometry.unit_cell import CellBond, UnitCell
-
-Pair = tuple[int, int]
 
 
 def _diagonal_form(supercell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Diagonalise the integer matrix `supercell`, and return the extent and the change of basis.
 
     The change C is an integer matrix with an integer inverse. The rows of supercell · C span the
-    same lattice as those of diag(extent).
+    same lattice as those of diag(extent). There may be fewer rows than columns.
     """
     size = len(supercell)
-    both = np.vstack([supercell, np.eye(size, dtype=int)])
+    both = np.vstack([supercell, np.eye(supercell.shape[1], dtype=int)])
     for k in range(size):
         while both[k, k + 1 :].any() or both[k + 1 : size, k].any():
             rest = np.abs(both[k:size, k:])
@@ -35,7 +34,7 @@ def _diagonal_form(supercell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             both[:, [k, column]] = both[:, [column, k]]
             both[k + 1 : size] -= np.outer(both[k + 1 : size, k] // both[k, k], both[k])
             both[:, k + 1 :] -= np.outer(both[:, k], both[k, k + 1 :] // both[k, k])
-    return np.abs(both.diagonal()), both[size:]
+    return np.abs(both[:size].diagonal()), both[size:]
 
 
 @dataclass(frozen=True)
@@ -59,27 +58,44 @@ class Cluster:
         extent, axes = _diagonal_form(np.array(supercell))
         return cls(cell, extent, np.ones(len(extent), bool), axes)
 
+    @classmethod
+    def cylinder(cls, cell: UnitCell, supercell: Sequence[Sequence[int]], axis: int) -> "Cluster":
+        """Return the cylinder whose row `axis` of `supercell` is open. The others are periods."""
+        rows = np.array(supercell)
+        periods = np.delete(rows, axis, axis=0)
+        extent, axes = _diagonal_form(periods)
+        ordered = np.vstack([periods, rows[axis]])
+        axes = axes * np.where((ordered @ axes).diagonal() < 0, -1, 1)
+        # Any shift round the cylinder may be added to the step along it. Take the shortest step.
+        vectors = np.linalg.solve(axes, cell.vectors)
+        shifts = np.round(vectors[-1] @ np.linalg.pinv(vectors[:-1]) * (1 - 1e-6)).astype(int)
+        axes[:, :-1] += np.outer(axes[:, -1], shifts)
+        order = np.insert(np.arange(len(extent)), axis, len(extent))
+        extent = np.append(extent, rows[axis] @ axes[:, -1])
+        return cls(cell, extent[order], order < len(periods), axes[:, order])
+
+    @property
+    def is_tilted(self) -> bool:
+        return not np.array_equal(self.axes, np.eye(len(self.axes)))
+
     def shell(self, number: int) -> list[CellBond]:
         """Return the unit cell's bonds to its `number`-th nearest neighbours, counted from 1.
 
-        Bonds that are longer than an open direction do not count.
+        Bonds that are longer than an open direction of the cell's own vectors do not count.
         """
-        return self.cell.shell(number, np.where(self.periodic, 2**30, self.extent - 1))
+        is_endless = self.periodic | self.is_tilted
+        return self.cell.shell(number, np.where(is_endless, 2**30, self.extent - 1))
 
-    def pairs(self, bonds: Iterable[CellBond]) -> list[Pair]:
-        """Return the two sites of every copy of these bonds that lies within the cluster.
+    def copies(self, motif: Motif) -> list[tuple[int, ...]]:
+        """Return the sites of every copy of the motif that lies within the cluster.
 
-        On a small torus, two copies may join the same sites.
+        On a small torus, two copies may have the same sites.
         """
         cells = np.indices(tuple(self.extent)).reshape(len(self.extent), -1).T
-        found: list[Pair] = []
-        for bond in bonds:
-            ends = cells + bond.offset @ self.axes
-            inside = (self.periodic | ((ends >= 0) & (ends < self.extent))).all(axis=1)
-            others = np.ravel_multi_index(tuple(ends[inside].T), tuple(self.extent), mode="wrap")
-            numbers = np.column_stack([np.flatnonzero(inside), others]) * len(self.cell.basis)
-            found += map(tuple, (numbers + bond[:2]).tolist())
-        return found
+        places = cells[:, None] + [offset for _, offset in motif] @ self.axes
+        inside = (self.periodic | ((places >= 0) & (places < self.extent))).all(axis=(1, 2))
+        numbers = np.ravel_multi_index(tuple(places[inside].T), tuple(self.extent), mode="wrap").T
+        return list(map(tuple, (numbers * len(self.cell.basis) + [k for k, _ in motif]).tolist()))
 
     def point_group(self) -> PointGroup | None:
         """Return the point group of a torus, or None if a direction is open.
@@ -101,7 +117,7 @@ class Cluster:
 class CellLattice(nk.graph.Lattice):
     """The NetKet lattice of a `Cluster`. The edges of each list in `bonds` share a colour."""
 
-    def __init__(self, cluster: Cluster, bonds: Iterable[Iterable[Pair]]) -> None:
+    def __init__(self, cluster: Cluster, bonds: Iterable[Iterable[tuple[int, ...]]]) -> None:
         self.cluster = cluster
         with warnings.catch_warnings(action="ignore"):  # NetKet warns of sites outside the cell
             super().__init__(

@@ -12,9 +12,11 @@ from vmcshard.geometry.cluster import CellLattice
 def axes_of(graph: nk.graph.Lattice) -> np.ndarray:
     """Return the lattice vectors that the user gave, as rows in units of the graph's own.
 
-    The two differ only on a tilted torus.
+    The two differ only on a tilted torus. A tilted cylinder keeps its own, since its translations
+    are not along the user's.
     """
-    return graph.cluster.axes if isinstance(graph, CellLattice) else np.eye(graph.ndim, dtype=int)
+    is_torus = isinstance(graph, CellLattice) and graph.cluster.periodic.all()
+    return graph.cluster.axes if is_torus else np.eye(graph.ndim, dtype=int)
 
 
 def vectors_of(graph: nk.graph.Lattice) -> np.ndarray:
@@ -22,10 +24,9 @@ def vectors_of(graph: nk.graph.Lattice) -> np.ndarray:
     return axes_of(graph) @ graph.basis_vectors
 
 
-def periods(graph: nk.graph.Lattice) -> np.ndarray:
-    """Return short Cartesian vectors that generate all periods of the lattice, as rows."""
-    rows = (np.asarray(graph.extent)[:, None] * graph.basis_vectors)[graph.pbc].astype(float)
-    shortened = True
+def reduced(vectors: np.ndarray) -> np.ndarray:
+    """Return short rows whose whole multiples add up to the same vectors as those of these rows."""
+    rows, shortened = vectors.astype(float), True
     while shortened:
         shortened = False
         for i, j in itertools.permutations(range(len(rows)), 2):
@@ -35,13 +36,23 @@ def periods(graph: nk.graph.Lattice) -> np.ndarray:
     return rows
 
 
+def periods(graph: nk.graph.Lattice) -> np.ndarray:
+    """Return short Cartesian vectors that generate all periods of the lattice, as rows."""
+    return reduced((np.asarray(graph.extent)[:, None] * graph.basis_vectors)[graph.pbc])
+
+
+def sums_of(rows: np.ndarray) -> np.ndarray:
+    """Return every sum of the rows in which each has the factor −1, 0 or 1."""
+    return np.array(list(itertools.product((-1, 0, 1), repeat=len(rows)))) @ rows
+
+
 def shortest(graph: nk.graph.Lattice, apart: np.ndarray) -> np.ndarray:
     """Return the shortest periodic image of each Cartesian displacement (..., directions)."""
     if not len(rows := periods(graph)):
         return apart
     best = near = apart - np.floor(apart @ np.linalg.pinv(rows) + 0.5 - 1e-9) @ rows
-    for turns in itertools.product((-1, 0, 1), repeat=len(rows)):
-        other = near + turns @ rows
+    for period in sums_of(rows):
+        other = near + period
         closer = (other**2).sum(axis=-1) < (best**2).sum(axis=-1) - 1e-9
         best = np.where(closer[..., None], other, best)
     return best
@@ -53,12 +64,12 @@ def between_sites(graph: nk.graph.Lattice) -> np.ndarray:
 
 
 def compact_positions(graph: nk.graph.Lattice) -> np.ndarray:
-    """Return the sites' positions for drawing, with a tilted torus cut along its short periods."""
+    """Return the sites' positions for drawing. A tilted lattice is cut along its short periods."""
     positions = np.asarray(graph.positions, float)
-    if np.array_equal(axes_of(graph), np.eye(graph.ndim)):
+    if not (isinstance(graph, CellLattice) and graph.cluster.is_tilted):
         return positions
     rows = periods(graph)
-    return positions - np.floor((positions - positions[0]) @ np.linalg.inv(rows) + 1e-6) @ rows
+    return positions - np.floor((positions - positions[0]) @ np.linalg.pinv(rows) + 1e-6) @ rows
 
 
 def nearest_bonds(graph: Any) -> list[tuple[int, int]]:

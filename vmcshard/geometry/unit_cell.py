@@ -114,25 +114,6 @@ class UnitCell:
             places[g.images] += (self.fractions @ g.matrix + g.shift - g.cells) / len(found)
         return dataclasses.replace(self, vectors=vectors, basis=places @ vectors)
 
-    def vector(self, bond: CellBond) -> np.ndarray:
-        """Return the displacement from a bond's first site to its second."""
-        return self.basis[bond.second] - self.basis[bond.first] + bond.offset @ self.vectors
-
-    def anticlockwise_bonds(self, bonds: list[CellBond]) -> list[CellBond]:
-        """Return the bonds that belong to a triangle, each pointing anticlockwise round it.
-
-        The list is empty if the lattice is not planar, or if two triangles share a bond, which then
-        has no direction.
-        """
-        both = {*bonds, *(bond.reversed for bond in bonds)}
-        found = []
-        for a, b in itertools.product(sorted(both), repeat=2) if len(self.vectors) == 2 else ():
-            back = CellBond(b.second, a.first, tuple((-np.add(a.offset, b.offset)).tolist()))
-            is_closed = a.second == b.first and back in both
-            if is_closed and np.linalg.det([self.vector(a), self.vector(b)]) > _EXACT:
-                found.append(a)
-        return found if len({bond.undirected for bond in found}) == len(found) else []
-
     def shell(self, number: int, most: np.ndarray) -> list[CellBond]:
         """Return the bonds to the `number`-th nearest neighbours, counted from 1, each bond once.
 

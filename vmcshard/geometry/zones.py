@@ -46,6 +46,18 @@ def _slots(graph: nk.graph.Lattice, mesh: np.ndarray) -> np.ndarray:
     return np.ravel_multi_index((*offsets, kinds[:, None], kinds), shape).ravel()
 
 
+def shortest_steps(graph: nk.graph.Lattice) -> np.ndarray:
+    """Return the shortest wave vectors that fit the lattice's size, such as ±2π/L along each side.
+
+    An open direction counts as a periodic one of its length, unless it has a single cell.
+    """
+    extent = np.asarray(graph.extent)
+    reciprocal = 2 * np.pi * np.linalg.inv(extent[:, None] * graph.basis_vectors).T
+    steps = distances.sums_of(distances.reduced(reciprocal[np.asarray(graph.pbc) | (extent > 1)]))
+    lengths = np.linalg.norm(steps, axis=1)
+    return steps[np.isclose(lengths, lengths[lengths > 0].min(initial=np.inf))]
+
+
 class Zones:
     """The momenta at which a lattice's structure factor S(q) is evaluated.
 

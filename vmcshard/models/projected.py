@@ -119,7 +119,7 @@ class Projected(Ansatz):
         turn = np.where(np.pad(projector.flipped, ((0, 0), (0, 1))), -1, 1)[..., None]
         rows = (slots * len(steps) + turn * steps - steps[0]).astype(np.int32)
         gains = np.pad(projector.factors, ((0, 0), (0, 1)), constant_values=1)[..., None]
-        gains = gains**steps if projector.angles is not None else gains ** (steps % 2)
+        gains = gains**steps if projector.phases is not None else gains ** (steps % 2)
         return rows.reshape(self.terms, -1).T, gains.reshape(self.terms, -1).T
 
     def weighted(self, parameters: Parameters, levels: Levels, logs: jax.Array) -> tuple:
@@ -132,9 +132,9 @@ class Projected(Ansatz):
             logs += parameters[LEARNED].astype(logs.dtype)
         top = jax.lax.stop_gradient(logs.real.max(axis=1, keepdims=True))
         top = jnp.where(jnp.isfinite(top), top, 0)
-        if (angles := self.projector.angles) is not None:
+        if (phases := self.projector.phases) is not None:
             centred = self.moved(levels).astype(top.dtype) - self.space.spin
-            logs += 1j * (centred @ angles.astype(top.dtype))
+            logs += 1j * (centred * phases.astype(top.dtype)).sum(axis=-1)
         dtype = jnp.result_type(logs, 1j) if self.projector.is_complex else logs.dtype
         terms = exp(logs - top) * jnp.asarray(self.projector.coefficients, dtype)
         if self.projector.masks.any():

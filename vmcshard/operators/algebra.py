@@ -233,6 +233,28 @@ class Operator:
             result = self.collect(self.local_size, replaced(result.terms, k))
         return result
 
+    def turned(self, angles: Sequence[float]) -> "Operator":
+        """Return the operator with each spin turned about z, so that its S⁺ gains exp(i angle)."""
+        if not any(angles):
+            return self
+        size = self.local_size
+
+        @functools.cache
+        def image(angle: float, code: int) -> Factor:
+            phases = np.exp(1j * angle * np.arange(size))
+            return factor(size, np.outer(phases.conj(), phases) * basis_matrix(size, code))
+
+        terms = (
+            multiply_out({site: image(angles[site], code) for site, code in string}, weight)
+            for string, weight in self.terms.items()
+        )
+        return self.collect(size, itertools.chain.from_iterable(terms))
+
+    def on_sites(self, sites: Sequence[int], weight: complex) -> Iterator[tuple[String, complex]]:
+        """Yield the terms times `weight`, with the operator's site k moved to `sites[k]`."""
+        for string, own in self.terms.items():
+            yield tuple(sorted((sites[k], code) for k, code in string)), weight * own
+
     def transpose(self) -> "Operator":
         return self.map_sites(np.transpose)
 

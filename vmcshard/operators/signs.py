@@ -20,14 +20,11 @@ from vmcshard.errors import InputError
 from vmcshard.geometry import distances
 from vmcshard.operators import classical, properties
 from vmcshard.operators.algebra import (
-    Factor,
     Operator,
     String,
-    basis_matrix,
-    factor,
-    multiply_out,
     polynomials,
 )
+from vmcshard.operators.axis import Axis, along
 from vmcshard.operators.span import Span
 
 _MOST_CONFIGURATIONS = 4096
@@ -53,37 +50,32 @@ class SignRule:
     """
     order: str | None = field(default=None, compare=False)
     """The name of the classical order."""
+    axis: Axis = ()
+    """The axis along which the model's spins are quantised, if that is not z.
+
+    Its configurations are then not those of the Hamiltonian as written, and the rule has no signs.
+    """
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "SignRule":
         angles = tuple(record.get("sign_angles") or ())
-        return cls(tuple(record["sign_sites"]), angles, record.get("classical_order"))
+        axis = tuple(record.get("axis") or ())
+        return cls(tuple(record["sign_sites"]), angles, record.get("classical_order"), axis)
 
     def record(self) -> dict[str, Any]:
         """Return the rule as JSON values, which `from_record` reads back."""
         classical = {"sign_angles": list(self.angles), "classical_order": self.order}
-        return {"sign_sites": list(self.sites)} | (classical if self.order else {})
+        found = {"sign_sites": list(self.sites)} | (classical if self.order else {})
+        return found | ({"axis": list(self.axis)} if self.axis else {})
 
     def rotate(self, operator: Operator) -> Operator:
         """Return the operator that acts on the model φ as `operator` acts on ψ."""
+        operator = along(self.axis, operator)
         return operator.map_sites(_rotated, set(self.sites)) if self.sites else operator
 
     def turn(self, operator: Operator) -> Operator:
         """Return what `rotate` does, with each spin also turned by its angle."""
-        if not self.angles:
-            return self.rotate(operator)
-        size = operator.local_size
-
-        @functools.cache
-        def turned(angle: float, code: int) -> Factor:
-            phases = np.exp(1j * angle * np.arange(size))
-            return factor(size, np.outer(phases.conj(), phases) * basis_matrix(size, code))
-
-        terms = (
-            multiply_out({site: turned(self.angles[site], code) for site, code in string}, weight)
-            for string, weight in self.rotate(operator).terms.items()
-        )
-        return Operator.collect(size, itertools.chain.from_iterable(terms))
+        return self.rotate(operator).turned(self.angles)
 
     def parity(self, levels: Any) -> Any:
         """Return 1 for each configuration (..., sites) whose sign is negative, and else 0."""

@@ -44,7 +44,8 @@ class Diagonal(NamedTuple):
     def of_rows(self, rows: jax.Array) -> jax.Array:
         return rows * self.entries.astype(rows.dtype)
 
-    of_gradient = of_vector
+    def of_gradient(self, vector: ParameterVector) -> ParameterVector:
+        return self.of_vector(vector)
 
 
 def block_shape(size: int) -> tuple[int, int, int]:
@@ -63,8 +64,8 @@ def _in_blocks(rows: jax.Array) -> jax.Array:
 def metric_blocks(rows: jax.Array, kernels: Kernels | None) -> jax.Array:
     """Return the blocks on the diagonal of A†A, for the matrix A of `rows`."""
     if kernels:
-        blocks = jax.ShapeDtypeStruct(block_shape(rows.shape[1]), rows.dtype)
-        return kernels.call("metric_blocks", blocks, rows)
+        result = jax.ShapeDtypeStruct(block_shape(rows.shape[1]), rows.dtype)
+        return kernels.call("metric_blocks", result, rows)
     blocks = _in_blocks(rows)
     return jnp.einsum("bni,bnj->bij", blocks.conj(), blocks)
 

@@ -129,7 +129,7 @@ def with_rule_for(
 ) -> tuple[Problem, list[str]]:
     """Return the problem with the sign rule that the model gets, and any notes for the user.
 
-    Under "auto", a model keeps its own signs if its weights were supplied or it is a determinant.
+    Under "auto", a model keeps its own signs if its weights were supplied or it has fermions.
     Another model of the user's is evaluated on a few configurations, to see whether it has the
     rule's signs already, or a sector that the rule would change.
     """
@@ -140,7 +140,7 @@ def with_rule_for(
     if variables is not None:
         return problem.without_sign(SUPPLIED), []
     if traits(model).has_signs:
-        return problem.without_sign("it is a determinant"), []
+        return problem.without_sign("its fermions have them"), []
     if model is None or needs_no_probing(model):
         return problem, []
     ansatz = FlaxAnsatz(model, problem.space, None, fixed)

@@ -11,14 +11,14 @@ import numpy as np
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
 from vmcshard.errors import InputError
-from vmcshard.operators import connectivity, properties, signs
+from vmcshard.operators import axis, connectivity, properties, signs
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
 from vmcshard.planning.lower_state import LowerState
 from vmcshard.quantities import choice
-from vmcshard.symmetry import elements, search
+from vmcshard.symmetry import elements, rotations, search
 from vmcshard.symmetry.cells import Cells
 
 
@@ -39,6 +39,8 @@ class Problem:
     """The states that ψ is to be orthogonal to."""
     sz_is_open: bool = False
     """Whether the space's total Sz is only a first guess, and trials are to find the lowest."""
+    needs_z: bool = False
+    """Whether something reads the configurations as spins along z, so that no other axis may do."""
 
     @classmethod
     def of(cls, hamiltonian: NetKetOperator, graph: Graph, sign: str) -> "Problem":
@@ -58,7 +60,13 @@ class Problem:
                     "Pass the graph that the Hamiltonian was built on."
                 )
         sign = choice("sign", sign, SIGN_RULES)
-        rule = signs.sign_rule(sign, operator, space.sites, graph)
+        if sign != "axial":
+            rule = signs.sign_rule(sign, operator, space.sites, graph)
+        elif not (rule := signs.SignRule(axis=rotations.axis_of(operator, space))).axis:
+            raise InputError(
+                'sign = "axial" needs a free total Sz, and a symmetry that turns the spins with '
+                'the lattice about another axis than z. None was found. Use sign = "auto".'
+            )
         return cls(space, operator, graph, rule, sign == "auto")
 
     def with_sign(self, sign: signs.SignRule, own_signs: str | None = None) -> "Problem":
@@ -78,6 +86,20 @@ class Problem:
     def rotated(self) -> Operator:
         """The Hamiltonian under the sign rule, which is the one that the model sees."""
         return self.sign.rotate(self.hamiltonian)
+
+    @functools.cached_property
+    def unsigned(self) -> Operator:
+        """The Hamiltonian on the model's configurations, without the signs of the rule."""
+        return axis.along(self.sign.axis, self.hamiltonian)
+
+    def require_z(self, what: str) -> None:
+        """Refuse something that needs configurations of the spins along z, if ψ has others."""
+        if self.sign.axis:
+            raise InputError(
+                f"{what} needs the spins along z, and this state has them along "
+                f"{axis.in_words(self.sign.axis)}, the axis of a symmetry. Measure an operator, "
+                'which may be any, or run again with sign = "none".'
+            )
 
     @functools.cached_property
     def varying(self) -> Operator:
@@ -103,14 +125,14 @@ class Problem:
     @functools.cached_property
     def is_sign_free(self) -> bool:
         """Whether some sign rule, be it the model's or not, leaves no sign problem."""
-        rule = signs.sign_rule("auto", self.hamiltonian, self.space.sites)
-        is_cured = self.is_stoquastic or signs.is_stoquastic(rule.rotate(self.hamiltonian))
-        return is_cured and signs.has_known_signs(self.hamiltonian)
+        rule = signs.sign_rule("auto", self.unsigned, self.space.sites)
+        is_cured = self.is_stoquastic or signs.is_stoquastic(rule.rotate(self.unsigned))
+        return is_cured and signs.has_known_signs(self.unsigned)
 
     @functools.cached_property
     def sectors(self) -> connectivity.Sectors:
         """The parts of the space between which the Hamiltonian may have no matrix element."""
-        return connectivity.sectors(self.hamiltonian, self.space)
+        return connectivity.sectors(self.unsigned, self.space)
 
     @property
     def is_positive(self) -> bool:

@@ -75,7 +75,9 @@ def recipe_of(settings: Record, problem: Problem) -> Recipe:
         symmetry = _projection(stage["symmetry"]) if "symmetry" in stage else None
         stages.append(Stage(**stage["asked"], symmetry=symmetry, **own))
     sign = problem.sign, None
-    if settings["hamiltonian"]["fingerprint"] == problem.fingerprint or model["own_signs"]:
+    # Weights are of no use along another axis than their own, whatever the couplings are now.
+    is_binding = model["own_signs"] or (model.get("axis") and problem.space.total is None)
+    if settings["hamiltonian"]["fingerprint"] == problem.fingerprint or is_binding:
         sign = SignRule.from_record(model), model["own_signs"]
     return Recipe(
         model=build_model(model),

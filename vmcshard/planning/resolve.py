@@ -25,7 +25,7 @@ def break_even(model: Model, problem: Problem, terms: int, sweep: int) -> float:
     The costs are counted in amplitude ratios of one term, so they are the same on any device.
     """
     sampling = sweep * traits(model).proposal_cost
-    local = len(problem.hamiltonian.by_change) / 2  # about so many are present
+    local = len(problem.rotated.by_change) / 2  # about so many are present
     return (sampling / terms + local) / (sampling + local)
 
 

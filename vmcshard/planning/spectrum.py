@@ -56,7 +56,7 @@ def sought(problem: Problem, symmetry: Symmetry) -> Sought | None:
     """
     if not problem.is_small:
         return None
-    space, written, sector = problem.space, problem.hamiltonian, None
+    space, written, sector = problem.space, problem.unsigned, None
     if sectors.names_sector(symmetry):
         sector = sectors.explicit(symmetry, written, space, problem.graph)
         if not search.is_small(written, space, len(sector[0])):

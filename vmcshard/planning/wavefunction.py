@@ -14,7 +14,7 @@ from vmcshard.models.built_in import OnLattice, kind_of, traits
 from vmcshard.models.layers import cells_of
 from vmcshard.planning import spectrum
 from vmcshard.planning.problem import Problem
-from vmcshard.symmetry import elements, search, sectors
+from vmcshard.symmetry import elements, rotations, search, sectors
 from vmcshard.symmetry.cells import Cells
 from vmcshard.symmetry.projector import Projector, keeping_order
 from vmcshard.symmetry.sectors import is_word
@@ -39,7 +39,8 @@ def _found(
     """
     excited = spectrum.sought(problem, symmetry) if problem.lower_states else None
     about = problem.rotated, problem.space, problem.is_stoquastic
-    return search.ground_sector(*about, offered, most, parity, excited and excited.vectors)
+    vectors, may_turn = excited and excited.vectors, is_word(symmetry, "auto")
+    return search.ground_sector(*about, offered, most, parity, vectors, may_turn)
 
 
 def _completed(problem: Problem, symmetry: Symmetry, named: Projector, most: int) -> Projector:
@@ -72,8 +73,13 @@ def _written_out(problem: Problem, table: Mapping[str, Any]) -> Projector:
         is_whole = False
     if not (is_whole and np.isfinite(projector.coefficients).all()):
         raise InputError(f"symmetry.terms are no permutations of these {space.sites} sites. {fix}")
-    operators = problem.rotated, problem.hamiltonian
-    if not any(elements.are_symmetries(projector.elements, h, space) for h in operators):
+    operators = problem.rotated, problem.unsigned
+    if projector.turns is None:
+        suits = any(elements.are_symmetries(projector.elements, h, space) for h in operators)
+    else:
+        turns = rotations.Turns(problem.rotated, space)
+        suits = list(map(turns.of, projector.elements)) == projector.turns.tolist()
+    if not suits:
         raise InputError(f"The Hamiltonian lacks some of the symmetries in symmetry.terms. {fix}")
     return projector
 
@@ -84,7 +90,7 @@ def _projector(
     """Return the projector that the `symmetry` setting asks for, or None if it asks for none."""
     if is_word(symmetry, "none"):
         return None
-    space, written = problem.space, problem.hamiltonian
+    space, written = problem.space, problem.unsigned
     if isinstance(symmetry, Mapping) and "terms" in symmetry:
         return _written_out(problem, symmetry)
     if isinstance(symmetry, Mapping):

@@ -117,8 +117,7 @@ class AfterTrials:
         group = self.group(plan, self.choice.symmetry)
         if not (group and group.learned):
             return self.recipe(plan, group, None, 0)
-        whole = Projector.plain(group.elements, np.ones(len(group)), "")
-        firsts, multiples = whole.cosets(*wavefunction.invariance(plan.model, plan.problem))
+        firsts, multiples = group.cosets(*wavefunction.invariance(plan.model, plan.problem))
 
         def cost(sector: np.ndarray) -> float:
             is_empty = abs((sector * multiples)[firsts == firsts[0]].sum()) < 1e-6
@@ -126,6 +125,6 @@ class AfterTrials:
 
         sector = min(characters.best(group.elements, plan.problem.translations, cost, 2), key=cost)
         words = f"a sector of {np.count_nonzero(sector)} symmetries"
-        found = Projector.plain(group.elements[sector != 0], sector[sector != 0], words)
-        is_real = group.real and plan.problem.rotated.is_real and not found.is_complex
+        found = group.in_sector(sector, words)
+        is_real = group.real and plan.problem.rotated.is_real and np.isrealobj(found.coefficients)
         return self.recipe(plan, found.real_part() if is_real else found, None, 0)

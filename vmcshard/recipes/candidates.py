@@ -13,10 +13,12 @@ from vmcshard.models import PairProduct, Pfaffian
 from vmcshard.models.built_in import traits
 from vmcshard.models.pair.module import why_unsuited
 from vmcshard.models.pair.paired import Paired
+from vmcshard.models.pfaffian import starts
 from vmcshard.operators import properties, signs
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers, rbm
 from vmcshard.recipes.budget import Budget
+from vmcshard.symmetry import rotations
 from vmcshard.symmetry.cells import Cells
 
 
@@ -37,12 +39,27 @@ def classical(problem: Problem) -> Problem:
     return problem
 
 
-def _with_cells(kind: type[Paired], problem: Problem) -> Iterator[Candidate]:
+def along_axis(problem: Problem) -> Problem:
+    """Return the problem with its spins quantised along the axis of a symmetry that turns them.
+
+    Only trials for a large ground state with signs gain by that, and only if no rule is fixed.
+    """
+    is_open = problem.sign_is_open and not (problem.lower_states or problem.needs_z)
+    if not is_open or problem.is_stoquastic or problem.is_small:
+        return problem
+    axis = rotations.axis_of(problem.hamiltonian, problem.space)
+    return problem.with_sign(signs.SignRule(axis=axis)) if axis else problem
+
+
+def _with_cells(
+    kind: type[Paired], problem: Problem, are_alike: bool = True
+) -> Iterator[Candidate]:
     """Yield pair products or Pfaffians with the smallest cell that holds a flux of π.
 
-    There is one for each boundary condition, where directions of one length and kind count as
-    alike. Along open directions the first ones repeat as the `bulk` would, since so few weights
-    soon find one order for the whole lattice. A lattice without a cell gets one that shares none.
+    There is one for each boundary condition, though only one of each pair if directions of one
+    length and kind `are_alike`. Along open directions the first ones repeat as the `bulk` would,
+    since so few weights soon find one order for the whole lattice. A lattice without a cell gets
+    one that shares none.
     """
     cells, model = Cells.of(problem.graph), cast(Any, kind)
     if cells is None or not problem.has_translations(cells):
@@ -55,7 +72,7 @@ def _with_cells(kind: type[Paired], problem: Problem) -> Iterator[Candidate]:
     twists = [
         twist if any(twist) else None
         for twist in sorted(itertools.product(*choices), key=lambda twist: -math.prod(twist))
-        if len(set(sides)) > 1 or list(twist) == sorted(twist)
+        if not are_alike or len(set(sides)) > 1 or list(twist) == sorted(twist)
     ]
     inner = tuple(k if p else min(k, 2) for k, (_, p) in zip(cell, sides, strict=True))
     if inner != cell and cells.sites >= numbers.PAIRS_FROM:
@@ -74,6 +91,24 @@ def _rbm(problem: Problem, budget: Budget, shared: bool = False) -> Candidate:
 
 def _can_pair(problem: Problem) -> bool:
     return not why_unsuited(problem.space) and problem.space.sites <= numbers.MOST_PAIRED_SITES
+
+
+def _free_pfaffians(problem: Problem) -> list[Candidate]:
+    """Return the Pfaffians for a free total Sz, if it has any, in the order of their mean fields.
+
+    A short run tries only the first, and a small Kitaev torus is a percent higher with the others.
+    """
+    space = problem.space
+    if space.total is not None or space.local_size > 2 or space.sites > numbers.MOST_PAIRED_SITES:
+        return []
+    if len(found := list(_with_cells(Pfaffian, problem, are_alike=False))) == 1:
+        return found
+    by_energy: dict[tuple, Candidate] = {}
+    for candidate in found:
+        model = cast(Pfaffian, candidate.model).clone(graph=problem.graph)
+        energy = starts.liquid_energy(model, problem.unsigned, space)
+        by_energy.setdefault((not model.bulk, energy), candidate)
+    return [by_energy[key] for key in sorted(by_energy)]
 
 
 def has_valence_bonds(problem: Problem) -> bool:
@@ -99,6 +134,7 @@ def for_problem(problem: Problem, budget: Budget) -> Iterator[Candidate]:
     if problem.is_positive:  # a short trial would favour an RBM that later stalls
         yield from pairs
         return
+    yield from _free_pfaffians(problem)
     ordered = classical(problem)
     # A determinant cannot hold spins that order in the plane at other angles than 0 and π.
     is_spiral = paired and bool(ordered.sign.angles)

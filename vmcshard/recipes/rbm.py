@@ -24,7 +24,7 @@ def _is_real(problem: Problem) -> bool:
 
 def _units(problem: Problem, growth: float, real: bool) -> float:
     """Return how many hidden units all terms of the projection together can afford."""
-    ratios = len(problem.hamiltonian.by_change) + 2 * problem.space.sites
+    ratios = len(problem.rotated.by_change) + 2 * problem.space.sites
     growth /= numbers.CONSTRAINED_COST if problem.space.constraint else 1
     return growth * numbers.WORK / ratios / (1 if real else numbers.COMPLEX_COST)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,13 @@ def translations_first(
     return Stage(share=share, symmetry=last._replace(projector=part)), Stage()
 
 
-def nudged(weights: Arrays, seed: int) -> Arrays:
-    """Return the weights with the noise that lets a larger model leave a smaller one's symmetry."""
-    rng = np.random.default_rng(seed)
-    return {k: a + numbers.NUDGE * a * rng.uniform(-1, 1, a.shape) for k, a in weights.items()}
+def nudged(weights: Arrays, seed: int, score: float = math.inf) -> Arrays:
+    """Return the weights with the noise that lets a larger model leave a smaller one's symmetry.
+
+    `score` is their N · variance / Σ². The noise adds less than that, lest it spoil a good state.
+    """
+    rng, size = np.random.default_rng(seed), min(numbers.NUDGE, math.sqrt(score))
+    return {k: a + size * a * rng.uniform(-1, 1, a.shape) for k, a in weights.items()}
 
 
 def enlarged(

@@ -53,8 +53,12 @@ def offered(choice: Choice, problem: Problem) -> Iterable[Candidate]:
     """
     model, start = choice.asked.model, choice.asked.start
     if model is None:
+        if is_word(choice.symmetry, "auto"):
+            problem = candidates.along_axis(problem)
         return candidates.for_problem(problem, choice.budget or Budget(Limits(0)))
     tried = model if isinstance(start, str | None) else start
+    if is_word(choice.symmetry, "auto") and (turned := candidates.along_axis(problem)).sign.axis:
+        return [Candidate(tried, turned)]
     return [Candidate(tried, problem if traits(model).has_signs else choice.problem)]
 
 

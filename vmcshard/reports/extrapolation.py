@@ -1,9 +1,9 @@
-"""Fits a straight line through finished runs, to zero variance or to infinite size."""
+"""Fits a line or a parabola through finished runs, to zero variance or to infinite size."""
 
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,24 +13,13 @@ import scipy.stats
 
 from vmcshard.errors import InputError
 from vmcshard.estimators.refined import Refined
-from vmcshard.reports import staleness
+from vmcshard.reports.finished import Record, Run, runs_in
 from vmcshard.reports.measured import observables
 from vmcshard.storage import columns, observed
-from vmcshard.storage.directory import RunDirectory
 from vmcshard.storage.migrations import BEGUN_IN
-from vmcshard.storage.scan_directory import ScanDirectory
 
-Record = dict[str, Any]
 REFINED = "refined"
 _OF_PSI = "of ψ"
-
-
-class Run(NamedTuple):
-    """A finished run, with the contents of its settings.json and result.json."""
-
-    directory: RunDirectory
-    settings: Record
-    result: Record
 
 
 class Point(NamedTuple):
@@ -48,7 +37,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """A fitted line, y = mean + slope · x, with the points that it was fitted to."""
+    """A fitted curve, y = mean + slope · x + curvature · x^exponent, with its points."""
 
     quantity: str
     """The name of y, such as "energy a site"."""
@@ -59,36 +48,28 @@ class Fit:
     error: float
     slope: float
     covariance: list[list[float]]
-    """The 2×2 covariance matrix of `mean` and `slope`."""
+    """The covariance matrix of `mean`, `slope` and any `curvature`."""
     chi_squared: float | None
-    """The χ² for each degree of freedom, or None if there are only two points."""
+    """The χ² for each degree of freedom, or None if the curve goes through all points."""
     points: list[Point]
     warnings: list[str]
+    curvature: float = 0
+    exponent: float | None = None
+    """The power of x that makes the next power of 1 / L, or None for a straight line."""
+    m: dict[str, float] | None = None
+    """The `mean` and `error` of the root of an extrapolated order parameter, in units of S."""
     refined: "Fit | None" = None
     """The same fit of the refined energies, beside one of the energies of ψ."""
 
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the curve's values at these places, and their errors."""
+        powers = x[:, None] ** _powers(self.exponent)
+        values = powers @ [self.mean, self.slope, self.curvature][: powers.shape[1]]
+        return values, np.sqrt((powers @ self.covariance * powers).sum(axis=1))
 
-def _runs(paths: Sequence[Path], warnings: list[str]) -> Iterator[Run]:
-    """Yield each finished run in these run or scan directories once.
 
-    A run without a result that has an error bar is left out. A message about that, and each run's
-    own warnings, are appended to `warnings`.
-    """
-    places: dict[Path, RunDirectory] = {}
-    for path in paths:
-        scan = ScanDirectory(path)
-        if not scan.exists:
-            RunDirectory(path).read_settings()
-        found = map(scan.point, scan.points()) if scan.exists else [RunDirectory(path)]
-        places |= {place.path.resolve(): place for place in found}
-    for place in places.values():
-        if (result := place.read_result()) is None or result["energy"]["error"] is None:
-            warnings.append(f"{place.path} has no result with an error bar, and is left out.")
-            continue
-        settings = place.read_settings()
-        doubts = result["warnings"] + staleness.warnings(place, settings)
-        warnings += [f"{place.path}: {text}" for text in doubts]
-        yield Run(place, settings, result)
+def _powers(exponent: float | None) -> np.ndarray:
+    return np.array([0, 1] if exponent is None else [0, 1, exponent])
 
 
 def lengths(runs: list[Record]) -> tuple[np.ndarray, int]:
@@ -209,41 +190,64 @@ def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[P
     return sorted(points)
 
 
-def _line(points: list[Point], quantity: str, against: str, warnings: list[str]) -> Fit:
-    """Fit a line through the points by weighted least squares.
+def _curve(
+    points: list[Point], quantity: str, against: str, exponent: float | None, warnings: list[str]
+) -> Fit:
+    """Fit a line, or with an `exponent` a bent one, through the points by weighted least squares.
 
     If χ² a degree of freedom is above 1, the covariance is multiplied by it. Warnings about the fit
     are appended to `warnings`.
     """
-    x, y, errors = np.array([point[:3] for point in points]).T
+    (x, y, errors), powers = np.array([point[:3] for point in points]).T, _powers(exponent)
     errors = np.maximum(errors, 1e-6 * errors.max() or 1e-15)
-    rows = np.column_stack([np.ones_like(x), x / x.max()]) / errors[:, None]
+    rows = (x[:, None] / x.max()) ** powers / errors[:, None]
     inverse = np.linalg.pinv(rows)
-    solution, free = inverse @ (y / errors), len(x) - 2
+    solution, free = inverse @ (y / errors), len(x) - len(powers)
     misfit = float(np.sum((rows @ solution - y / errors) ** 2) / free) if free else None
-    if misfit is None:
+    if misfit is None and exponent:
+        warnings.append("Three points cannot show whether the curve fits. Add a fourth.")
+    elif misfit is None:
         warnings.append("Two points cannot show whether the line is straight. Add a third.")
     elif scipy.stats.chi2.sf(misfit * free, free) < 0.01:
         warnings.append(
-            f"The points do not lie on a line (χ² is {misfit:.3g} a degree of freedom), so the "
-            "error bar is widened to match and may still be too small. Leave out the points "
-            "farthest from zero."
+            f"The points do not lie on {'the curve' if exponent else 'a line'} (χ² is "
+            f"{misfit:.3g} a degree of freedom), so the error bar is widened to match and may "
+            "still be too small. Leave out the points farthest from zero."
         )
-    units = np.array([1, 1 / x.max()])
+    units = x.max() ** -powers.astype(float)
     covariance = inverse @ inverse.T * max(misfit or 1, 1) * np.outer(units, units)
-    (mean, slope), error = (solution * units).tolist(), float(np.sqrt(covariance[0, 0]))
-    return Fit(quantity, against, mean, error, slope, covariance.tolist(), misfit, points, warnings)
+    (mean, slope, *bend), error = (solution * units).tolist(), float(np.sqrt(covariance[0, 0]))
+    about = covariance.tolist(), misfit, points, warnings, sum(bend), exponent
+    return Fit(quantity, against, mean, error, slope, *about)
 
 
-def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | None) -> Fit:
+def _is_order(run: Run, quantity: str | None) -> bool:
+    """Return whether the quantity is a built-in order parameter, or its part along z."""
+    return getattr(observables(run.directory).get(str(quantity)), "momentum", None) is not None
+
+
+def _root(found: Fit, units: str) -> dict[str, float]:
+    """Return m from an extrapolated m². Its error is how far an error bar of m² can raise it."""
+    m, high = np.sqrt(max(found.mean, 0) + np.array([0, found.error])) / (1 + (units == "pauli"))
+    return {"mean": float(m), "error": float(high - m)}
+
+
+def fit(
+    paths: Sequence[Path],
+    by: str,
+    quantity: str | None,
+    power: float | None,
+    quadratic: bool | None = None,
+) -> Fit:
     """Extrapolate a quantity, by default the energy a site, over these runs or scans.
 
     `by` is "variance" to fit against the variance a site, or "size" to fit against 1 / L^power. The
     power defaults to d + 1 for the energy of lattices that grow in d periodic directions, and to 1
-    otherwise.
+    otherwise. `quadratic` adds the next power of 1 / L. An order parameter has that by default, if
+    the sizes are enough to test it.
     """
     warnings: list[str] = []
-    runs, places, against = list(_runs(paths, warnings)), np.zeros(0), "variance a site"
+    runs, places, against = list(runs_in(paths, warnings)), np.zeros(0), "variance a site"
     for one, other in itertools.combinations(runs, 2):
         if not _belong_together(one, other, by):
             raise InputError(
@@ -259,11 +263,16 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
         )
         places, against = sides**-power, "1 / L" + f"^{power:g}" * (power != 1)
     points = _points(runs, places, quantity)
-    if len({round(point.x, 14) for point in points}) < 2:
+    if (count := len({round(point.x, 14) for point in points})) < 2:
         raise InputError(
             f"A fit needs finished runs of two different {by}s or more, and seeds alone make one "
             f"point. Add runs of another {'size' if by == 'size' else 'model or length'}."
         )
+    if quadratic and count < 3:
+        raise InputError("--quadratic needs runs of three sizes or more. Add one, or leave it out.")
+    is_order = by == "size" and _is_order(runs[0], quantity)
+    is_bent = is_order and count > 3 if quadratic is None else quadratic
+    exponent = 1 + 1 / power if is_bent and power else None
     kinds = {_kind([run]) for run in runs}
     if quantity == REFINED and kinds == {_OF_PSI}:
         raise InputError("None of these runs has a refined energy. Rerun with measure.refine=true.")
@@ -272,9 +281,11 @@ def fit(paths: Sequence[Path], by: str, quantity: str | None, power: float | Non
             "The variance is that of ψ, and says nothing of a refined energy. Use size."
         )
     name = f"refined energy a site ({'exact' if kinds == {'exact'} else 'from upper bounds'})"
-    found = _line(
-        points, name if quantity == REFINED else quantity or "energy a site", against, warnings
-    )
+    title = name if quantity == REFINED else quantity or "energy a site"
+    found = _curve(points, title, against, exponent, warnings)
+    if is_order and not title.endswith("_zz"):
+        return replace(found, m=_root(found, runs[0].result["units"]))
     if quantity or by == "variance" or kinds == {_OF_PSI}:
         return found
-    return replace(found, refined=_line(_points(runs, places, REFINED), name, against, []))
+    refined = _points(runs, places, REFINED)
+    return replace(found, refined=_curve(refined, name, against, exponent, []))

@@ -69,7 +69,7 @@ def _table(scan: ScanDirectory) -> bytes:
         if point["state"] == "finished":
             row |= {name: point[name] for name in _COLUMNS if name not in values}
             row |= _refined(Refined.from_record(point["refined"]))
-            row |= columns.of(point["observables"], [*row, "warnings"])
+            row |= columns.of(point["observables"], [*row, "warnings"], momenta=True)
         rows.append(row | {"warnings": " ".join(point.get("warnings", []))})
     names = dict.fromkeys(name for row in rows for name in row)
     first = ["point", *(key for key in values if key not in _COLUMNS)]

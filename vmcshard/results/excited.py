@@ -48,8 +48,15 @@ def orthogonal_to(problem: Problem, results: Sequence[Result] | Result | None) -
             f"orthogonal_to must be a list of results, not {results!r}. vmcshard.load makes one "
             "of a run directory."
         )
-    others = (_other(final_state_of(result), problem, n) for n, result in enumerate(listed))
-    return dataclasses.replace(problem, lower_states=tuple(others)) if listed else problem
+    others = tuple(_other(final_state_of(result), problem, n) for n, result in enumerate(listed))
+    if others and others[0].sign.axis and problem.space.total is None:
+        problem = problem.with_sign(others[0].sign)
+    if any(other.sign.axis != problem.sign.axis for other in others):
+        raise InputError(
+            "orthogonal_to needs states whose spins are quantised along this run's axis. Give all "
+            'of them the same sign, such as "none".'
+        )
+    return dataclasses.replace(problem, lower_states=others) if others else problem
 
 
 def measure(final: FinalState) -> list[str]:

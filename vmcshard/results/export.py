@@ -1,5 +1,7 @@
 """Exports a wave function as a NetKet variational state."""
 
+import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +10,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
+import numpy as np
 
 from vmcshard.engine.simulation import Simulation
 from vmcshard.models.ansatz import Ansatz, Parameters
 from vmcshard.models.flax_adapter import FlaxAnsatz
+from vmcshard.operators.algebra import Operator, basis_matrix
+from vmcshard.operators.axis import Axis, along, in_words
+from vmcshard.operators.convert import convert
 from vmcshard.operators.signs import SignRule
 from vmcshard.operators.space import Space
 from vmcshard.planning.plan import Plan
@@ -23,7 +29,7 @@ from vmcshard.sampling.moves import Exchange, Flip, changed
 def _sampler(plan: Plan, chains: int) -> nk.sampler.Sampler:
     """Return a NetKet sampler with the run's move, as one of NetKet's own rules if possible."""
     space, sweep = plan.problem.space, plan.last.sampling.sweep
-    move = choice.move_for(plan.last.sampler.move, plan.problem.hamiltonian, space)
+    move = choice.move_for(plan.last.sampler.move, plan.problem.rotated, space)
     sweep = sweep if plan.last.sampler.move else space.sites
     if isinstance(move, Exchange):
         rule = nk.sampler.rules.ExchangeRule(clusters=move.bonds.tolist())
@@ -88,6 +94,43 @@ class WaveFunction:
         return values.reshape(spins.shape[:-1])
 
 
+def _local_operator(operator: Operator, space: Space) -> nk.operator.LocalOperator:
+    """Return the operator as NetKet's, with one matrix for each set of sites."""
+    order = np.argsort(space.to_levels(np.asarray(space.hilbert.local_states)))
+    matrices: dict[tuple[int, ...], Any] = {}
+    for string, weight in operator.terms.items():
+        sites, codes = zip(*string or [(0, 0)], strict=True)
+        factors = (basis_matrix(space.local_size, code)[order][:, order] for code in codes)
+        matrices[sites] = matrices.get(sites, 0) + weight * functools.reduce(np.kron, factors)
+    places = list(map(list, matrices))
+    return nk.operator.LocalOperator(space.hilbert, [*matrices.values()], places, dtype=complex)
+
+
+class AxialState(nk.vqs.MCState):
+    """A state whose spins are quantised along another axis than z.
+
+    It takes operators in the user's axes. Its samples and amplitudes are along its own.
+    """
+
+    axis: Axis
+
+    def along_axis(self, operator: Any) -> nk.operator.LocalOperator:
+        """Return an operator in the user's axes as one on this state's configurations."""
+        return _local_operator(along(self.axis, convert(operator)), Space.of(self.hilbert))
+
+    def expect(self, operator: Any) -> Any:
+        return super().expect(self.along_axis(operator))
+
+    def expect_and_grad(self, operator: Any, **options: Any) -> Any:
+        return super().expect_and_grad(self.along_axis(operator), **options)
+
+    def expect_and_forces(self, operator: Any, **options: Any) -> Any:
+        return super().expect_and_forces(self.along_axis(operator), **options)
+
+    def local_estimators(self, operator: Any, **options: Any) -> Any:
+        return super().local_estimators(self.along_axis(operator), **options)
+
+
 def to_netket(
     simulation: Simulation, parameters: Parameters, run: Callable[[], Stored]
 ) -> nk.vqs.MCState:
@@ -100,11 +143,22 @@ def to_netket(
     ansatz, sign = simulation.ansatz, plan.problem.sign
     chains = engine.layout.padded  # NetKet needs a multiple of the devices
     sampler = _sampler(plan, chains)
-    options = {"n_samples": chains * engine.sampling.samples, "seed": plan.config.seed}
+    options: dict[str, Any] = {"n_samples": chains * engine.sampling.samples}
+    options["seed"] = plan.config.seed
     options["n_discard_per_chain"] = max(engine.sampling.warmup, 5)
     options["sampler_seed"] = plan.config.seed
-    if isinstance(ansatz, FlaxAnsatz) and isinstance(ansatz.module, nn.Module) and not sign.sites:
+    is_linen = isinstance(ansatz, FlaxAnsatz) and isinstance(ansatz.module, nn.Module)
+    if isinstance(ansatz, FlaxAnsatz) and is_linen and not (sign.sites or sign.axis):
         variables = {"params": parameters, **ansatz.fixed}
         return nk.vqs.MCState(sampler, ansatz.module, variables=variables, **options)
-    log_psi = WaveFunction(ansatz, sign, run)
-    return nk.vqs.MCState(sampler, apply_fun=log_psi, variables={"params": parameters}, **options)
+    options |= {"apply_fun": WaveFunction(ansatz, sign, run), "variables": {"params": parameters}}
+    if not sign.axis:
+        return nk.vqs.MCState(sampler, **options)
+    warnings.warn(
+        f"This state's spins are quantised along {in_words(sign.axis)}. Its expect and gradients "
+        "take operators as you write them, but its samples and amplitudes are along that axis.",
+        stacklevel=3,
+    )
+    state = AxialState(sampler, **options)
+    state.axis = sign.axis
+    return state

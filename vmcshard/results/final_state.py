@@ -125,6 +125,9 @@ class FinalState:
 
     def fidelity(self, other: "FinalState", samples: int) -> Estimate:
         amplitudes.require_same_spins(self.problem.space, other.problem.space, "fidelity")
+        if self.problem.sign.axis != other.problem.sign.axis:
+            for problem in (self.problem, other.problem):
+                problem.require_z("The fidelity with a state along another axis")
         task = f"fidelity {other.identity.state}"
         found, support = amplitudes.fidelity(self.measurement, other.measurement, task, samples)
         self._doubt(diagnostics.unsupported("the fidelity", support))

@@ -15,7 +15,7 @@ from vmcshard.engine.progress_store import NoProgressStore, ProgressStore
 from vmcshard.engine.simulation import Simulation
 from vmcshard.engine.state import State
 from vmcshard.errors import RunError
-from vmcshard.estimators import observables
+from vmcshard.estimators import observables, order
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.jackknife import BLOCKS, Average, jackknife
 from vmcshard.estimators.statistics import Accumulator, Estimate, Support
@@ -65,7 +65,8 @@ def context_for(plan: Plan, tables: Tables, batch: int, energy: float = 0.0) -> 
     signs[list(problem.sign.sites)] = -1
     unit = 0.5 if plan.config.units == "spin" else 1.0
     hamiltonian = tables, energy, problem.energy_scale
-    return observables.Context(problem.space, problem.graph, signs, unit, *hamiltonian, batch)
+    found = observables.Context(problem.space, problem.graph, signs, unit, *hamiltonian, batch)
+    return found._replace(axis=problem.sign.axis)
 
 
 def context_of(simulation: Simulation, energy: float = 0.0) -> observables.Context:
@@ -362,4 +363,5 @@ class Measurement:
         )
         for key, labels in estimator.labels.items():
             averages[key] = dataclasses.replace(averages[key], **labels)
-        return averages, Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())
+        support = Support(int(counts.sum()), weights.sum() ** 2 / squares.sum())
+        return order.with_momenta(averages), support

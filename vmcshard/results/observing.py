@@ -5,7 +5,7 @@ from typing import Any
 
 import netket as nk
 
-from vmcshard.config.run import GFMC, Measuring, Region
+from vmcshard.config.run import GFMC, WITH_CORRELATIONS, Measuring, Region
 from vmcshard.estimators.observables import estimator_for
 from vmcshard.estimators.statistics import Estimate, Support
 from vmcshard.operators.algebra import Operator
@@ -26,6 +26,7 @@ def prepared(problem: Problem, given: Any) -> Any:
     if isinstance(given, Region):
         return given
     if callable(given) and not isinstance(given, nk.operator.AbstractOperator):
+        problem.require_z("A function of the spins")
         amplitudes.function_values(given, problem.space.to_values(problem.space.probes(3)))
         return given
     try:
@@ -33,13 +34,22 @@ def prepared(problem: Problem, given: Any) -> Any:
     except Unsupported:
         if not hasattr(given, "get_conn_padded"):
             raise
+        problem.require_z("An operator that is no sum of products of spin matrices")
         return given
+
+
+def needs_z(problem: Problem, asked: Measuring) -> bool:
+    """Return whether these measurements read configurations as spins along z."""
+    own = (prepared(problem, given) for given in asked.observables.values() if given is not None)
+    return asked.store_samples or not all(isinstance(each, Operator | Region) for each in own)
 
 
 def check(plan: Plan, asked: Measuring) -> None:
     """Refuse now any observable that could not be measured at the end of the run."""
     problem = plan.problem
     context = functools.cache(lambda: context_for(plan, problem.tables(problem.hamiltonian), 1))
+    if asked.store_samples:
+        problem.require_z("store_samples")
     for name, given in asked.observables.items():
         if name == GFMC:
             walking.check(plan)
@@ -73,7 +83,8 @@ def estimate(
 def of_samples(asked: Measuring) -> dict[str, Any]:
     """Return the observables that need a pass over samples of ψ.
 
-    That leaves out the walkers, and correlations that the structure factor gives as a by-product.
+    That leaves out the walkers, and those that another one gives as a by-product.
     """
-    without = {GFMC} | ({"correlations"} if "structure_factor" in asked.observables else set())
+    nested = [name for name in WITH_CORRELATIONS if asked.observables.get(name, True) is None]
+    without = {GFMC, *nested[:-1]}
     return {name: given for name, given in asked.observables.items() if name not in without}

@@ -67,6 +67,7 @@ class Result:
     @functools.cached_property
     def samples(self) -> jax.Array:
         """One step's worth of samples of |ψ|², shape (chains, samples per chain, sites)."""
+        self._final.problem.require_z("samples")
         simulation, spins = self._final.simulation, self._final.measurement.born.first.spins
         if simulation.layout.padded == simulation.layout.chains:
             return spins
@@ -139,7 +140,11 @@ class Result:
         return self._final.measure_fresh(asked, asked.samples or self.energy.samples)
 
     def to_netket(self) -> "nk.vqs.MCState":
-        """Return the same wave function, sign rule included, as a NetKet `MCState`."""
+        """Return the same wave function, sign rule included, as a NetKet `MCState`.
+
+        If its spins are quantised along another axis than z, so are its samples and amplitudes. It
+        still takes operators as the user writes them.
+        """
         host = jax.tree.map(lambda leaf: np.array(to_host(leaf)), self.parameters)
         simulation, as_stored = self._final.simulation, self._final.as_stored
         return export.to_netket(simulation, host, as_stored)

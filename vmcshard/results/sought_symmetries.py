@@ -8,13 +8,14 @@ from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.correlations import MOST_CORRELATED_SITES
 from vmcshard.operators import properties, signs
 from vmcshard.operators.algebra import Operator
+from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes.numbers import MOST_SYMMETRIC_SITES
 from vmcshard.results import amplitudes
 from vmcshard.results.chains import Source
 from vmcshard.results.measurement import Measurement
 from vmcshard.sampling.choice import moves_connect_all
-from vmcshard.symmetry import elements, search, sectors
+from vmcshard.symmetry import elements, rotations, search, sectors
 from vmcshard.symmetry.cells import Cells
 
 UNCHANGED = ("lanczos", "total_spin")
@@ -26,7 +27,7 @@ _MOST_ENTRIES = 2**22
 
 def _offered(problem: Problem) -> np.ndarray:
     """Return symmetries of the Hamiltonian as written, among them generators of all the others."""
-    written, space = problem.hamiltonian, problem.space
+    written, space = problem.unsigned, problem.space
     if space.sites <= MOST_SYMMETRIC_SITES:
         offered = list(search.candidates(written, space, problem.graph))
     else:
@@ -103,7 +104,7 @@ def _of_state(state: Measurement, is_excited: bool) -> tuple[np.ndarray, bool]:
     probes = space.to_levels(simulation.layout.collect(state.state.spins))[:_PROBES]
     images = elements.act(members, probes, space.local_size)
     logs = amplitudes.log_psi(state, images)
-    rule = signs.sign_rule("auto", problem.hamiltonian, space.sites)
+    rule = signs.sign_rule("auto", problem.unsigned, space.sites)
     with np.errstate(all="ignore"):  # ψ may be zero
         ratios = np.exp(logs - logs[:, :1])
     tolerance = 100 * state.rounding**0.5
@@ -118,6 +119,20 @@ def _of_state(state: Measurement, is_excited: bool) -> tuple[np.ndarray, bool]:
     return np.array(kept or members[:1]), is_positive
 
 
+def _turned(plan: Plan, is_excited: bool) -> tuple[rotations.Turned, ...]:
+    """Return the symmetries of the state that is sought that turn the spins with the lattice.
+
+    They are those of its projection, and on a small system any that the exact ground state has.
+    """
+    problem, projector, found = plan.problem, plan.last.projector, []
+    if projector and projector.turns is not None and not projector.learned:
+        found = rotations.of_projector(projector, problem.sign.axis)
+    is_ground = not (is_excited or sectors.names_sector(plan.last.symmetry))
+    if is_ground and problem.is_small and not problem.sign.axis:
+        found += rotations.of_ground_state(problem.rotated, problem.space)
+    return rotations.generated(found)
+
+
 def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
     """Return the symmetries over which observables are averaged. All ranks must call this.
 
@@ -125,7 +140,8 @@ def of(state: Measurement, source: Source, is_excited: bool) -> Averaging:
     state has all those of the Hamiltonian, unless ψ is held in another sector.
     """
     members, is_positive = _of_state(state, is_excited)
-    return Averaging(*_generators(members), singlet=_singlet(state, source, is_positive))
+    singlet = _singlet(state, source, is_positive)
+    return Averaging(*_generators(members), singlet, _turned(state.simulation.plan, is_excited))
 
 
 def for_walkers(state: Measurement) -> tuple[list[np.ndarray], Averaging]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from vmcshard.config.run import GFMC, Region
 from vmcshard.errors import InputError, RunError
-from vmcshard.estimators import diagonal
+from vmcshard.estimators import diagonal, order
 from vmcshard.estimators.diagonal import Diagonal
 from vmcshard.estimators.jackknife import Average
 from vmcshard.estimators.observables import Context
@@ -66,6 +66,8 @@ def check(plan: Plan) -> None:
 
 def _diagonal(name: str, given: Any, context: Context) -> Diagonal | None:
     """Return a prepared observable in the form for forward walking, or None if it has none."""
+    if context.axis:
+        return None
     if given is None:
         return diagonal.named(name, context)
     if isinstance(given, Operator):
@@ -158,10 +160,11 @@ class _Walking:
         for (name, each), (values, is_reached) in zip(
             self.observables.items(), estimates, strict=True
         ):
-            for key, (mean, spread) in values.items():
-                averages[f"{GFMC}_{key}"] = Average(
-                    mean, spread, **about, **each.labels.get(key, {})
-                )
+            own = {
+                key: Average(mean, spread, **about, **each.labels.get(key, {}))
+                for key, (mean, spread) in values.items()
+            }
+            averages |= {f"{GFMC}_{key}": value for key, value in order.with_momenta(own).items()}
             if not is_reached:
                 others.append(f"The forward walking of {name} has reached no plateau. {_LONGER}")
         return Walk(

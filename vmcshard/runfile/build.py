@@ -1,7 +1,6 @@
 """Builds the configuration and the problem from a validated run file."""
 
 import dataclasses
-import itertools
 from typing import Any
 
 from vmcshard.config.compute import Compute
@@ -15,11 +14,12 @@ from vmcshard.models.built_in import MODELS
 from vmcshard.planning import total_sz
 from vmcshard.planning.problem import Problem
 from vmcshard.planning.records import Record
-from vmcshard.runfile import directions, factories, hamiltonians, lattices, schema, stored_lattice
+from vmcshard.runfile import directions, factories, hamiltonians, schema, stored_lattice, terms
+from vmcshard.runfile.places import Lattice
 from vmcshard.storage.migrations import BEGUN_IN
 
 
-def lattice_of(run: schema.RunFile, stored: Record | None = None) -> lattices.Lattice:
+def lattice_of(run: schema.RunFile, stored: Record | None = None) -> Lattice:
     """Return the run file's lattice. `stored` holds the settings of the run being resumed."""
     return stored_lattice.as_trained(run, stored, reads_file=True)
 
@@ -32,10 +32,11 @@ def _is_direct(run: schema.RunFile) -> bool:
     return (run.sampler.kind or "").lower() == Direct.kind
 
 
-def problem_of(run: schema.RunFile, lattice: lattices.Lattice) -> tuple[Problem, list[str]]:
+def problem_of(run: schema.RunFile, lattice: Lattice) -> tuple[Problem, list[str]]:
     """Return the run file's problem on this lattice, and notes about it for the user."""
     space, operator, notes = hamiltonians.build(run.hamiltonian, lattice, not _is_direct(run))
     notes += [f"no term has the coupling {name}" for name in run.unused_couplings]
+    directions.require_orientation(run, lattice)
     notes += directions.notes(run, lattice)
     return Problem.checked(space, operator, lattice.graph, run.model.sign), lattice.notes + notes
 
@@ -88,7 +89,7 @@ def _continuing(run: schema.RunFile, stored: Record | None) -> schema.RunFile:
 def _in_its_sector(
     run: schema.RunFile,
     config: Config,
-    lattice: lattices.Lattice,
+    lattice: Lattice,
     problem: Problem,
     stored: Record | None,
 ) -> tuple[Problem, list[str]]:
@@ -141,9 +142,15 @@ def _observable(
         return {table.name: from_factory(table.factory, run.hamiltonian.couplings, problem)}
     if table.terms is None:
         return table.name if table.sites is None else table.given()
-    copies = hamiltonians.placed(table.terms, run.hamiltonian, lattice_of(run, stored), table.name)
-    terms, size = list(itertools.chain(*copies)), problem.space.local_size
-    return {table.name: hamiltonians.operator_of(terms, size, run.hamiltonian.units)}
+    lattice, notation = (
+        lattice_of(run, stored),
+        terms.Notation.of(run.hamiltonian, problem.space.spin),
+    )
+    listed = terms.placed(table.terms, notation, lattice, table.name)
+    operator = terms.total(listed, notation.local_size)
+    if lattice.twist and hamiltonians.has_spread_twist(lattice, problem.hamiltonian):
+        operator = lattice.twist.spread(operator)
+    return {table.name: operator}
 
 
 def measuring_of(

@@ -1,14 +1,16 @@
-"""Finds the terms that change when a bond is reversed, and tells the user which way bonds point."""
+"""Finds the terms that depend on the order of their sites, and tells the user that order."""
 
 import json
 
-from vmcshard.runfile import hamiltonians
-from vmcshard.runfile.lattices import Lattice
+from vmcshard.errors import InputError
+from vmcshard.operators.algebra import Operator
+from vmcshard.runfile.places import Lattice, Name
 from vmcshard.runfile.schema import RunFile
 from vmcshard.runfile.term_table import Term
+from vmcshard.runfile.terms import Notation
 
-_SHOWN = 48
-"""The largest number of bonds that a note lists."""
+_SHOWN = 96
+"""The largest number of sites that a note lists."""
 
 
 def _lists(run: RunFile) -> list[list[Term]]:
@@ -22,41 +24,52 @@ def terms_of(run: RunFile) -> list[Term]:
     return [term for terms in _lists(run) for term in terms]
 
 
-def _depends_on_direction(terms: list[Term], run: RunFile) -> bool:
-    """Return whether the sum of these two-site terms changes when the two sites are swapped."""
-    table = run.hamiltonian
-    weighted = [(op, term.value(table.couplings or {})) for term in terms for op in term.products]
-    size = round(2 * (table.spin or 0.5) + 1)
-    forth, back = (
-        hamiltonians.operator_of([(op, ends, w) for op, w in weighted], size, table.units)
-        for ends in ((0, 1), (1, 0))
+def _depends_on_order(terms: list[Term], size: int, run: RunFile) -> bool:
+    """Return whether the sum of these terms changes if its sites are reversed or move round."""
+    notation, sites = Notation.of(run.hamiltonian), list(range(size))
+    parts = (notation.operator(term, sites) for term in terms)
+    whole = sum(parts, Operator(notation.local_size, {}))
+    return any(
+        whole.differences(Operator.collect(whole.local_size, whole.on_sites(order, 1)))
+        for order in (sites[::-1], [*sites[1:], 0])
     )
-    return bool(forth.differences(back))
 
 
-def directed(run: RunFile) -> list[int | str]:
-    """Return each value of `on` whose terms, taken together, depend on the bonds' directions."""
+def directed(run: RunFile) -> list[Name]:
+    """Return each name in `on` whose terms, taken together, depend on the order of the sites."""
     found = (
         on
         for terms in _lists(run)
-        for on in dict.fromkeys(term.on for term in terms)
-        if on is not None and on != "sites"
-        if _depends_on_direction([term for term in terms if term.on == on], run)
+        for on, size in dict.fromkeys((term.place, term.size) for term in terms)
+        if size and isinstance(on, Name) and on != "sites"
+        if _depends_on_order([t for t in terms if (t.place, t.size) == (on, size)], size, run)
     )
     return list(dict.fromkeys(found))
 
 
-def listed(run: RunFile, lattice: Lattice) -> dict[int | str, list[tuple[int, int]]]:
-    """Return the first and the second site of each bond whose direction matters."""
-    return {on: [bond[:2] for bond in lattice.bonds(on)] for on in directed(run) if on != "pairs"}
+def require_orientation(run: RunFile, lattice: Lattice) -> None:
+    """Refuse terms that depend on the order of a loop's sites, unless the lattice is a plane."""
+    for on in filter(lattice.has_loops, directed(run)):
+        if lattice.cluster and len(lattice.cluster.extent) != 2:
+            raise InputError(
+                f'The terms on = "{on}" depend on the order of their sites, and only a plane '
+                "lattice has an anticlockwise one. List the sites of each kind of loop in order, "
+                "as in on = [{site = 0}, {site = 1}, {site = 2}], with offset for other cells."
+            )
+
+
+def listed(run: RunFile, lattice: Lattice) -> dict[Name, list[tuple[int, ...]]]:
+    """Return the sites of each bond or loop whose order matters."""
+    return {on: lattice.sites(on) for on in directed(run) if on != "pairs"}
 
 
 def notes(run: RunFile, lattice: Lattice) -> list[str]:
-    """Return a note for each `on` whose direction matters, saying which way its bonds point."""
-    found = {
-        on: ", ".join(f"{i}→{j}" for i, j in pairs[:_SHOWN]) + ", ..." * (len(pairs) > _SHOWN)
-        for on, pairs in listed(run, lattice).items()
-    }
+    """Return a note for each `on` whose order matters, saying which way its sites go."""
+    found = {}
+    for on, copies in listed(run, lattice).items():
+        shown = copies[: _SHOWN // max(map(len, copies), default=1)]
+        found[on] = ", ".join("→".join(map(str, sites)) for sites in shown)
+        found[on] += ", ..." * (len(copies) > len(shown))
     found |= {"pairs": "from the lower site to the higher"} if "pairs" in directed(run) else {}
     return [f"directions of on = {json.dumps(on)}: {text}" for on, text in found.items()]
 

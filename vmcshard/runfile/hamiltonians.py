@@ -1,32 +1,18 @@
 """Builds the Hamiltonian and its Hilbert space from the [hamiltonian] table."""
 
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
-
 import netket as nk
 import numpy as np
 
 from vmcshard.errors import InputError
-from vmcshard.geometry import distances
 from vmcshard.operators import constraints, properties
-from vmcshard.operators.algebra import (
-    MOST_TERMS,
-    Factor,
-    Operator,
-    String,
-    factor,
-    multiply_out,
-    spin_matrix,
-)
+from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.planning.problem import Problem
-from vmcshard.runfile import factories, schema, term_table
-from vmcshard.runfile.lattices import Lattice
-
-Term = tuple[str, Sequence[int], complex]
-"""A product of one-site operators: their letters, the site of each letter, and a weight."""
+from vmcshard.runfile import factories, schema, terms
+from vmcshard.runfile.places import Copy, Lattice
+from vmcshard.runfile.term_table import Term
+from vmcshard.runfile.terms import Notation, Placed
 
 
 def _space(spin: float, sites: int, total_sz: float | None) -> Space:
@@ -42,91 +28,25 @@ def _space(spin: float, sites: int, total_sz: float | None) -> Space:
     return Space.of(nk.hilbert.Spin(spin, sites, total_sz=total_sz))
 
 
-@functools.cache
-def _letters(local_size: int, letters: str, units: str) -> Factor:
-    """Return the product of the operators that `letters` names, all on one site.
-
-    Spin units halve X, Y and Z. S⁺ and S⁻ are the same in both units.
-    """
-    scale = 0.5 ** sum(letter in "XYZ" for letter in letters) if units == "spin" else 1
-    matrices = (spin_matrix(local_size, letter) for letter in letters)
-    return factor(local_size, scale * functools.reduce(np.matmul, matrices))
-
-
-def operator_of(terms: Sequence[Term], local_size: int, units: str) -> Operator:
-    """Return the sum of the terms as an operator on sites that have `local_size` states each."""
-
-    def pairs() -> Iterator[tuple[String, complex]]:
-        for letters, sites, weight in terms:
-            by_site: dict[int, str] = {}
-            for letter, site in zip(letters, sites, strict=True):
-                by_site[site] = by_site.get(site, "") + letter
-            factors = {site: _letters(local_size, text, units) for site, text in by_site.items()}
-            yield from multiply_out(factors, weight)
-
-    return Operator.collect(local_size, pairs())
-
-
-def _places(term: term_table.Term, lattice: Lattice) -> list[tuple[Sequence[int], float]]:
-    """Return the sites of each copy of the term, with the factor that scales its weight there.
-
-    The factor is a bond's coupling, or 1/r^decay for a pair, and otherwise 1.
-    """
-    sites = lattice.graph.n_nodes
-    if term.on is None:
-        if max(term.sites or [0]) >= sites:
-            raise InputError(
-                f"It acts on site {max(term.sites or [0])}, but the lattice has the sites 0 to "
-                f"{sites - 1}."
-            )
-        return [(term.sites or (), 1)]
-    if term.on == "sites":
-        return [((site,) * len(term.products[0]), 1) for site in range(sites)]
-    if term.on != "pairs":
-        return [((i, j), coupling) for i, j, coupling in lattice.bonds(term.on)]
-    if sites * (sites - 1) > 2 * MOST_TERMS:
-        raise InputError(f"{sites:,} sites have over {MOST_TERMS:,} pairs. Use neighbour shells.")
-    if term.decay and lattice.cluster is None:
-        raise InputError("A bond file has no distances. Remove decay, or use a lattice.")
-    lengths = distances.between_sites(lattice.graph) if term.decay else np.ones((sites, sites))
-    pairs = itertools.combinations(range(sites), 2)
-    return [(pair, lengths[pair] ** -(term.decay or 0)) for pair in pairs]
-
-
-def placed(
-    terms: Sequence[term_table.Term], table: schema.Hamiltonian, lattice: Lattice, key: str
-) -> list[list[Term]]:
-    """Place the terms on the lattice, and return a list of weighted copies for each term.
-
-    `key` names the table that the terms come from, for error messages.
-    """
-    found = []
-    for index, term in enumerate(terms):
-        try:
-            if term.on == "sites" and len(term.op) > 1 and table.spin in (None, 0.5):
-                raise InputError(f'"{term.op}" needs two sites. Put it on bonds, such as on = 1.')
-            places, weight = _places(term, lattice), term.value(table.couplings or {})
-        except InputError as error:
-            raise InputError(f"{key}.terms[{index}]: {error}") from None
-        found.append([(op, at, weight * size) for at, size in places for op in term.products])
-    return found
-
-
-def _of_kind(table: schema.Hamiltonian, lattice: Lattice) -> list[Term]:
+def _of_kind(table: schema.Hamiltonian, notation: Notation, lattice: Lattice) -> list[Placed]:
     """Return the terms of the built-in Ising or Heisenberg model, if the table names one."""
     if table.kind in (None, "terms"):
         return []
-    parts = {"ZZ": 1.0}
-    terms: list[Term] = []
+    couplings, parts, found = table.j or [1.0], {"ZZ": 1.0}, []
     if table.kind == "heisenberg":
         parts = {"XX": 1.0, "YY": 1.0, "ZZ": 1.0 if table.delta is None else table.delta}
     else:
-        field = 1.0 if table.h is None else table.h
-        terms += [("X", [site], -field) for site in range(lattice.graph.n_nodes)]
-    for strength, shell in zip(table.j or [1.0], lattice.shells, strict=True):
-        for i, j, coupling in shell:
-            terms += [(op, (i, j), strength * coupling * weight) for op, weight in parts.items()]
-    return terms
+        field = Term(op="X", on="sites", weight=[-1.0 if table.h is None else -table.h, 0])
+        found.append(Placed(field, terms.places_of(field, lattice), notation, lattice))
+    for number, (j, shell) in enumerate(zip(couplings, lattice.shells, strict=True), 1):
+        on = number if len(couplings) > 1 else "bonds"
+        copies = [Copy((a, b), None, coupling) for a, b, coupling in shell]
+        if lattice.twist and j:  # it must know which way round each bond goes
+            copies = lattice.copies(on)
+        for op, weight in parts.items():
+            term = Term.model_construct(op=op, on=on, weight=[j * weight, 0])
+            found.append(Placed(term, copies, notation, lattice))
+    return found
 
 
 def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
@@ -139,7 +59,7 @@ def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
         return []
     couplings = table.j or [1.0]
     used = [n for n, j in enumerate(couplings, 1) if j] if len(couplings) > 1 else ["bonds"]
-    if not (pair := next(filter(None, map(lattice.doubled_bond, used)), None)):
+    if not (pair := next(filter(None, map(lattice.doubled_sites, used)), None)):
         return []
     if table.factory and lattice.doubled == "twice":
         raise InputError(
@@ -153,16 +73,22 @@ def _doubled_notes(table: schema.Hamiltonian, lattice: Lattice) -> list[str]:
     ] * (lattice.doubled is None)
 
 
-def _require_hermitian(terms: list[list[Term]], operator: Operator, units: str) -> None:
+def _require_hermitian(listed: list[Placed], operator: Operator) -> None:
     """Refuse a Hamiltonian that is not Hermitian, naming the term that lacks its conjugate."""
     unpaired = set(operator.differences(operator.adjoint()))
-    for index, term in ((i, t) for i, copies in enumerate(terms) for t in copies if unpaired):
-        own = operator_of([term], operator.local_size, units)
-        if unpaired.intersection(own.differences(own.adjoint())):
-            raise InputError(
-                f'The Hamiltonian is not Hermitian: terms[{index}] (op = "{term[0]}" on sites '
-                f"{list(term[1])}) lacks its conjugate. Add the conjugate term."
-            )
+    for index, placed in enumerate(listed) if unpaired else ():
+        for copy in placed.copies:
+            own = Operator.collect(operator.local_size, placed.strings(copy))
+            if unpaired.intersection(own.differences(own.adjoint())):
+                raise InputError(
+                    f"The Hamiltonian is not Hermitian: terms[{index}] ({placed.term.label} on "
+                    f"sites {list(copy.sites)}) lacks its conjugate. Add the conjugate term."
+                )
+
+
+def has_spread_twist(lattice: Lattice, hamiltonian: Operator) -> bool:
+    """Return whether there is a twist that all bonds share, as they can if Sz is conserved."""
+    return bool(lattice.twist) and not properties.commutator_strings(hamiltonian, "Z")
 
 
 def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, Operator]:
@@ -172,6 +98,11 @@ def _from_factory(table: schema.Hamiltonian, lattice: Lattice) -> tuple[Space, O
     `total_sz` is imposed on it.
     """
     assert table.factory
+    if lattice.twist:
+        raise InputError(
+            "lattice.twist does not go with a factory, whose operator does not say which way round "
+            "its terms go. Use terms, or let the factory add the phases."
+        )
     sites = lattice.graph.n_nodes
     # The function may bring its own spin, for which total_sz is checked below.
     whole_spin = table.spin is None and (sites / 2 - (table.total_sz or 0)) % 1
@@ -202,10 +133,10 @@ def _constrained(space: Space, table: schema.Hamiltonian, lattice: Lattice) -> S
     return Space.of(constraints.added(space.hilbert, made))
 
 
-def _is_isotropic(table: schema.Hamiltonian, operator: Operator) -> bool:
+def _is_isotropic(table: schema.Hamiltonian, lattice: Lattice, operator: Operator) -> bool:
     """Return whether the model counts as isotropic, so that it may take the lowest total Sz."""
     if table.terms is None:
-        return table.kind == "heisenberg" and table.delta in (None, 1)
+        return table.kind == "heisenberg" and table.delta in (None, 1) and not lattice.twist
     # Stored runs with kind = "terms" and only explicit sites have a free total Sz, and must still
     # match their files.
     if table.kind == "terms" and not any(term.on for term in table.terms):
@@ -228,11 +159,22 @@ def build(
         notes += [note] * (table.units == "spin")
         return _constrained(space, table, lattice), operator, notes
     spin, sites, total_sz = table.spin or 0.5, lattice.graph.n_nodes, table.total_sz
-    listed = placed(table.terms or (), table, lattice, "hamiltonian")
-    terms = [*_of_kind(table, lattice), *itertools.chain(*listed)]
-    operator = operator_of(terms, round(2 * spin + 1), table.units)
-    _require_hermitian(listed, operator, table.units)
-    if choose_sz and total_sz is table.constraint is None and _is_isotropic(table, operator):
+    notation = Notation.of(table)
+    listed = terms.placed(table.terms or (), notation, lattice, "hamiltonian")
+    operator = terms.total(_of_kind(table, notation, lattice) + listed, notation.local_size)
+    _require_hermitian(listed, operator)
+    if lattice.twist and has_spread_twist(lattice, operator):
+        operator = lattice.twist.spread(operator)
+        notes.append(
+            "all bonds share the twist, so x and y are those of a frame that turns with it"
+        )
+    elif lattice.twist:
+        notes.append("the twist acts at the boundary, since the Hamiltonian does not conserve Sz")
+    if (
+        choose_sz
+        and total_sz is table.constraint is None
+        and _is_isotropic(table, lattice, operator)
+    ):
         total_sz = spin * sites % 1
         notes.append(
             f"taking the lowest sector, total_sz = {total_sz:g}, which holds a state of every "
@@ -251,6 +193,7 @@ def has_lowest_sz(table: schema.Hamiltonian, lattice: Lattice, problem: Problem)
         table.kind != "heisenberg"
         or table.delta is None
         or table.terms
+        or lattice.twist
         or not problem.is_stoquastic
     ):
         return False

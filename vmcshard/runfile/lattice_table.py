@@ -40,6 +40,7 @@ class Lattice(Table):
     supercell: list[Annotated[list[Whole], Listed]] | None = None
     periodic: Annotated[list[StrictBool], Listed] | None = None
     doubled: Annotated[str, one_of("once", "twice")] | None = None
+    twist: Annotated[list[Real], Listed] | None = None
     file: StrictStr | None = None
     vectors: Points | None = None
     basis: Points | None = None
@@ -47,12 +48,12 @@ class Lattice(Table):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        """Check that the keys fit the kind, and expand `periodic` to one flag a direction."""
+        """Check that the keys fit the kind, and give `periodic` and `twist` a value a direction."""
         reason = f'kind = "{self.kind}"'
         if self.kind != "custom":
             self._refuse(reason, "vectors", "basis", "bonds")
         if self.kind == "edges":
-            self._refuse(reason, "extent", "supercell", "periodic", "doubled")
+            self._refuse(reason, "extent", "supercell", "periodic", "doubled", "twist")
             if self.file is None:
                 raise ValueError('kind = "edges" needs file, the path of the list of bonds.')
             return self
@@ -65,11 +66,26 @@ class Lattice(Table):
             raise ValueError(
                 f"periodic must be one flag, or one for each of {directions} directions."
             )
+        if self.twist is not None:
+            self.twist = self._angles(self.twist, self.periodic)
         if cells * basis > MOST_SITES:
             raise ValueError(
                 f"{cells * basis:,} sites exceed the limit of {MOST_SITES:,}. Use fewer cells."
             )
         return self
+
+    @staticmethod
+    def _angles(twist: list[float], periodic: list[bool]) -> list[float]:
+        """Return the twist of each direction. A file may leave out those of the open ones."""
+        if len(twist) == sum(periodic):
+            given = iter(twist)
+            return [next(given) if flag else 0.0 for flag in periodic]
+        if len(twist) != len(periodic) or np.compress(np.invert(periodic), twist).any():
+            raise ValueError(
+                f"twist must hold an angle, in units of π, for each of the {sum(periodic)} "
+                f"periodic directions, not {twist}. An open direction has none."
+            )
+        return twist
 
     def _straight(self, directions: int) -> int:
         """Check `extent`, and return the number of unit cells."""
@@ -84,8 +100,11 @@ class Lattice(Table):
         """Check `supercell`, and return the number of unit cells in it."""
         assert self.supercell is not None and self.periodic is not None
         self._refuse("supercell", "extent")
-        if not all(self.periodic):
-            raise ValueError("a supercell is periodic. Remove periodic, or use extent.")
+        if self.periodic.count(False) > (directions > 1):
+            raise ValueError(
+                "a supercell is periodic, or has one open direction as a cylinder. Change "
+                "periodic, or use extent."
+            )
         if list(map(len, self.supercell)) != [directions] * directions:
             raise ValueError(f"supercell must be {directions} rows of {directions} whole numbers.")
         if not (cells := round(abs(np.linalg.det(self.supercell)))):

@@ -1,21 +1,21 @@
 """Builds a NetKet graph and its bonds from the [lattice] table."""
 
-import collections
 import dataclasses
 import itertools
-import json
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 import netket as nk
 import numpy as np
 
 from vmcshard.errors import InputError
-from vmcshard.geometry.cluster import CellLattice, Cluster, Pair
+from vmcshard.geometry import motifs
+from vmcshard.geometry.cluster import CellLattice, Cluster
 from vmcshard.geometry.unit_cell import CellBond, UnitCell
 from vmcshard.runfile import lattice_table
 from vmcshard.runfile.bonds import Bond, read_bonds
+from vmcshard.runfile.places import Lattice, Name, copies_of
+from vmcshard.runfile.twist import Twist
 
 _BUILDERS = {
     "chain": nk.graph.Grid,
@@ -26,116 +26,22 @@ _BUILDERS = {
     "kagome": nk.graph.Kagome,
     "pyrochlore": nk.graph.Pyrochlore,
 }
-# The honeycomb's bonds have the same names as in NetKet's KitaevHoneycomb.
-_HONEYCOMB = {
-    "x": [CellBond(0, 1, (0, 0))],
-    "y": [CellBond(0, 1, (-1, 0))],
-    "z": [CellBond(0, 1, (0, -1))],
+# The offsets of the bonds with names. The honeycomb's are those of NetKet's KitaevHoneycomb.
+_DIRECTIONS: dict[str, dict[str, tuple[int, ...]]] = {
+    "square": {"x": (1, 0), "y": (0, 1)},
+    "cubic": {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1)},
+    "triangular": {"a": (1, 0), "b": (0, 1), "c": (1, -1)},
+    "honeycomb": {"x": (0, 0), "y": (-1, 0), "z": (0, -1)},
 }
 # The Shastry-Sutherland cell is 2×2 sites of a square lattice, with two diagonal dimers.
 _SQUARES = UnitCell(2 * np.eye(2), np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]]))
 _DIMERS = [CellBond(0, 3, (0, 0)), CellBond(1, 2, (1, -1))]
 
 
-@dataclass(frozen=True)
-class Lattice:
-    """A run file's lattice, which gives the bonds for each value of a term's `on`."""
-
-    graph: nk.graph.AbstractGraph
-    shells: list[list[Bond]]
-    """The bonds to which each value of `hamiltonian.j` applies, as one list for each value."""
-    notes: list[str]
-    """The lines that describe the lattice to the user. The first gives its kind and size."""
-    cluster: Cluster | None = None
-    """The unit cell and its repetitions, or None for a lattice from a bond file."""
-    named: dict[str, list[CellBond]] = dataclasses.field(default_factory=dict)
-    """The bonds of one unit cell, by the names that a term's `on` may use."""
-    doubled: str | None = None
-    """The file's `lattice.doubled`: "once", "twice", or None if it is not set.
-
-    It says how often a bond counts that joins two sites both ways round a short direction.
-    """
-    listed: list[Bond] | None = None
-    """The bonds of `on = "bonds"`, where a bond file or a stored run lists them."""
-
-    def in_cell(self, on: int | str) -> dict[int | str, list[CellBond]]:
-        """Return the bonds of one unit cell that `on` selects, keyed by name or shell number."""
-        if (cluster := self.cluster) is None:
-            raise InputError(f'A bond file has no {on!r}. Use on = "bonds", or list the sites.')
-        if isinstance(on, int):
-            return {on: cluster.shell(on)}
-        if on in self.named:
-            return {on: self.named[on]}
-        if on == "bonds":
-            return dict[int | str, list[CellBond]](cluster.cell.bonds.items()) or self.in_cell(1)
-        if on == "triangle_bonds":
-            if bonds := self.triangle_bonds:
-                return {on: bonds}
-            raise InputError(
-                'on = "triangle_bonds" needs a plane lattice whose triangles share no bond, such '
-                'as the kagome lattice. Use on = "bonds", or name the bonds of a custom cell.'
-            )
-        known = ", ".join(map(repr, dict.fromkeys([*self.named, "bonds", "sites", "pairs"])))
-        raise InputError(
-            f"The lattice has no bonds named {on!r}. Use {known}, or the number of a "
-            "neighbour shell."
-        )
-
-    @property
-    def triangle_bonds(self) -> list[CellBond]:
-        """The bonds of one cell, directed anticlockwise round the triangles that they form.
-
-        The list is empty unless the lattice is planar and has triangles that share no bond.
-        """
-        if self.cluster is None:
-            return []
-        own = list(itertools.chain(*self.in_cell("bonds").values()))
-        return self.cluster.cell.anticlockwise_bonds(own)
-
-    def doubled_bond(self, on: int | str) -> Pair | None:
-        """Return two sites that `on` joins both ways round a short direction, if there are any."""
-        for bonds in self.in_cell(on).values() if self.cluster else ():
-            assert self.cluster
-            counts = collections.Counter((min(p), max(p)) for p in self.cluster.pairs(bonds))
-            if found := next((pair for pair in counts if counts[pair] > 1), None):
-                return found
-        return None
-
-    def bonds(self, on: int | str) -> list[Bond]:
-        """Return the bonds on which a term is placed, each from its first site to its second."""
-        if self.listed is not None and (on == "bonds" or (on == 1 and self.cluster is None)):
-            return self.listed
-        parts, twice = self.in_cell(on), self.doubled == "twice"
-        assert self.cluster
-        found = [bond for name in parts for bond in _bonds(self.cluster, name, parts[name], twice)]
-        if self.doubled is None and (pair := self.doubled_bond(on)):
-            raise InputError(
-                f"on = {json.dumps(on)} joins the sites {pair[0]} and {pair[1]} both ways round a "
-                "short direction of the lattice, and papers count such a bond in two ways. In "
-                '[lattice], set doubled = "twice" for a term on each way round, or doubled = '
-                '"once" for one term, as NetKet has it.'
-            )
-        return found
-
-
-def _bonds(cluster: Cluster, name: int | str, in_cell: list[CellBond], twice: bool) -> list[Bond]:
-    """Return the copies of a cell's bonds over the whole cluster, each with the coupling 1.
-
-    Two sites that are joined more than once keep only their first bond, unless `twice` is set.
-    """
-    what = f"neighbour shell {name}" if isinstance(name, int) else f"bonds named {name!r}"
-    pairs = cluster.pairs(in_cell)
-    if any(i == j for i, j in pairs):
-        raise InputError(
-            f"The lattice is too small for its {what}: round it, a site would be bonded to itself. "
-            "Use more cells."
-        )
-    if not pairs and isinstance(name, int):
-        raise InputError(f"The lattice has no {what}. Use more cells, or a nearer shell.")
-    once: dict[frozenset, Pair] = {}
-    for pair in pairs:
-        once.setdefault(frozenset(pair), pair)
-    return [(i, j, 1.0) for i, j in (pairs if twice else once.values())]
+def _bonds(cluster: Cluster, name: Name, in_cell: list[CellBond], twice: bool) -> list[Bond]:
+    """Return the copies of a cell's bonds over the whole cluster, each with the coupling 1."""
+    copies = copies_of(cluster, name, list(map(motifs.of_bond, in_cell)), twice)
+    return [(copy.sites[0], copy.sites[1], 1.0) for copy in copies]
 
 
 def from_bonds(bonds: list[Bond], columns: str = "") -> Lattice:
@@ -189,7 +95,7 @@ def _from_netket(
     return graph, bonds
 
 
-def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[int | str, list[Bond]]:
+def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[Name, list[Bond]]:
     """Return the graph's bonds in groups, one for each of its edge colours.
 
     The groups are the cell's named bonds if it has any and `shells` is 1. Otherwise they are the
@@ -211,9 +117,13 @@ def _coloured(cluster: Cluster, shells: int, twice: bool) -> dict[int | str, lis
 
 def _cluster(table: lattice_table.Lattice) -> tuple[Cluster, str]:
     """Return the table's finite cluster of unit cells, and its shape and boundaries in words."""
-    if table.supercell:
+    assert table.periodic
+    if table.supercell and all(table.periodic):
         return Cluster.tilted(_cell(table), table.supercell), f"{table.supercell}, periodic"
-    assert table.extent and table.periodic
+    if table.supercell:
+        cylinder = Cluster.cylinder(_cell(table), table.supercell, table.periodic.index(False))
+        return cylinder, f"{table.supercell}, periodic {table.periodic}"
+    assert table.extent
     # A single cell has no neighbour in its direction, and sites would be bonded to themselves.
     periodic = [flag and n > 1 for flag, n in zip(table.periodic, table.extent, strict=True)]
     if table.kind not in _BUILDERS and len(table.basis or _SQUARES.basis) > 1:
@@ -221,6 +131,17 @@ def _cluster(table: lattice_table.Lattice) -> tuple[Cluster, str]:
     edges = "periodic" if all(periodic) else f"periodic {periodic}" if any(periodic) else "open"
     shape = f"{'×'.join(map(str, table.extent))}, {edges}"
     return Cluster.straight(_cell(table), table.extent, periodic), shape
+
+
+def _twist(table: lattice_table.Lattice, cluster: Cluster, graph: nk.graph.Lattice) -> Twist | None:
+    """Return the table's twist, with angles above −π and at most π, or None if all are 0."""
+    angles = np.pi * (1 - (1 - np.array(table.twist or [0.0])) % 2)
+    if not angles.any():
+        return None
+    if angles[~cluster.periodic].any():
+        raise InputError("A direction of one cell is open, and has no twist. Use more cells.")
+    periods = (table.supercell or np.diag(cluster.extent)) @ cluster.cell.vectors
+    return Twist(graph, periods[cluster.periodic], angles[cluster.periodic])
 
 
 def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None = None) -> Lattice:
@@ -237,7 +158,9 @@ def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None =
             )
         return from_bonds(stored) if stored else from_bonds(*read_bonds(Path(table.file)))
     cluster, shape = _cluster(table)
-    named = _HONEYCOMB if table.kind == "honeycomb" else dict(cluster.cell.bonds)
+    last, directions = len(cluster.cell.basis) - 1, _DIRECTIONS.get(table.kind, {})
+    named = {name: [CellBond(0, last, offset)] for name, offset in directions.items()}
+    named |= cluster.cell.bonds
     twice = table.doubled == "twice"
     if table.kind in _BUILDERS and not table.supercell:
         name = f"{table.kind} {shape.partition(',')[0]}"
@@ -254,4 +177,6 @@ def build(table: lattice_table.Lattice, shells: int, stored: list[Bond] | None =
     notes = [f"lattice: {table.kind} {shape}, {graph.n_nodes} sites, {' + '.join(counts)} bonds"]
     notes += ["a direction of one cell is open"] * (cluster.periodic.tolist() != table.periodic)
     bonds = list(coloured.values()) if shells > 1 else [list(itertools.chain(*coloured.values()))]
-    return Lattice(graph, bonds, notes, cluster, named, table.doubled)
+    return Lattice(
+        graph, bonds, notes, cluster, named, table.doubled, twist=_twist(table, cluster, graph)
+    )

@@ -20,6 +20,7 @@ _FACTS = (
     "classical_order",
     "sign_sites",
     "sign_angles",
+    "axis",
 )
 
 
@@ -67,6 +68,7 @@ def _model(settings: Record, given: Record) -> Record:
     if model["kind"] != CUSTOM:
         own = _given(model, *_FACTS) | {"start": start if isinstance(start, str) else _given(start)}
     sign = "classical" if model.get("classical_order") else given.get("sign", "auto")
+    sign = "axial" if model.get("axis") else sign
     symmetry = _symmetry(settings["symmetry"], "contest" in settings, is_last=True)
     return own | {"sign": sign, "symmetry": symmetry}
 

@@ -191,7 +191,7 @@ class RunFile(Table):
                 code += Path(factory.rpartition(":")[0]).read_bytes()
         if re.search(rb"[(,]\s*\*\*\w+", code):
             return []
-        texts = [t.weight for _, t in self._terms() if couplings and isinstance(t.weight, str)]
+        texts = [text for _, term in self._terms() for text in term.texts]
         used = {parsed(text, couplings)[1] for text in texts}
         used.update(re.findall(NAME, code.decode(errors="replace")))
         return [name for name in couplings if name not in used]
@@ -200,10 +200,12 @@ class RunFile(Table):
     def _read_weights(self) -> Self:
         """Check the weights given as text, and convert plain numbers to [real, imaginary]."""
         for key, term in self._terms():
-            if isinstance(term.weight, str):
+            for text in term.texts:
+                where = "weight" if text == term.weight else "matrix"
                 try:
-                    factor, name = parsed(term.weight, self.hamiltonian.couplings or {})
+                    factor, name = parsed(text, self.hamiltonian.couplings or {})
                 except ValueError as error:
-                    raise ValueError(f"{key}.weight {error}") from None
-                term.weight = term.weight if name else [factor.real, factor.imag]
+                    raise ValueError(f"{key}.{where} {error}") from None
+                if where == "weight" and not name:
+                    term.weight = [factor.real, factor.imag]
         return self

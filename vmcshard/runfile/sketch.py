@@ -1,6 +1,5 @@
-"""Collects the sites and bonds that `vmcshard check --draw` shows."""
+"""Collects the sites, bonds and groups of sites that `vmcshard check --draw` shows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,12 @@ import numpy as np
 from vmcshard.figures.lattice import Sketch
 from vmcshard.geometry import distances
 from vmcshard.runfile import directions
-from vmcshard.runfile.lattices import Lattice
+from vmcshard.runfile.places import Lattice, Name
 from vmcshard.runfile.schema import RunFile
 
 
 def of(run: RunFile, lattice: Lattice) -> Sketch:
-    """Return a sketch of the lattice, with its own bonds and those on which terms are placed.
+    """Return a sketch of the lattice, with its own bonds and all that terms are placed on.
 
     A bond file has no positions, so its sites are placed by a graph layout.
     """
@@ -22,26 +21,26 @@ def of(run: RunFile, lattice: Lattice) -> Sketch:
     directed = [on for on in directed if on != "pairs"]
     if cluster is None:
         positions = np.array(graph.to_igraph().layout_kamada_kawai().coords)
-        pairs = np.array([bond[:2] for bond in lattice.bonds("bonds")])
+        pairs = np.array(lattice.sites("bonds"))
         listed = {"bonds": (pairs, np.diff(positions[pairs], axis=1)[:, 0])}
         return Sketch(title, positions, listed, ["bonds"] * bool(directed))
-    used = [on for term in directions.terms_of(run) if (on := term.on) not in (None, "sites")]
+    places = (term.place for term in directions.terms_of(run))
+    used = [on for on in places if on is not None and on not in ("sites", "pairs")]
     own: list[Any] = [*cluster.cell.bonds] if len(lattice.shells) == 1 else []
-    if not own and (table.kind in ("ising", "heisenberg") or set(used) <= {"pairs"}):
+    has_bonds = any(isinstance(on, Name) and not lattice.has_loops(on) for on in used)
+    if not own and (table.kind in ("ising", "heisenberg") or not has_bonds):
         own = [*range(1, len(lattice.shells) + 1)]
-    bonds = {}
-    for on in (on for on in dict.fromkeys([*own, *used]) if on != "pairs"):
-        for name, in_cell in lattice.in_cell(on).items():
-            copies = [(pair, bond) for bond in in_cell for pair in cluster.pairs([bond])]
-            if lattice.doubled != "twice":
-                kept = {bond[:2] for bond in replace(lattice, doubled="once").bonds(name)}
-                copies = list({c[0]: c for c in reversed(copies) if c[0] in kept}.values())
-            pairs = np.array([pair for pair, _ in copies], int).reshape(-1, 2)
-            vectors = [cluster.cell.vector(bond) for _, bond in copies]
-            bonds[_label(name)] = pairs, np.reshape(vectors, (-1, graph.ndim))
-    arrows = [_label(name) for on in directed for name in lattice.in_cell(on)]
-    return Sketch(title, distances.compact_positions(graph), bonds, arrows)
-
-
-def _label(name: int | str) -> str:
-    return f"shell {name}" if isinstance(name, int) else name
+    bonds, groups, arrows = {}, {}, []
+    for on in dict.fromkeys([*own, *used]):
+        for name, copies in lattice.by_name(on).items():
+            label = f"shell {name}" if isinstance(name, int) else name
+            arrows += [label] * (on in directed or isinstance(on, tuple))
+            sites = np.array([copy.sites for copy in copies], int)
+            spans = np.array([copy.spans for copy in copies])
+            if copies and sites.shape[1] == 2:
+                bonds[label] = sites, spans[:, 1]
+            elif copies:
+                groups[label] = sites[:, 0], spans
+    if lattice.twist:
+        title += ", twisted"
+    return Sketch(title, distances.compact_positions(graph), bonds, arrows, groups)

@@ -13,7 +13,7 @@ from vmcshard.errors import InputError
 from vmcshard.geometry.cluster import CellLattice
 from vmcshard.runfile import directions, lattices
 from vmcshard.runfile.bonds import Bond
-from vmcshard.runfile.lattices import Lattice
+from vmcshard.runfile.places import Lattice
 from vmcshard.runfile.schema import RunFile
 from vmcshard.storage.migrations import BEGUN_IN
 
@@ -58,10 +58,10 @@ def warnings(run: RunFile, trained: Lattice, settings: Settings | None) -> list[
     """Return warnings where an older run's Hamiltonian differs, or may differ, from its file's."""
     if not has_old_bonds(settings):
         return []
-    found, places = [], [term.on for term in directions.terms_of(run)]
+    found, places = [], [term.place for term in directions.terms_of(run)]
     for on in directions.directed(run):
         with contextlib.suppress(InputError):  # a finished run no longer needs its bond file
-            if on != "pairs" and set(_built(run, "once").bonds(on)) != set(trained.bonds(on)):
+            if on != "pairs" and set(_built(run, "once").sites(on)) != set(trained.sites(on)):
                 found.append(
                     f"This run was begun by a release that reversed some bonds of on = "
                     f"{json.dumps(on)}, and its terms depend on their direction. It keeps the "
@@ -70,7 +70,7 @@ def warnings(run: RunFile, trained: Lattice, settings: Settings | None) -> list[
                 )
     bonds = (on for on in places if on is not None and on not in ("sites", "pairs"))
     if run.lattice.doubled is None and (
-        pair := next(filter(None, map(trained.doubled_bond, bonds)), None)
+        pair := next(filter(None, map(trained.doubled_sites, bonds)), None)
     ):
         found.append(
             f"This run counts a bond once where it joins two sites, such as {pair[0]} and "

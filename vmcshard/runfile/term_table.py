@@ -6,12 +6,18 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictStr, model_validator
 
-from vmcshard.quantities import Index, Rule, as_number, by, checked, whole
-from vmcshard.runfile.tables import Listed, Real, Table
+from vmcshard.errors import InputError
+from vmcshard.quantities import Index, Rule, as_list, as_number, by, checked, whole
+from vmcshard.runfile.tables import Listed, Real, Table, Whole
 
 NAME = r"[^\W\d]\w*"
 """The regular expression for the name of a coupling."""
+LOOPS = "triangles", "plaquettes"
+Place = int | str | tuple[tuple[int, tuple[int, ...]], ...]
+"""A term's `on`: a neighbour shell, a name, or the site and offset of each member of a cluster."""
 _Shell = Annotated[int, whole(1, 20)]
+_SIZES = {"DOT": 2, "BIQUADRATIC": 2, "CHIRALITY": 3, "RING": None}
+"""The operators that have a name, and their numbers of sites. A ring may have any."""
 
 
 def _weight(name: str, value: Any) -> list[float] | str:
@@ -25,8 +31,35 @@ def _weight(name: str, value: Any) -> list[float] | str:
     return [checked(name, Real, part) for part in pair]
 
 
-def _place(name: str, value: Any) -> int | str:
-    """Return a term's `on` as the number of a neighbour shell if it is one, or else as a name."""
+Weight = Annotated[list[float] | str, by(_weight)]
+
+
+def _matrix(name: str, value: Any) -> list[list[list[float] | str]]:
+    """Return an exchange matrix, with each entry as `_weight` does."""
+    rows = value if isinstance(value, list) else []
+    if [isinstance(row, list) and len(row) for row in rows] != [3, 3, 3]:
+        raise InputError(
+            f"{name} must be three rows of three weights, for x, y and z, such as "
+            '[[1, 0, 0], [0, 1, "g"], [0, "g", 1]].'
+        )
+    return [[_weight(f"{name} has an entry that", entry) for entry in row] for row in rows]
+
+
+def _member(name: str, value: Any) -> dict[str, Any]:
+    """Check one site of a cluster. Its site is 0 by default, and so is its offset."""
+    if not (isinstance(value, dict) and value.keys() <= {"site", "offset"}):
+        raise InputError(
+            f"{name} must list tables such as {{site = 0, offset = [1, 0]}}, not {value!r}. For a "
+            "term on certain sites, use sites."
+        )
+    offset = [checked(f"{name}.offset", Whole, n) for n in as_list(value.get("offset", []))]
+    return {"site": checked(f"{name}.site", Index, value.get("site", 0)), "offset": offset}
+
+
+def _place(name: str, value: Any) -> int | str | list[dict[str, Any]]:
+    """Return a term's `on` as a cluster, as the number of a neighbour shell, or else as a name."""
+    if isinstance(value, list) and value:
+        return [_member(name, item) for item in value]
     if isinstance(value, str) and not (value.isdecimal() and len(value) < 9):
         return value
     return checked(name, _Shell, int(value) if isinstance(value, str) else value)
@@ -66,43 +99,87 @@ def parsed(text: str, couplings: Mapping[str, float]) -> tuple[complex, str | No
     )
 
 
+def value_of(weight: list[float] | str, couplings: Mapping[str, float]) -> complex:
+    """Return a weight as a number, for these values of the couplings."""
+    if isinstance(weight, list):
+        return complex(*weight)
+    factor, name = parsed(weight, couplings)
+    return factor * couplings[name] if name else factor
+
+
 class Term(Table):
     """One entry of `terms`: an operator with a weight, on explicit `sites` or repeated by `on`."""
 
-    op: StrictStr
+    op: StrictStr | None = None
+    matrix: Annotated[list[list[Any]], by(_matrix)] | None = None
     sites: Annotated[list[Index], Listed] | None = None
-    on: Annotated[int | str, by(_place)] | None = None
+    on: Annotated[int | str | list[dict[str, Any]], by(_place)] | None = None
     decay: Annotated[float, Rule("a number from 0 to 100", as_number, ge=0, le=100)] | None = None
-    weight: Annotated[list[float] | str, by(_weight)] = Field([1.0, 0.0])
+    weight: Weight = Field([1.0, 0.0])
 
     @property
-    def products(self) -> list[str]:
-        """The strings of letters that `op` sums: XX, YY and ZZ for "dot", or else `op` itself."""
-        return ["XX", "YY", "ZZ"] if self.op == "DOT" else [self.op]
+    def place(self) -> Place | None:
+        """The value of `on`, in a form that can be a key."""
+        if isinstance(self.on, list):
+            return tuple((member["site"], tuple(member["offset"])) for member in self.on)
+        return self.on
 
-    def value(self, couplings: Mapping[str, float]) -> complex:
-        """Return the term's weight as a number, for these values of the couplings."""
-        if isinstance(self.weight, list):
-            return complex(*self.weight)
-        factor, name = parsed(self.weight, couplings)
-        return factor * couplings[name] if name else factor
+    @property
+    def size(self) -> int | None:
+        """The number of sites that the operator acts on, or None if it can act on any."""
+        return 2 if self.op is None else _SIZES.get(self.op, len(self.op))
+
+    @property
+    def label(self) -> str:
+        """The operator as a message names it."""
+        if self.op is None:
+            return "matrix"
+        return f'op = "{self.op.lower() if self.op in _SIZES else self.op}"'
+
+    @property
+    def texts(self) -> list[str]:
+        """The weight and the entries of the matrix, as far as they are given as text."""
+        entries = (entry for row in self.matrix or () for entry in row)
+        return [weight for weight in (self.weight, *entries) if isinstance(weight, str)]
+
+    def misfit(self, size: int) -> str | None:
+        """Return why the operator cannot act on so many sites, or None if it can."""
+        if self.size is None:
+            return None if size > 1 else f"{self.label} needs two sites or more."
+        if self.size == size:
+            return None
+        if self.op is None or self.op in _SIZES:
+            return f"{self.label} acts on {self.size} sites, not on {size}. Change sites or on."
+        return (
+            f"op must hold one of I, X, Y, Z, N, + and - for each of the {size} sites, not "
+            f"{self.op!r}."
+        )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         """Put `op` in upper case, and check that it fits the term's `sites` or `on`."""
-        self.op = self.op.upper()
+        if self.op is not None:
+            self._refuse("op", "matrix")
+            self.op = self.op.upper()
+            if not (self.op in _SIZES or (self.op and set(self.op) <= set("IXYZN+-"))):
+                raise ValueError(
+                    "op must hold one of I, X, Y, Z, N, + and - for each site, or be "
+                    f'"dot", "chirality", "ring" or "biquadratic"; not {self.op!r}.'
+                )
+        elif self.matrix is None:
+            raise ValueError('a term needs op, such as "ZZ" or "dot", or a matrix.')
         if self.sites is not None:
             self._refuse("sites", "on")
         elif self.on is None:
             raise ValueError('a term needs sites, such as [0, 1], or on, such as "sites" or 1.')
         if self.on != "pairs" and self.decay is not None:
             raise ValueError('decay goes only with on = "pairs". Remove it.')
-        size = len(self.sites) if self.sites is not None else 2
-        if self.on == "sites" and self.op != "DOT":
-            size = len(self.op) or 1  # a product on one site
-        if not set(self.products[0]) <= set("IXYZN+-") or len(self.products[0]) != size:
-            raise ValueError(
-                f"op must hold one of I, X, Y, Z, N, + and - for each of the {size} sites, or be "
-                f'"dot" on two; not {self.op!r}.'
-            )
+        members = self.on if isinstance(self.on, list) else self.sites
+        # Only the lattice can tell the size of a loop.
+        is_known = self.on not in ("sites", *LOOPS)
+        if is_known and (why := self.misfit(2 if members is None else len(members))):
+            raise ValueError(why)
+        repeats = self.on == "sites" or len(set(self.sites or ())) < len(self.sites or ())
+        if repeats and self.op in ("BIQUADRATIC", "CHIRALITY", "RING"):
+            raise ValueError(f"{self.label} needs sites that differ. Change sites or on.")
         return self

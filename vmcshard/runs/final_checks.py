@@ -8,6 +8,7 @@ from vmcshard.planning import spectrum
 from vmcshard.results import diagnostics, hidden_peak
 from vmcshard.results.final_state import FinalState
 from vmcshard.runs.loop import Loop
+from vmcshard.symmetry.cells import Cells
 
 
 def exact_energy(final: FinalState) -> float | None:
@@ -29,6 +30,23 @@ def needs_more_steps(final: FinalState, exact: float | None) -> bool:
         return True
     is_poor = bool(diagnostics.poor_state(energy, problem))
     return is_poor and diagnostics.has_gained(energies, problem.energy_scale)
+
+
+def _has_compared_fluxes(final: FinalState) -> bool:
+    """Return whether mean fields have gone through the fluxes that the ground state may have.
+
+    Those of a Pfaffian do so where two-site terms repeat with the lattice.
+    """
+    problem, cells = final.problem, Cells.of(final.problem.graph)
+    settings = final.as_stored().settings
+    trials = settings.get("contest", {}).get("trials", ())
+    starts = [(trial["model"]["kind"], trial["start"]) for trial in trials if trial["won"]]
+    is_exchange = all(len(string) < 3 for string in problem.hamiltonian.terms)
+    return (
+        starts == [("pfaffian", "mean-field")]
+        and is_exchange
+        and bool(cells and problem.has_translations(cells))
+    )
 
 
 def _convergence(final: FinalState, loop: Loop, exact: float | None) -> list[str | None]:
@@ -53,7 +71,7 @@ def _convergence(final: FinalState, loop: Loop, exact: float | None) -> list[str
         found.append(diagnostics.poor_state(energy, problem))
     if exact is not None:
         found.append(diagnostics.differs_from_exact(energy, exact, problem))
-    elif not problem.is_stoquastic:
+    elif not (problem.is_stoquastic or _has_compared_fluxes(final)):
         found.append(diagnostics.unknown_conserved_products(problem))
     return found
 

@@ -78,7 +78,7 @@ def _has_lost_symmetry(model: Any, before: Any, simulation: Simulation) -> bool:
     """Return whether a projection now restores symmetries that the model `before` had by itself."""
     if not (model.larger_models() and simulation.ansatz.terms > 1):
         return False
-    both = model, wavefunction.fitted(before, simulation.problem, None)
+    both: Any = model, wavefunction.fitted(before, simulation.problem, None)
     now, then = (len(each.invariance(simulation.problem.space)[0]) for each in both)
     return now < then
 

@@ -6,11 +6,12 @@ from typing import Any
 from vmcshard.files import strict
 
 
-def of(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
+def of(entries: dict[str, Any], taken: Collection[str], momenta: bool = False) -> dict[str, Any]:
     """Return the columns NAME and NAME_error for each scalar in an `observed.summary`.
 
     A complex mean also gets NAME_imag, and a structure factor gives its peak. A name that clashes
-    with one in `taken`, the row's other keys, gets the prefix "measure.".
+    with one in `taken`, the row's other keys, gets the prefix "measure.". With `momenta`, a peak
+    also gets NAME_qx, NAME_qy and NAME_qz, as far as the lattice has these directions.
     """
     found: dict[str, Any] = {}
     for name, entry in strict(entries).items():
@@ -23,4 +24,6 @@ def of(entries: dict[str, Any], taken: Collection[str]) -> dict[str, Any]:
         elif isinstance(mean, dict):
             found |= {label: mean["real"], f"{label}_imag": mean["imag"]}
             found[f"{label}_error"] = entry["error"]
+        for axis, q in zip("xyz", entry.get("momentum", ()) if momenta else (), strict=False):
+            found.setdefault(f"{label}_q{axis}", q)
     return found

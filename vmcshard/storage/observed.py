@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from vmcshard.errors import InputError
-from vmcshard.estimators.jackknife import Average
+from vmcshard.estimators.jackknife import Average, highest
 from vmcshard.estimators.statistics import Entropy, Estimate
 from vmcshard.files import write_whole
 from vmcshard.storage.checkpoint import Identity
@@ -87,13 +87,12 @@ def summary(found: Observed) -> dict[str, Any]:
         facts: dict[str, Any] = {"samples": samples}
         facts |= {"averaged": value.averaged} if value.averaged else {}
         facts |= {"method": value.method} if value.method else {}
+        facts |= {} if value.momentum is None else {"momentum": value.momentum.tolist()}
         if mean.ndim < 2 and value.momenta is value.bonds is None:
             return {"mean": mean.tolist(), "error": error.tolist(), **facts}
         facts["shape"] = list(mean.shape)
         if value.momenta is not None:
-            # Symmetry can make several peaks equal. Take the one nearest to the origin.
-            highest = np.flatnonzero(~(mean < mean.max() - 1e-9 * abs(mean.max())))
-            top = highest[np.linalg.norm(value.momenta[highest], axis=1).round(9).argmin()]
+            top = highest(mean, value.momenta)
             peak = {"momentum": value.momenta[top], "mean": mean[top], "error": error[top]}
             facts["peak"] = {key: item.tolist() for key, item in peak.items()}
         return facts
@@ -108,15 +107,19 @@ def in_words(found: Observed) -> list[str]:
         values = zip(np.atleast_1d(entry["mean"]), np.atleast_1d(entry["error"]), strict=True)
         return ", ".join(f"{mean:.8g} ± {error:.2g}" for mean, error in values)
 
+    def place(entry: dict[str, Any]) -> str:
+        text = ", ".join(f"{round(q / math.pi, 9) + 0:.3g}" for q in entry.get("momentum", ()))
+        return text and f" at q = ({text})π"
+
     lines = []
     for name, entry in summary(found).items():
         if np.isnan(entry.get("error", 0)).all() and np.isnan(entry["mean"]).all():
             lines.append(f"{name}  undefined")
         elif "peak" in entry:
-            place = ", ".join(f"{q / math.pi:.3g}" for q in entry["peak"]["momentum"])
-            lines.append(f"{name}  peak {pair(entry['peak'])} at q = ({place})π")
+            lines.append(f"{name}  peak {pair(entry['peak'])}{place(entry['peak'])}")
         else:
-            lines.append(f"{name}  {pair(entry) if 'mean' in entry else entry['shape']}")
+            value = pair(entry) if "mean" in entry else entry["shape"]
+            lines.append(f"{name}  {value}{place(entry)}")
         lines[-1] += f"  (averaged over {entry['averaged']})" if "averaged" in entry else ""
         lines[-1] += "  (with fixed nodes, so not exact)" * ("method" in entry)
     return lines

@@ -85,12 +85,15 @@ def generators_among(members: Iterable[np.ndarray], sites: int) -> Iterator[np.n
             known = generated(generators, sites, 10**5)
 
 
-def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
+def is_symmetry(
+    element: np.ndarray, operator: Operator, space: Space, turned: Operator | None = None
+) -> bool:
     """Return whether the element maps the space to itself and commutes with the operator there.
 
-    A constraint is checked only on the space's `examples`.
+    A constraint is checked only on the space's `examples`. If the element comes with a turn of the
+    spins, `turned` is the operator after that, which the element must bring back.
     """
-    image = operator
+    image = turned or operator
     if (
         space.constraint
         and not space.contains(act(element, space.examples, space.local_size)).all()
@@ -100,8 +103,8 @@ def is_symmetry(element: np.ndarray, operator: Operator, space: Space) -> bool:
         if space.total_sz:
             return False
         if space.total is not None:
-            operator = properties.without_uniform_field(operator, space.sites)
-        image = operator.map_sites(np.flip)
+            image = operator = properties.without_uniform_field(operator, space.sites)
+        image = image.map_sites(np.flip)
     target, tolerance = element.tolist(), 1e-12 * operator.scale
 
     def is_term(string: String, weight: complex) -> bool:

@@ -4,6 +4,7 @@
 the symmetry; for Marshall's rule in a sector of total Sz they vanish. With the `angles` of a
 classical order, φ also has the phase exp(i angles · levels), with levels counted from their middle.
 A term of a conserved product of σˣ or σʸ also flips some spins of σ, before it permutes them.
+A term that turns the spins about z, as in rotations.py, adds its turn to all the angles.
 """
 
 import dataclasses
@@ -18,7 +19,9 @@ from vmcshard.operators.signs import SignRule
 from vmcshard.operators.space import Space
 from vmcshard.symmetry import elements as group_elements
 
-_BY_TERM = ("elements", "coefficients", "masks", "toggles")
+STEP = np.pi / 6
+"""The unit of a term's turn. A lattice allows only multiples of it."""
+_BY_TERM = ("elements", "coefficients", "masks", "toggles", "turns")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +43,19 @@ class Projector:
     """The angle of each spin in a classical order whose phases φ is given, if there is one."""
     toggles: np.ndarray | None = None
     """The single spins 1/2 that each term flips, shape (terms, sites), if any term does."""
+    turns: np.ndarray | None = None
+    """The angle by which each term turns all spins about z, in units of `STEP`, if any does."""
 
     @classmethod
-    def plain(cls, elements: np.ndarray, coefficients: Any, description: str) -> "Projector":
+    def plain(
+        cls, elements: np.ndarray, coefficients: Any, description: str, turns: Any = None
+    ) -> "Projector":
         """Return the projector whose elements act on the model φ itself. It has no masks."""
         values = np.round(np.asarray(coefficients, complex), 15) + 0
         if (np.abs(values.imag) < 1e-12).all():
             values = values.real
-        return cls(elements, values, np.zeros_like(elements[:, 2:], np.int8), description)
+        masks, turns = np.zeros_like(elements[:, 2:], np.int8), _unless_zero(turns)
+        return cls(elements, values, masks, description, turns=turns)
 
     @classmethod
     def identity(cls, sites: int) -> "Projector":
@@ -79,8 +87,16 @@ class Projector:
     def _only(self, kept: np.ndarray, **changes: Any) -> "Projector":
         """Return the projector with these of its terms."""
         arrays = {name: getattr(self, name) for name in _BY_TERM}
-        chosen = {name: array[kept] for name, array in arrays.items() if array is not None}
+        chosen: dict[str, Any] = {
+            name: array[kept] for name, array in arrays.items() if array is not None
+        }
+        chosen["turns"] = _unless_zero(chosen.get("turns"))
         return dataclasses.replace(self, **chosen | changes)
+
+    def in_sector(self, characters: np.ndarray, description: str) -> "Projector":
+        """Return the projector with these coefficients, and without the terms whose one is 0."""
+        kept = self._only(characters != 0)
+        return self.plain(kept.elements, characters[characters != 0], description, kept.turns)
 
     @property
     def flipped(self) -> np.ndarray:
@@ -99,27 +115,38 @@ class Projector:
         return moved ^ np.take_along_axis(self.toggles, self.elements[:, :-2], axis=1)
 
     @property
+    def phases(self) -> np.ndarray | None:
+        """Return the angle that each term gains for each level of its image, if any gains one.
+
+        It comes from the classical order and the turns, and has the shape (terms, sites).
+        """
+        if self.angles is None and self.turns is None:
+            return None
+        angles = np.zeros(self.masks.shape) + (0 if self.angles is None else self.angles)
+        return angles + (0 if self.turns is None else STEP * self.turns[:, None])
+
+    @property
     def is_complex(self) -> bool:
-        """Return whether the terms get complex factors, from their coefficients or the angles."""
-        return np.iscomplexobj(self.coefficients) or self.angles is not None
+        """Return whether the terms get complex factors, from their coefficients or their phases."""
+        return np.iscomplexobj(self.coefficients) or self.phases is not None
 
     @property
     def factors(self) -> np.ndarray:
         """Return the factor that each term gains when a site's level rises by one.
 
-        It comes from the masks and the angles, and has the shape (terms, sites).
+        It comes from the masks and the phases, and has the shape (terms, sites).
         """
         signs = 1 - 2 * self.masks.astype(np.int8)
-        if self.angles is None:
+        if (phases := self.phases) is None:
             return signs
-        return signs * np.exp(1j * _turns(self.angles, self.elements, self.flipped))
+        return signs * np.exp(1j * _by_site(phases, self.elements, self.flipped))
 
     def weights(self, space: Space) -> np.ndarray:
         """Return the number that multiplies each term where all levels are 0."""
-        if self.angles is None:
+        if (phases := self.phases) is None:
             return self.coefficients
-        turns = _turns(self.angles, self.elements, self.flipped).sum(axis=1)
-        return self.coefficients * np.exp(-1j * space.spin * turns)
+        sums = _by_site(phases, self.elements, self.flipped).sum(axis=1)
+        return self.coefficients * np.exp(-1j * space.spin * sums)
 
     @property
     def is_positive(self) -> bool:
@@ -151,7 +178,7 @@ class Projector:
         if list(values) == [parity := Product(0, 2 ** masks.shape[1] - 1)]:
             words = f"Πσᶻ = {values[parity]:+d}"
         found = self.plain(elements, coefficients, f"{self.description}, with {words}")
-        return dataclasses.replace(found, masks=masks, toggles=toggles if toggles.any() else None)
+        return dataclasses.replace(found, masks=masks, toggles=_unless_zero(toggles))
 
     @property
     def unpermuted(self) -> "Projector | None":
@@ -172,12 +199,18 @@ class Projector:
         with an entry for each term: the index of the first term of its coset, and the factor by
         which it differs from that term, coefficients aside.
         """
-        firsts: dict[bytes, tuple[int, complex]] = {}
+        firsts: dict[tuple, tuple[int, complex]] = {}
         indices, multiples = [], []
         labels = self.masks if self.toggles is None else self.masks + 2 * self.toggles
+        turns = np.zeros(len(self), int) if self.turns is None else self.turns
+        senses = 1 - 2 * group_elements.flips(invariance)
         for index, (element, mask) in enumerate(zip(self.elements, labels, strict=True)):
             least = np.lexsort((element[invariance[:, -2]], element[invariance[:, 0]]))[0]
-            key = element[invariance[least]].tobytes() + mask.tobytes()
+            key = (
+                element[invariance[least]].tobytes(),
+                mask.tobytes(),
+                turns[index] * senses[least] % 12,
+            )
             first, its_sign = firsts.setdefault(key, (index, signs[least]))
             indices.append(first)
             multiples.append(its_sign / signs[least])
@@ -202,7 +235,9 @@ class Projector:
         whole = self._only(np.repeat(np.arange(len(self)), len(invariance)))
         elements = self.elements[:, invariance].reshape(len(whole), -1)
         coefficients = np.outer(self.coefficients, np.conj(signs)).ravel()
-        return dataclasses.replace(whole, elements=elements, coefficients=coefficients)
+        senses = 1 - 2 * group_elements.flips(invariance)
+        turns = None if self.turns is None else np.outer(self.turns, senses).ravel() % 12
+        return dataclasses.replace(whole, elements=elements, coefficients=coefficients, turns=turns)
 
     def within(self, members: np.ndarray, description: str) -> "Projector":
         """Return the projector with only the terms of the subgroup `members`, and no angles."""
@@ -213,14 +248,16 @@ class Projector:
     def record(self) -> dict[str, Any]:
         """Return the projector as JSON values, which `from_record` reads back.
 
-        Each term is one string: its coefficient, spin flip, permutation, mask and any toggles. The
-        angles are not stored.
+        Each term is one string: its coefficient, spin flip, permutation, mask, and any toggles and
+        turn. The angles are not stored.
         """
         terms = []
         for k, value in enumerate(self.coefficients.astype(complex).tolist()):
             element = self.elements[k]
             parts = [[value.real, value.imag], [int(group_elements.flips(element))], element[:-2]]
             parts += [np.flatnonzero(a[k]) for a in (self.masks, self.toggles) if a is not None]
+            if self.turns is not None:
+                parts += [[]] * (self.toggles is None) + [[self.turns[k]]]
             terms.append("|".join(" ".join(map(str, part)) for part in parts))
         return {
             "sector": self.description,
@@ -241,15 +278,21 @@ class Projector:
                 array[term, np.array(sites, int)] = 1
         values = values if values.imag.any() else values.real
         about = record["sector"], record["learned"], record["real"]
-        return cls(elements, values, masks, *about, toggles=toggles if toggles.any() else None)
+        turns = _unless_zero([int(*row[5]) if row[5:] else 0 for row in rows])
+        return cls(elements, values, masks, *about, toggles=_unless_zero(toggles), turns=turns)
 
     @property
     def fingerprint(self) -> str:
         """Return a hash of the terms and of `learned` and `real`. The angles are no part of it."""
         values = np.round(self.coefficients.astype(complex) * np.pi, 9) + 0
         arrays = [self.elements, values, self.masks, np.array([self.learned, self.real])]
-        arrays += [] if self.toggles is None else [self.toggles]
+        arrays += [array for array in (self.toggles, self.turns) if array is not None]
         return hashlib.sha256(b"".join(a.tobytes() for a in arrays)).hexdigest()[:16]
+
+
+def _unless_zero(numbers: Any) -> np.ndarray | None:
+    """Return small whole numbers as an array, or None if none differs from 0."""
+    return np.asarray(numbers, np.int8) if np.any(numbers) else None
 
 
 def keeping_order(
@@ -260,7 +303,7 @@ def keeping_order(
     `invariance` holds the model's own symmetries, and `signs` the factor that each gives it. The
     result is such a pair too: the elements that are left, and the phase that each gives ψ.
     """
-    turns = _turns(angles, invariance, group_elements.flips(invariance)[:, None]) - angles
+    turns = _by_site(angles[None], invariance, group_elements.flips(invariance)[:, None]) - angles
     # Where the spins' sum is fixed, a turn of them all is a constant.
     uniform = turns[:, :1] if space.total is not None else 0
     kept = (np.abs(np.exp(1j * (turns - uniform)) - 1) < 1e-9).all(axis=1)
@@ -268,9 +311,10 @@ def keeping_order(
     return invariance[kept], signs[kept] * np.round(phases, 12)
 
 
-def _turns(angles: np.ndarray, elements: np.ndarray, flipped: np.ndarray) -> np.ndarray:
+def _by_site(phases: np.ndarray, elements: np.ndarray, flipped: np.ndarray) -> np.ndarray:
     """Return the phase angle that each element's term gains when a site's level rises by one.
 
-    The shape is (elements, sites).
+    `phases` are those of the levels of its image. The shape is (elements, sites).
     """
-    return angles[np.argsort(elements[:, :-2], axis=1)] * (1 - 2 * flipped)
+    slots = np.argsort(elements[:, :-2], axis=1)
+    return np.take_along_axis(phases, slots, axis=1) * (1 - 2 * flipped)

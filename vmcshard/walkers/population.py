@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcshard.axes import Levels
 from vmcshard.engine.programs import Program, Programs
 from vmcshard.models.ansatz import Guiding, Walked, Walkers
 from vmcshard.operators.tables import Tables
@@ -111,7 +110,7 @@ class Population:
         """Return the configurations of all walkers as `advance` takes them."""
         return self._programs.replicate(_packed(levels, self._depth))
 
-    def levels(self, walkers: jax.Array) -> Levels:
+    def levels(self, walkers: jax.Array) -> np.ndarray:
         """Undo `placed`."""
         return _unpacked(to_host(walkers), self._depth, self._sites)
 

@@ -123,8 +123,7 @@ class PairRatios(Products):
         slots = np.argsort(projector.elements[:, :-2], axis=1).astype(np.int32)
         self.slots = np.pad(slots, spare, constant_values=sites)
         self.signs = (1 - 2 * np.pad(projector.masks, spare)).astype(np.int8)
-        angles = np.zeros(sites) if projector.angles is None else projector.angles
-        self.turns = jnp.asarray(1j * angles / ansatz.space.spacing)
+        self.phases = 0 if (angles := projector.phases) is None else angles / ansatz.space.spacing
 
     def _at(self, levels: Levels) -> tuple[_Cache, jax.Array, jax.Array]:
         """Return the cache of these configurations, computed from scratch, and two logarithms.
@@ -137,7 +136,7 @@ class PairRatios(Products):
         fields, (u, logs) = real_dot(spins, self.v), self.hidden.at(moved)
         logs += own + 1j * np.pi * is_odd + (fields * spins).sum(axis=-1) / 2
         terms, top = self.ansatz.weighted(self.parameters, levels, logs)
-        kept = _Term(spins, matrix, fields, u)
+        kept = _Term(spins, matrix, fields + 1j * self.phases, u)
         return _Cache(kept, terms, jnp.zeros(len(levels), bool)), top, own
 
     @property
@@ -161,7 +160,7 @@ class PairRatios(Products):
         """Return the ratio of the Jastrow factor and the phase, if the sites (..., k) flip."""
         jumps = self._jumps(term, sites)
         among = (self.v[sites[..., None], sites[..., None, :]] * jumps[..., None, :]).sum(axis=-1)
-        exponent = jumps * (term.fields[sites] + self.turns[sites] + among / 2)
+        exponent = jumps * (term.fields[sites] + among / 2)
         return exp(exponent.sum(axis=-1))
 
     def _rows(self, term: _Term, sites: jax.Array) -> jax.Array:
@@ -207,7 +206,7 @@ class PairRatios(Products):
             "determinants": phases,
             "logs": logs.real,
             "u": kept.u.mT if kept.u.size else None,
-            "fields": kept.fields.mT,
+            "fields": real_dot(kept.spins, self.v).mT,
         }
         constants |= theirs | {"real": self._is_real, "least_ratio": self.least_ratio}
         return shared | common, own, constants | pivot_limits(self.f.dtype)

@@ -110,7 +110,7 @@ class Period:
         """Return the translations of the lattice `cells` by multiples of the sides `cell`."""
         cells.require_tables()
         counts = np.where(cells.periodic, np.array(cells.extent) // cell, 1)
-        offsets = np.indices(counts).reshape(len(cell), -1).T * cell
+        offsets = np.indices(tuple(counts)).reshape(len(cell), -1).T * cell
         crossed = (cells.coordinates + offsets[:, None] >= cells.extent) & antiperiodic
         signs = np.repeat(1 - 2 * (crossed.sum(axis=2) % 2), cells.basis, axis=1)
         twists = tuple(np.logical_and(antiperiodic, cells.periodic))

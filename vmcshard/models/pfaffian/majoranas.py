@@ -6,6 +6,7 @@ antisymmetric.
 """
 
 import numpy as np
+import scipy.linalg
 
 from vmcshard.models.pair.sharing import Period
 
@@ -74,19 +75,29 @@ def _of_fermions(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return lowering.reshape(len(rows), -1), raising.reshape(len(rows), -1)
 
 
-def pair_amplitudes(
-    fields: np.ndarray, state: np.ndarray, axes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return F for the ground state of these fields, and the orbital of its lowest excitation.
+def even(fields: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest state with an even number of fermions, and the lowest excitation.
 
-    If that state has an odd number of fermions, F is of the even one just above it. The projection
-    does not change if the charges of each site are turned. So they are turned until exp(½ f†Ff†)
-    has a large part in the vacuum, which keeps F small and short-ranged. That begins from `axes`.
+    That is the ground state of these fields, or the one just above it. An odd one has no overlap
+    with any vacuum. An even one has some with a vacuum that shares no symmetry with it.
     """
-    lowest = np.linalg.eigh(fields.T @ fields)[1][:, 0]
+    axes = np.random.default_rng(0).normal(size=(len(state) // 4, 3))
+    axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+    lowest = scipy.linalg.eigh(fields.T @ fields, subset_by_index=(0, 0))[1][:, 0]
     partner = state @ lowest
     excited = state - 2 * (np.outer(partner, lowest) - np.outer(lowest, partner))
-    state = max(state, excited, key=lambda one: _overlap(one, axes))
+    return max(state, excited, key=lambda one: _overlap(one, axes)), lowest
+
+
+def pair_amplitudes(
+    state: np.ndarray, lowest: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return F for the results of `even`, and the orbital of the excitation.
+
+    The projection does not change if the charges of each site are turned. So they are turned until
+    exp(½ f†Ff†) has a large part in the vacuum, which keeps F small and short-ranged. That begins
+    from `axes`.
+    """
     vacuum = on_sites(np.tile([0, 0, 1], (len(axes), 1)), CHARGES)
     turn = np.eye(len(state)) - vacuum @ on_sites(_nearest_vacuum(state, axes), CHARGES)
     turn /= np.linalg.norm(turn, axis=1, keepdims=True)

@@ -36,9 +36,11 @@ class Channel(NamedTuple):
     chiral states."""
     freedom: float
     """The power of a bond's mean to which its field is proportional in the end."""
+    cooling: float
+    """The factor on the temperature in each of the last rounds. Kitaev's state is exact at 0."""
 
 
-KITAEV, ABRIKOSOV = Channel(WITH_C, False, 1), Channel(SPINS / 2, True, 0.5)
+KITAEV, ABRIKOSOV = Channel(WITH_C, False, 1, 0.7), Channel(SPINS / 2, True, 0.5, 1)
 
 
 def _matchings(places: tuple[int, ...]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
@@ -96,14 +98,17 @@ class MeanField:
         return fields / (np.abs(fields).max() or 1)
 
     def relaxed(
-        self, pattern: Shared, period: Period, keeps_pattern: bool, rng: np.random.Generator
-    ) -> tuple[float, np.ndarray]:
-        """Return the energy and the fields that self-consistency reaches from a random state.
+        self, state: np.ndarray, pattern: Shared, period: Period, keeps_pattern: bool
+    ) -> np.ndarray:
+        """Return the fields that self-consistency reaches from a state.
 
         The bonds have that `pattern` while their fluxes relax, and with `keeps_pattern` to the end.
         The Hamiltonian must repeat with the `period`.
         """
-        state = pattern.matrix(rng.normal(size=pattern.size)) / 4
+        # The b follow the c. Bonds of their own would contradict these, or end in dimers.
+        if not self.channel.only_pairs:
+            is_c = np.arange(len(state)) % 4 == 0
+            state = state * np.outer(is_c, is_c)
         charges, zeeman = np.zeros((2, self.sites, 3))  # they hold the constraints on average
         for number in range(sum(_ROUNDS)):
             is_early = number < _ROUNDS[0]
@@ -114,9 +119,10 @@ class MeanField:
                 bonds = (bonds + turned.reshape(bonds.shape)) / 2
             fields = self._fields(bonds, 0 if is_early else self.channel.freedom)
             fields += majoranas.on_sites(charges, CHARGES) + majoranas.on_sites(zeeman, SPINS)
-            found = majoranas.ground_state(fields, period, _SMEARING)
+            cooled = self.channel.cooling ** max(number - _ROUNDS[0], 0)
+            found = majoranas.ground_state(fields, period, _SMEARING * cooled)
             charges += majoranas.means(found, CHARGES)
             if self.magnetisation:
                 zeeman[:, 2] += majoranas.means(found, SPINS)[:, 2].mean() - self.magnetisation
             state = (state + 2 * found) / 3  # without some memory, two states might take turns
-        return self.energy(found), fields
+        return fields

@@ -111,4 +111,4 @@ def why_unsuited(space: Space) -> str | None:
 def occupied(spins: jax.Array) -> jax.Array:
     """Return the list o of each configuration (..., sites), whose length is even."""
     is_down = jnp.pad(spins != 1, [(0, 0)] * (spins.ndim - 1) + [(0, spins.shape[-1] % 2)])
-    return 2 * np.arange(is_down.shape[-1], dtype=np.int32) + is_down
+    return is_down + 2 * np.arange(is_down.shape[-1], dtype=np.int32)

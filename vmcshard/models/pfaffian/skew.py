@@ -27,6 +27,7 @@ def inverted(matrix: jax.Array, least: jax.Array | float) -> tuple[jax.Array, ja
         after = rest + (jnp.outer(h, g) - jnp.outer(g, h)) / pivot
         return (after, unused & ~is_pivot), jnp.where(is_odd, -pivot, pivot)
 
+    pivots: jax.Array
     (inverse, _), pivots = jax.lax.scan(eliminate, (matrix, each >= 0), length=len(matrix) // 2)
     return inverse, jnp.log(pivots.astype(complex)).sum()
 

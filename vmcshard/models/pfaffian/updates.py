@@ -39,7 +39,8 @@ def _pfaffian(s: jax.Array) -> jax.Array:
     if s.shape[-1] == 2:
         return s[..., 0, 1]
     if s.shape[-1] == 4:
-        return sum(s[..., 0, a] * s[..., b, c] for a, b, c in ((1, 2, 3), (2, 3, 1), (3, 1, 2)))
+        a, b, c = (s[..., 0, i] * s[..., j, k] for i, j, k in ((1, 2, 3), (2, 3, 1), (3, 1, 2)))
+        return a + b + c
     found = exp(jnp.vectorize(lambda one: _inverted_small(one)[1], signature="(n,n)->()")(s))
     return (found if jnp.iscomplexobj(s) else found.real).astype(s.dtype)
 
