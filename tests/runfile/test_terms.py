@@ -210,6 +210,15 @@ def test_the_loops_of_a_cell(kind, on, each, corners):
     assert all({loop[k - 1], loop[k]} in bonds for loop in loops for k in range(corners))
 
 
+def test_plaquettes_leave_out_the_diagonals_of_a_custom_cell():
+    bonds = [{"sites": [0, 0], "offset": offset} for offset in ([1, 0], [0, 1], [1, 1], [1, -1])]
+    table = lattice_table.Lattice(
+        kind="custom", vectors=[[1, 0], [0, 1]], bonds=bonds, extent=[5, 5]
+    )
+    loops = lattices.build(table, 1).sites("plaquettes")
+    assert (len(loops), loops[0]) == (25, (0, 5, 6, 1))
+
+
 @pytest.mark.parametrize(
     ("shape", "twist"),
     [

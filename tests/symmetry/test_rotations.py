@@ -170,3 +170,7 @@ def test_a_large_run_takes_the_axis_and_keeps_it(tmp_path, capsys, monkeypatch):
     )
     checked = json.loads(commands.call(capsys, "check", recipe, "--json")[1])["settings"]
     assert checked["model"]["axis"] == first["model"]["axis"]
+    storing = commands.call(capsys, "check", file, "--json", "--set=measure.store_samples=true")
+    assert "axis" not in json.loads(storing[1])["settings"]["model"]
+    words = "--set=init_from=first", "--set=model.sign=none", "--output", tmp_path / "along z"
+    assert "along another axis" in commands.call(capsys, "run", file, *words)[2]

@@ -28,5 +28,6 @@ guide = Guide(
     weights, tables, (lambda w: JastrowGuide(w, None, problem.space, card=card),), True, 1
 )
 population = Population(SimpleNamespace(engine=SimpleNamespace(layout=layout)), guide, 3000, 0)
-levels = layout.scatter(problem.space.probes(1).repeat(3000, axis=0))
-print(population._blocks[0].compiled(weights, tables, levels, numbers).as_text())
+walkers = np.packbits(problem.space.probes(1), axis=1).repeat(3000, axis=0)
+walkers = mesh.place(walkers, layout.mesh, mesh.REPLICATED)
+print(population._blocks[0].compiled(weights, tables, walkers, numbers).as_text())

@@ -30,7 +30,7 @@ def _print(fit: "Fit") -> None:
     curve = ", with the next power of 1 / L" * bool(fit.exponent)
     print(f"{fit.quantity} at {fit.against} = 0{curve}:  {fit.mean:.8g} ± {fit.error:.2g}{quality}")
     if fit.m:
-        print(f"its root m, in units of S:  {fit.m['mean']:.5g} ± {fit.m['error']:.2g}")
+        print(f"its root m = √(S(Q)/N), in units of S:  {fit.m['mean']:.5g} ± {fit.m['error']:.2g}")
 
 
 def extrapolate(

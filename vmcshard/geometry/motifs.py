@@ -1,5 +1,6 @@
 """Ordered groups of sites that repeat in every unit cell: bonds, triangles and plaquettes."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from vmcshard.geometry.unit_cell import CellBond, UnitCell
 
 _MOST_CORNERS = 8
 _DIGITS = 6
+_DISTORTION = 1.3
+"""Edges of a distorted lattice may differ by this factor. A square's diagonal has √2."""
 
 
 class CellSite(NamedTuple):
@@ -90,10 +93,20 @@ def triangles(cell: UnitCell, bonds: list[CellBond]) -> list[Motif]:
     return _each_once(cell, _loops(bonds, 3))
 
 
-def plaquettes(cell: UnitCell, bonds: list[CellBond]) -> list[Motif]:
+def _smallest_convex(cell: UnitCell, bonds: list[CellBond]) -> list[Motif]:
     """Return the convex loops of these bonds that have the fewest corners, from four."""
-    for length in range(4, _MOST_CORNERS + 1) if len(cell.vectors) > 1 else ():
+    for length in range(4, _MOST_CORNERS + 1):
         loops = _each_once(cell, _loops(bonds, length))
         if found := [loop for loop in loops if _is_convex(spans(cell, loop))]:
+            return found
+    return []
+
+
+def plaquettes(cell: UnitCell, bonds: list[CellBond]) -> list[Motif]:
+    """Return the smallest convex loops of the shortest of these bonds that form any."""
+    lengths = np.array([np.linalg.norm(spans(cell, of_bond(bond))[1]) for bond in bonds])
+    for longest in np.unique(lengths.round(_DIGITS)) if len(cell.vectors) > 1 else ():
+        edges = list(itertools.compress(bonds, lengths < _DISTORTION * longest))
+        if found := _smallest_convex(cell, edges):
             return found
     return []

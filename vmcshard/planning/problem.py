@@ -92,6 +92,11 @@ class Problem:
         """The Hamiltonian on the model's configurations, without the signs of the rule."""
         return axis.along(self.sign.axis, self.hamiltonian)
 
+    @property
+    def may_leave_z(self) -> bool:
+        """Whether the model's spins could be quantised along another axis."""
+        return not self.needs_z and rotations.are_possible(self.hamiltonian, self.space)
+
     def require_z(self, what: str) -> None:
         """Refuse something that needs configurations of the spins along z, if ψ has others."""
         if self.sign.axis:

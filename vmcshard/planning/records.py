@@ -76,7 +76,7 @@ def recipe_of(settings: Record, problem: Problem) -> Recipe:
         stages.append(Stage(**stage["asked"], symmetry=symmetry, **own))
     sign = problem.sign, None
     # Weights are of no use along another axis than their own, whatever the couplings are now.
-    is_binding = model["own_signs"] or (model.get("axis") and problem.space.total is None)
+    is_binding = model["own_signs"] or (model.get("axis") and problem.may_leave_z)
     if settings["hamiltonian"]["fingerprint"] == problem.fingerprint or is_binding:
         sign = SignRule.from_record(model), model["own_signs"]
     return Recipe(

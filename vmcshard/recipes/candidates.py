@@ -15,11 +15,14 @@ from vmcshard.models.pair.module import why_unsuited
 from vmcshard.models.pair.paired import Paired
 from vmcshard.models.pfaffian import starts
 from vmcshard.operators import properties, signs
+from vmcshard.parallel import exchange
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes import numbers, rbm
 from vmcshard.recipes.budget import Budget
 from vmcshard.symmetry import rotations
 from vmcshard.symmetry.cells import Cells
+
+_LIQUID_ENERGIES: dict[tuple, list[float]] = {}
 
 
 class Candidate(NamedTuple):
@@ -44,8 +47,8 @@ def along_axis(problem: Problem) -> Problem:
 
     Only trials for a large ground state with signs gain by that, and only if no rule is fixed.
     """
-    is_open = problem.sign_is_open and not (problem.lower_states or problem.needs_z)
-    if not is_open or problem.is_stoquastic or problem.is_small:
+    is_hard = not (problem.lower_states or problem.is_stoquastic or problem.is_small)
+    if not (is_hard and problem.sign_is_open and problem.may_leave_z):
         return problem
     axis = rotations.axis_of(problem.hamiltonian, problem.space)
     return problem.with_sign(signs.SignRule(axis=axis)) if axis else problem
@@ -103,11 +106,16 @@ def _free_pfaffians(problem: Problem) -> list[Candidate]:
         return []
     if len(found := list(_with_cells(Pfaffian, problem, are_alike=False))) == 1:
         return found
+    models: list[Any] = [candidate.model for candidate in found]
+    # The first call comes before any ranks part into teams, so that all get the same order.
+    if (key := (problem.fingerprint, problem.sign.axis, repr(models))) not in _LIQUID_ENERGIES:
+        placed = [model.clone(graph=problem.graph) for model in models]
+        _LIQUID_ENERGIES[key] = exchange.on_first_rank(
+            lambda: [starts.liquid_energy(model, problem.unsigned, space) for model in placed]
+        )
     by_energy: dict[tuple, Candidate] = {}
-    for candidate in found:
-        model = cast(Pfaffian, candidate.model).clone(graph=problem.graph)
-        energy = starts.liquid_energy(model, problem.unsigned, space)
-        by_energy.setdefault((not model.bulk, energy), candidate)
+    for model, energy in zip(models, _LIQUID_ENERGIES[key], strict=True):
+        by_energy.setdefault((not model.bulk, energy), Candidate(model, problem))
     return [by_energy[key] for key in sorted(by_energy)]
 
 

@@ -120,11 +120,22 @@ def _of_runs(values: dict[str, Any], runs: list[Run], warnings: list[str]) -> Cu
     units, spin = runs[0].result["units"], runs[0].settings["hamiltonian"]["spin"]
     curve = Curve(values, units, plateaus(sectors, spin * runs[0].result["sites"], units))
     pairs = itertools.pairwise(sector.total_sz for sector in sectors)
-    if gaps := [f"{low:g} and {high:g}" for low, high in pairs if high - low > 1]:
+    gaps = [f"{low:g} and {high:g}" for low, high in pairs if high - low > 1]
+    first, last, prefix = curve.plateaus[0], curve.plateaus[-1], f"{curve.label}: " * bool(values)
+    if first.upper and first.upper.field < 0 and first.magnetization > -1:
         warnings.append(
-            f"{curve.label}{': ' * bool(values)}No sector has a result between total_sz "
-            f"{', between '.join(gaps)}. The plateaus beside such a gap are too wide. Add the "
-            "missing sectors."
+            f"{prefix}The first step lies at a negative field, where a total_sz below "
+            f"{first.sector.total_sz:g} may well be lower. Add those sectors, or read only h > 0."
+        )
+    elif first.sector.total_sz > 0.5 or last.magnetization < 1:
+        warnings.append(
+            f"{prefix}The scan does not go from total_sz 0 to saturation. If M jumps to a sector "
+            "beyond it, the outer plateaus are too wide."
+        )
+    if gaps:
+        warnings.append(
+            f"{prefix}No sector has a result between total_sz {', between '.join(gaps)}. The "
+            "plateaus beside such a gap are too wide. Add the missing sectors."
         )
     return curve
 

@@ -49,7 +49,7 @@ def orthogonal_to(problem: Problem, results: Sequence[Result] | Result | None) -
             "of a run directory."
         )
     others = tuple(_other(final_state_of(result), problem, n) for n, result in enumerate(listed))
-    if others and others[0].sign.axis and problem.space.total is None:
+    if others and others[0].sign.axis and problem.may_leave_z:
         problem = problem.with_sign(others[0].sign)
     if any(other.sign.axis != problem.sign.axis for other in others):
         raise InputError(

@@ -48,6 +48,8 @@ def check(plan: Plan, asked: Measuring) -> None:
     """Refuse now any observable that could not be measured at the end of the run."""
     problem = plan.problem
     context = functools.cache(lambda: context_for(plan, problem.tables(problem.hamiltonian), 1))
+    if callable(plan.last.sampler.move):
+        problem.require_z("A move of your own")
     if asked.store_samples:
         problem.require_z("store_samples")
     for name, given in asked.observables.items():

@@ -64,14 +64,19 @@ def listed(run: RunFile, lattice: Lattice) -> dict[Name, list[tuple[int, ...]]]:
 
 
 def notes(run: RunFile, lattice: Lattice) -> list[str]:
-    """Return a note for each `on` whose order matters, saying which way its sites go."""
+    """Return a note with the sites of each `on` whose order matters, and a count of any loops."""
     found = {}
     for on, copies in listed(run, lattice).items():
         shown = copies[: _SHOWN // max(map(len, copies), default=1)]
         found[on] = ", ".join("→".join(map(str, sites)) for sites in shown)
         found[on] += ", ..." * (len(copies) > len(shown))
     found |= {"pairs": "from the lower site to the higher"} if "pairs" in directed(run) else {}
-    return [f"directions of on = {json.dumps(on)}: {text}" for on, text in found.items()]
+    lines = [f"directions of on = {json.dumps(on)}: {text}" for on, text in found.items()]
+    places = dict.fromkeys(term.place or "" for term in terms_of(run))
+    for place in filter(lattice.has_loops, places):
+        loops = lattice.sites(place)
+        lines.append(f"{place}: {len(loops)}, such as the sites {list(loops[0])}")
+    return lines
 
 
 def warnings(run: RunFile, lattice: Lattice) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from vmcshard.config.config import Config
 from vmcshard.config.recipe import OPEN
-from vmcshard.config.run import Limits
+from vmcshard.config.run import Limits, Measuring
 from vmcshard.engine import machine as machines
 from vmcshard.engine.build import simulation_of
 from vmcshard.errors import InputError
@@ -28,7 +28,7 @@ from vmcshard.results.stored import Stored
 from vmcshard.runfile import build, factories, lower_states, schema
 from vmcshard.runs import session, start, warm_start
 from vmcshard.runs.journal import Journal
-from vmcshard.runs.request import Request, RunArguments
+from vmcshard.runs.request import Request, RunArguments, with_needs
 from vmcshard.storage.directory import RunDirectory
 
 _ANY_MEMORY = 2**46
@@ -94,6 +94,7 @@ def check_without_running(run: schema.RunFile, output: Path) -> None:
     compute = dataclasses.replace(config.compute, memory=_ANY_MEMORY)
     config = dataclasses.replace(config, compute=compute)
     request = Request.of(arguments, on_disk, journal)
+    problem = with_needs(problem, config, request.measuring)
     if not problem.sz_is_open:
         request.check(config, problem)
     if (budget := request.budget(Machine())) or problem.sz_is_open:
@@ -141,6 +142,7 @@ def preview(run: schema.RunFile, machine: Machine | None = None) -> Preview:
     except InputError as error:
         config, problem = build.config_of(run)  # so the fault lies with `orthogonal_to`
         print(f"warning: {error} The plan below is that of a ground state.")
+    problem = with_needs(problem, config, Measuring.of(build.measuring_of(run, problem), {}))
     limits = Limits(run.steps, run.max_time).merged({}, {})
     job = (machine or machines.assumed()) if is_timed(limits) else Machine()
     budget = None if limits.steps == 0 else Budget(limits, job)

@@ -68,7 +68,8 @@ def _model(settings: Record, given: Record) -> Record:
     if model["kind"] != CUSTOM:
         own = _given(model, *_FACTS) | {"start": start if isinstance(start, str) else _given(start)}
     sign = "classical" if model.get("classical_order") else given.get("sign", "auto")
-    sign = "axial" if model.get("axis") else sign
+    # An axis that came with `init_from` need not be one of this Hamiltonian.
+    sign = "axial" if model.get("axis") and not settings["run"].get("init_from") else sign
     symmetry = _symmetry(settings["symmetry"], "contest" in settings, is_last=True)
     return own | {"sign": sign, "symmetry": symmetry}
 

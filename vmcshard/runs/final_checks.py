@@ -35,10 +35,13 @@ def needs_more_steps(final: FinalState, exact: float | None) -> bool:
 def _has_compared_fluxes(final: FinalState) -> bool:
     """Return whether mean fields have gone through the fluxes that the ground state may have.
 
-    Those of a Pfaffian do so where two-site terms repeat with the lattice.
+    Those of a Pfaffian do so where two-site terms repeat with the lattice, unless the user has
+    named its cell and so its boundary conditions.
     """
     problem, cells = final.problem, Cells.of(final.problem.graph)
     settings = final.as_stored().settings
+    if getattr(final.simulation.plan.config.model, "cell", None):
+        return False
     trials = settings.get("contest", {}).get("trials", ())
     starts = [(trial["model"]["kind"], trial["start"]) for trial in trials if trial["won"]]
     is_exchange = all(len(string) < 3 for string in problem.hamiltonian.terms)

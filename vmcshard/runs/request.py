@@ -11,6 +11,7 @@ from vmcshard.config.run import Checkpointing, Limits, Measuring, Origins
 from vmcshard.errors import InputError
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes.budget import Budget, Machine, is_timed
+from vmcshard.results import observing
 from vmcshard.results.result import Result, final_state_of
 from vmcshard.results.stored import Stored
 from vmcshard.runs import resume, warm_start
@@ -19,6 +20,12 @@ from vmcshard.runs.loop import Callback
 
 _ELSEWHERE = "Use another output directory; init_from can start it from this run's parameters."
 _WARM = "Pass it as init_from to start from its parameters."
+
+
+def with_needs(problem: Problem, config: Config, measuring: Measuring) -> Problem:
+    """Return the problem, marked if the run reads its configurations as spins along z."""
+    has_move = callable((config.sampler or {}).get("move"))
+    return dataclasses.replace(problem, needs_z=has_move or observing.needs_z(problem, measuring))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from vmcshard.recipes.training import OWN_TABLES
 from vmcshard.results import observing
 from vmcshard.runs.journal import Journal
 from vmcshard.runs.progress_file import ProgressFile
-from vmcshard.runs.request import Request
+from vmcshard.runs.request import Request, with_needs
 from vmcshard.runs.start import Build, Start, prepare
 
 
@@ -120,9 +120,7 @@ class Planner:
     def start(self) -> Start:
         """Hold any trials, and return the start of the run."""
         config, request, sz_search, winner = self.config, self.request, None, None
-        has_move = callable((config.sampler or {}).get("move"))
-        needs_z = has_move or observing.needs_z(self.problem, request.measuring)
-        self.problem = dataclasses.replace(self.problem, needs_z=needs_z)
+        self.problem = with_needs(self.problem, config, request.measuring)
         if self.problem.sz_is_open:
             # A provisional plan refuses a mistake before the trials take time.
             plan, _ = when_to_search.first_guess(config, self.problem, self._budget)

@@ -115,6 +115,12 @@ class _Run:
         kept = dataclasses.replace(kept, sign=_carried_sign(before["model"], kept, problem))
         weights = Recipe(stages=_ONE, variables=kept.variables, fixed=kept.fixed, sign=kept.sign)
         problem, last = problem.with_sign(*kept.sign) if kept.sign else problem, kept.symmetry
+        if SignRule.from_record(before["model"]).axis != problem.sign.axis:
+            raise InputError(
+                f"init_from: {self.name} has its spins quantised along another axis than this run "
+                "can have, so its weights are of no use. Give both runs the same sign, such as "
+                '"none".'
+            )
         positive = "float" in before["model"].get("dtype", "") or before["model"].get("positive")
         same = before["hamiltonian"]["fingerprint"] == problem.fingerprint
         if (

@@ -7,6 +7,7 @@ where τ = σ[g] has the levels l.
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -149,10 +150,12 @@ def axis_of(operator: Operator, space: Space) -> Axis:
     for element in permutations(operator, space.sites):
         if own.of(element) is not None or not (rotation := _rotation(couplings, element)):
             continue
-        if not 0.1 < (angle := rotation.magnitude()) < np.pi - 0.1:
+        if not 0.1 < rotation.magnitude() < np.pi - 0.1:
             continue
-        unit = rotation.as_rotvec() / angle
-        axis = tuple((unit * np.sign(unit.round(9) @ [1e-6, 1e-3, 1])).tolist())
+        # Rounded, an axis such as [1, 1, 1] has the same bits for all couplings and machines.
+        vector = np.round(rotation.as_rotvec() / np.abs(rotation.as_rotvec()).max(), 13)
+        vector *= np.sign(vector @ [1e-6, 1e-3, 1])
+        axis = tuple((vector / math.hypot(*vector) + 0).tolist())
         if Turns(axes.along(axis, operator), space).of(element) is not None:
             return axis
     return ()

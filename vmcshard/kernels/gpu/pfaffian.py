@@ -184,7 +184,7 @@ def update(m: tl.tuple, S: tl.constexpr, term: tl.tensor, rows: tl.tuple) -> Non
     count: tl.constexpr = 2 * len(rows)
     ratio = load(m, S.factor, 0, term)
     after = times(load(m, S.determinants, 0, term), ratio)
-    sites = [site_of(S, row) for row in rows]
+    sites = [site_of(S, changed) for changed in rows]
     empty = [read(m, S.orbitals, site, term) ^ 1 for site in sites]
     # The rows of G take the places of r and y.
     for first in range(0, side, S.slots):

@@ -145,7 +145,7 @@ class _MeanFields:
 def liquid_energy(model: Any, hamiltonian: Operator, space: Space) -> float:
     """Return a quick mean-field energy, by which a model's boundary conditions can be compared."""
     found = _MeanFields(model, hamiltonian, space, np.random.default_rng(0)).liquids(tries=0)
-    return round(min(some[0][0] for some in found), 5)
+    return round(float(min(some[0][0] for some in found)), 5)
 
 
 def for_trials(
