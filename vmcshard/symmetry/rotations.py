@@ -97,7 +97,7 @@ def of_group(members: np.ndarray, generators: list[np.ndarray], turns: list[int]
     return [found.get(member.tobytes(), 0) for member in members]
 
 
-def _couplings(operator: Operator, sites: int) -> dict[tuple[int, ...], np.ndarray]:
+def _couplings(operator: Operator) -> dict[tuple[int, ...], np.ndarray]:
     """Return the field on each site, and the exchange matrix of each ordered pair of sites."""
     parts, found = axes.components(operator.local_size), dict[tuple[int, ...], np.ndarray]()
     for string, weight in operator.terms.items():
@@ -146,7 +146,7 @@ def axis_of(operator: Operator, space: Space) -> Axis:
     """
     if not are_possible(operator, space):
         return ()
-    couplings, own = _couplings(operator, space.sites), Turns(operator, space)
+    couplings, own = _couplings(operator), Turns(operator, space)
     for element in permutations(operator, space.sites):
         if own.of(element) is not None or not (rotation := _rotation(couplings, element)):
             continue
@@ -183,7 +183,7 @@ def of_ground_state(operator: Operator, space: Space) -> list[Turned]:
     """Return the symmetries with a turn under which the exact ground state only gains a phase."""
     if not are_possible(operator, space):
         return []
-    couplings, found = _couplings(operator, space.sites), []
+    couplings, found = _couplings(operator), []
     shape = (space.local_size,) * space.sites
     state = functools.cache(lambda: exact.ground_state(operator, space, exact.ROUGH)[1])
     tried = {_key(np.eye(3))}
