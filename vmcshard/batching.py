@@ -67,6 +67,11 @@ def in_batches(function: Callable[[Any], Any], tree: Any, most: int) -> Any:
     return merge(each(function, split(tree, most)), len(jax.tree.leaves(tree)[0]))
 
 
+def take(table: Any, index: Any) -> jax.Array:
+    """Return ``table[index]`` without a check of the bounds."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
+
+
 def materialized(tree: Any) -> Any:
     """Return `tree` behind a barrier, so that XLA computes it once and writes it to memory.
 

@@ -13,7 +13,7 @@ import numpy as np
 from vmcshard.config.run import ORDER, WITH_CORRELATIONS
 from vmcshard.estimators import correlations, order
 from vmcshard.estimators.averaging import orbits_of_pairs
-from vmcshard.estimators.magnetization import sublattices
+from vmcshard.estimators.magnetization import binder_cumulants, sublattices
 from vmcshard.estimators.observables import Context, estimator_for
 from vmcshard.operators.algebra import Operator, String, polynomials
 from vmcshard.operators.tables import Tables
@@ -77,12 +77,7 @@ def binder(context: Context) -> Diagonal:
         squares = (_spins(context, levels) @ np.sign(factors)) ** 2
         return weights @ np.hstack([squares, squares**2])
 
-    def finish(means: np.ndarray) -> dict[str, Any]:
-        second, fourth = means.reshape(2, -1)
-        with np.errstate(invalid="ignore"):  # it is undefined at total_sz = 0
-            return dict(zip(names, 1 - fourth / (3 * second**2), strict=True))
-
-    return Diagonal(means, 2 * len(names), finish)
+    return Diagonal(means, 2 * len(names), lambda means: binder_cumulants(names, means))
 
 
 def _of_pairs(context: Context, name: str) -> Diagonal:

@@ -137,6 +137,13 @@ def sublattices(graph: Graph) -> np.ndarray | None:
     return 1.0 - 2 * np.array(sides) if bipartite and nearest.is_connected() else None
 
 
+def binder_cumulants(names: list[str], means: np.ndarray) -> dict[str, Any]:
+    """Return 1 − ⟨m⁴⟩ / 3⟨m²⟩² under each name. `means` holds every ⟨m²⟩, and then every ⟨m⁴⟩."""
+    second, fourth = means.reshape(2, -1)
+    with np.errstate(invalid="ignore"):  # it is undefined at total_sz = 0
+        return dict(zip(names, 1 - fourth / (3 * second**2), strict=True))
+
+
 def binder(context: Context) -> Estimator:
     """Return the estimator for the Binder cumulant 1 − ⟨m⁴⟩ / 3⟨m²⟩² of the magnetisation along z.
 
@@ -156,9 +163,7 @@ def binder(context: Context) -> Estimator:
         return jnp.hstack([means**2, means**4])
 
     def finish(means: np.ndarray) -> dict[str, Any]:
-        second, fourth = means.reshape(2, -1)
-        with np.errstate(invalid="ignore"):  # it is undefined at total_sz = 0
-            return dict(zip(patterns, 1 - fourth / (3 * second**2), strict=True))
+        return binder_cumulants(list(patterns), means)
 
     def off_the_axis(
         ratios: Ratios, rows: list[Row], levels: Levels, slots: jax.Array

@@ -151,10 +151,14 @@ class Projected(Ansatz):
         sizes += parameters[LEARNED].real if self.projector.learned else 0
         return Term(self.inner, self.own(parameters), self.projector, sizes)
 
+    def _logs_of_terms(self, parameters: Parameters, levels: Levels) -> jax.Array:
+        """Return log φ at each term's image of each configuration, shape (n, terms)."""
+        rows = self.moved(levels).reshape(-1, self.space.sites)
+        return self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
+
     def _forward(self, parameters: Parameters, levels: Levels) -> tuple[jax.Array, ...]:
         """Return log ψ, and then the terms and the logarithm of their scale as `weighted` does."""
-        rows = self.moved(levels).reshape(-1, self.space.sites)
-        logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
+        logs = self._logs_of_terms(parameters, levels)
         terms, top = self.weighted(parameters, levels, logs)
         total = self.kept(terms.sum(axis=1))
         node, floor = is_node(terms, total, logs.dtype)
@@ -179,8 +183,7 @@ class Projected(Ansatz):
         """Return whether the projection is zero, to rounding, on all of 32 probe configurations."""
 
         def all_nodes(parameters: Parameters, levels: Levels) -> jax.Array:
-            rows = self.moved(levels).reshape(-1, self.space.sites)
-            logs = self.inner.log_psi(self.own(parameters), rows).reshape(len(levels), -1)
+            logs = self._logs_of_terms(parameters, levels)
             terms, _ = self.weighted(parameters, levels, logs)
             rounding = self.rounding if np.finfo(logs.dtype).bits == 64 else min(self.rounding, 200)
             return is_node(rounding * terms, self.kept(terms.sum(axis=1)), logs.dtype)[0].all()

@@ -9,6 +9,7 @@ import numpy as np
 from flax import struct
 
 from vmcshard.axes import Levels, PerSample
+from vmcshard.batching import take
 from vmcshard.operators.algebra import ROUNDING, Operator, String, Terms, polynomials
 from vmcshard.operators.space import Space
 
@@ -123,7 +124,7 @@ class Tables:
         """Return a bucket's matrix elements, with zeros for changes that leave the space."""
         count = self.space.local_size
         wraps = tuple(
-            _rows(levels.T, sites).T + shifts >= count
+            take(levels.T, sites).T + shifts >= count
             for sites, shifts in zip(bucket.sites.T, bucket.shifts.T, strict=True)
         )
         elements = _elements(bucket, features)
@@ -138,14 +139,9 @@ class Tables:
         return found._replace(elements=jnp.where(present, elements, 0))
 
 
-def _rows(array: jax.Array, index: Array) -> jax.Array:
-    """Return ``array[index]``, without a check of the bounds."""
-    return array.at[index].get(mode="promise_in_bounds")
-
-
 def _elements(bucket: Bucket, features: jax.Array) -> jax.Array:
     """Return the matrix element of each of the bucket's changes, shape (n, changes)."""
-    product = jnp.prod(_rows(features, bucket.rows), axis=2, dtype=features.dtype).astype(float)
+    product = jnp.prod(take(features, bucket.rows), axis=2, dtype=features.dtype).astype(float)
     if bucket.weights.shape[1] > 4:
         return jnp.einsum("gp,gpn->ng", bucket.weights, product)
     pieces = bucket.weights[:, :, None] * product

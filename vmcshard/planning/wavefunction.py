@@ -161,8 +161,8 @@ def fitted(given: Model, problem: Problem, projector: Projector | None) -> Model
         )
     if model.invariant is None:
         if cells and possible and projector is not None:
-            moving = projector.reduced(*invariance(model.clone(invariant=True), problem))
-            possible = len(moving) > 0 and not projector.learned
+            terms = term_count(model.clone(invariant=True), projector, problem)
+            possible = terms > 0 and not projector.learned
         model = model.clone(invariant=possible)
     return model
 
@@ -171,6 +171,11 @@ def invariance(model: Model, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the model's symmetries under the sign rule, and the phase that each gives it."""
     own, angles = traits(model).invariance(problem.space), np.array(problem.sign.angles)
     return keeping_order(angles, problem.space, *own) if len(angles) else own
+
+
+def term_count(model: Model, projector: Projector, problem: Problem) -> int:
+    """Return how many terms of the projection are left by the model's own symmetry."""
+    return len(projector.reduced(*invariance(model, problem)))
 
 
 def reduced(projector: Projector | None, model: Model, problem: Problem) -> Projector | None:

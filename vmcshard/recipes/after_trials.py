@@ -71,7 +71,7 @@ class AfterTrials:
         if not (seconds and self.budget.is_timed):
             return None
         affordable = self.budget.affordable_terms(plan.problem.space.sites, seconds)
-        spare = affordable / max(stages.terms(plan.model, projector, plan.problem), 1)
+        spare = affordable / max(wavefunction.term_count(plan.model, projector, plan.problem), 1)
         if spare < 1:
             return numbers.FEW_SAMPLES
         usual = training.tuning_of(plan.model)["samples"]

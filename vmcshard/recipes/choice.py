@@ -147,7 +147,7 @@ def _units(model: RBM, problem: Problem, last: Projection) -> float:
     if not last.projector:
         return model.alpha
     fitted = wavefunction.fitted(model, problem, last.projector)
-    return model.alpha * stages.terms(fitted, last.projector, problem)
+    return model.alpha * wavefunction.term_count(fitted, last.projector, problem)
 
 
 def built_in(choice: Choice, last: Projection) -> tuple[Recipe, Table]:

@@ -19,11 +19,6 @@ from vmcshard.symmetry.projector import Projector
 from vmcshard.trees import Arrays
 
 
-def terms(model: Model, projector: Projector, problem: Problem) -> int:
-    """Return how many terms of the projection are left by the model's own symmetry."""
-    return len(projector.reduced(*wavefunction.invariance(model, problem)))
-
-
 def pretrained(
     model: Model, problem: Problem, last: Projection, steered: bool
 ) -> tuple[Stage, ...]:
@@ -56,7 +51,9 @@ def translations_first(
     if not (whole := last.projector):
         return (Stage(),)
     part = whole.within(elements.of(problem.translations), "")
-    if not part or terms(model, whole, problem) <= 2 * terms(model, part, problem):
+    if not part or wavefunction.term_count(model, whole, problem) <= 2 * wavefunction.term_count(
+        model, part, problem
+    ):
         return (Stage(),)
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     part = dataclasses.replace(part, description=words + ", real part" * whole.real)
@@ -82,7 +79,7 @@ def enlarged(
     `affordable` is the cost that a step may have, counted in terms of `model`.
     """
     models: list[Any] = traits(model).larger_models()
-    counts = (terms(other, projector, problem) for other in models)
+    counts = (wavefunction.term_count(other, projector, problem) for other in models)
     costs = [n and traits(m).cost(n) / affordable for m, n in zip(models, counts, strict=True)]
     limits = [1.0] + [
         1 if other.cell == before.cell else numbers.OVERRUNS[before is not models[0]]

@@ -170,7 +170,7 @@ def follows_one_term(
     """
     if not projector or problem.is_small:
         return False
-    terms = len(projector.reduced(*wavefunction.invariance(model, problem)))
+    terms = wavefunction.term_count(model, projector, problem)
     return (
         break_even(model, problem, max(terms, 1), sweep or problem.space.sites)
         < numbers.USUAL_EFFICIENCY

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 
 from vmcshard.axes import Levels, PerSample
-from vmcshard.batching import ceil_div
+from vmcshard.batching import ceil_div, take
 from vmcshard.operators.algebra import LONGEST_FLIP
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Array
@@ -56,10 +56,6 @@ def _below(bits: jax.Array, count: Any) -> jax.Array:
     return (bits.astype(jnp.uint64) * jnp.uint64(count) >> 32).astype(jnp.int32)
 
 
-def _take(table: Array, index: jax.Array) -> jax.Array:
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
-
-
 def _levels_at(levels: Levels, sites: jax.Array) -> jax.Array:
     return jnp.take_along_axis(levels, sites, axis=1, mode="clip")
 
@@ -82,7 +78,7 @@ class Flip(Move):
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
         choice = _below(bits, len(self.sites))
-        sites, shifts = _take(self.sites, choice), _take(self.shifts, choice)
+        sites, shifts = take(self.sites, choice), take(self.shifts, choice)
         wraps = _levels_at(levels, sites) + shifts >= self.local_size
         return Proposal(sites, jnp.where(wraps, shifts - self.local_size, shifts), 1.0, ())
 
@@ -102,7 +98,7 @@ class Ladder(Move):
         return 1, (self.bonds.astype(np.int32),)
 
     def propose(self, memory: tuple, levels: Levels, bits: PerSample) -> Proposal:
-        sites = _take(self.bonds, _below(bits, len(self.bonds)))
+        sites = take(self.bonds, _below(bits, len(self.bonds)))
         old = _levels_at(levels, sites)
         possible = (old[:, 0] > 0) & (old[:, 1] < self.local_size - 1)
         steps = possible[:, None] * np.array([-1, 1], np.int8)
@@ -142,8 +138,8 @@ class Exchange(Move):
         counts = _count(memory)
         before = counts.sum(axis=1, dtype=jnp.int32)
         bond = _nth_set_bit(memory, counts, _below(bits, before))
-        sites = _take(self.bonds, jnp.where(before > 0, bond, 0))
-        toggled = memory ^ _take(self.touching, sites[:, 0]) ^ _take(self.touching, sites[:, 1])
+        sites = take(self.bonds, jnp.where(before > 0, bond, 0))
+        toggled = memory ^ take(self.touching, sites[:, 0]) ^ take(self.touching, sites[:, 1])
         after = _count(toggled).sum(axis=1, dtype=jnp.int32)
         old = _levels_at(levels, sites)
         hastings = before.astype(float) / jnp.maximum(after, 1)

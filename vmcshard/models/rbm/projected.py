@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import Levels, PerSample
+from vmcshard.batching import take
 from vmcshard.models.ansatz import Amplitudes, Change, Parameters, Ratios
 from vmcshard.models.autodiff import RecomputedDerivatives
 from vmcshard.models.compiled import CompiledModel, CompiledRatios
@@ -16,7 +17,6 @@ from vmcshard.models.layers import abs2, log_cosh, real_dot, tanh
 from vmcshard.models.on_card import CardRatios, Products
 from vmcshard.models.projected import LEARNED, ClosedForm, envelope_of, is_node
 from vmcshard.models.rbm import compiled
-from vmcshard.models.rbm.ratios import take
 from vmcshard.operators.tables import Connections
 
 if TYPE_CHECKING:

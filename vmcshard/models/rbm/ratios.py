@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcshard.axes import Levels, PerSample
+from vmcshard.batching import take
 from vmcshard.models.ansatz import Amplitudes, Change, Ratios
 from vmcshard.models.layers import abs2, exp, in_single_precision, log_cosh, real_dot, reciprocal
 from vmcshard.operators.space import Space
@@ -61,11 +62,6 @@ def _in_range(product: jax.Array) -> jax.Array:
     """
     size = jnp.abs(product.real) + jnp.abs(product.imag)
     return jnp.where((size > 1e-150) & (size < 1e150), product, jnp.nan)
-
-
-def take(table: Any, index: Any) -> jax.Array:
-    """Return ``table[index]`` without a check of the bounds."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
 
 
 def _product_of(table: jax.Array, rows: jax.Array) -> jax.Array:
