@@ -59,12 +59,12 @@ class Images:
         It goes on from any progress that the trial has saved for `task`. All ranks must call
         this.
         """
-        simulation, state, notes = trial.simulation, trial.state_for_measuring, trial.progress
+        simulation, state, store = trial.simulation, trial.state_for_measuring, trial.progress
         programs, layout, problem = simulation.programs, simulation.layout, simulation.problem
         space = problem.space
         firsts, multiples = group.cosets(*wavefunction.invariance(simulation.plan.model, problem))
         distinct, cosets = np.unique(firsts, return_inverse=True)
-        kept = notes.recall(task) or {}
+        kept = store.recall(task) or {}
         found = {name: list(kept.get(name, ())) for name in ("logs", "energies", "times")}
         logs, energies, times = found.values()
         draws = int(np.clip(numbers.IMAGES // len(distinct), 1, numbers.MOST_DRAWS))
@@ -84,8 +84,8 @@ class Images:
                 local = programs.local_values(state.parameters, programs.optimising, *drawn)
                 times.append((time.perf_counter() - started) / len(moved))
                 energies.append(layout.collect(local.values[0]))
-                notes.show(f"finding the sector, image {len(logs)} of {draws * len(distinct)}")
-                notes.note(task, lambda: {name: np.array(rows) for name, rows in found.items()})
+                store.show(f"finding the sector, image {len(logs)} of {draws * len(distinct)}")
+                store.note(task, lambda: {name: np.array(rows) for name, rows in found.items()})
 
         def stacked(parts: list[np.ndarray]) -> np.ndarray:
             array = np.reshape(parts, (-1, len(distinct), *levels.shape[:2])).transpose(2, 0, 3, 1)

@@ -36,14 +36,14 @@ class Allowance(NamedTuple):
     @classmethod
     def of_seconds(cls, state: Measurement, seconds: float) -> "Allowance":
         """Return the work that fits into these seconds. A resumed run finds the same."""
-        if not (kept := state.notes.recall("seconds a local energy")):
+        if not (kept := state.progress_store.recall("seconds a local energy")):
             programs, batch = state.programs, next(state.wide.draws(None))
             arguments = state.parameters, programs.operators, *batch[:3]
             spent = min(timed(lambda: programs.local_values(*arguments))[1] for _ in range(2))
             kept = {
                 "seconds": np.array(spent / batch.spins.shape[1] / programs.engine.layout.chains)
             }
-            state.notes.keep("seconds a local energy", kept)
+            state.progress_store.keep("seconds a local energy", kept)
         return cls(seconds / float(kept["seconds"]), seconds)
 
     def part(self, share: float) -> "Allowance":

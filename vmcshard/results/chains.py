@@ -63,21 +63,21 @@ class Chains:
         programs: Programs,
         state: State,
         distribution: Distribution,
-        notes: Callable[[], ProgressStore],
+        store: Callable[[], ProgressStore],
         steps: int,
         spent: Callable[[], float] = lambda: 0.0,
     ) -> None:
         """Prepare to draw from `distribution`, starting where the chains of `state` stand.
 
         Args:
-            notes: returns the `ProgressStore` that keeps the progress of the settling.
+            store: returns the `ProgressStore` that keeps the progress of the settling.
             steps: the run's cost so far, roughly, in steps of these programs. It sets how long the
                 chains may settle.
             spent: returns the share of an estimate's time that has passed, alike on all ranks. The
                 settling ends early once a third has.
         """
         self.programs, self.state, self.distribution = programs, state, distribution
-        self.layout, self._notes, self._spent = programs.engine.layout, notes, spent
+        self.layout, self._store, self._spent = programs.engine.layout, store, spent
         self._step = int(to_host(state.step))
         self._purpose = (born_purpose if distribution == BORN else wide_purpose)(self._step)
         # The chains were last in equilibrium with the parameters before the last update.
@@ -99,10 +99,10 @@ class Chains:
     @functools.cached_property
     def _start(self) -> tuple[State, Samples]:
         """The state and the samples of the first draw after the chains have settled."""
-        wanted, notes = self.distribution, self._notes()
+        wanted, store = self.distribution, self._store()
         task = f"settling at {wanted.power} {wanted.blur}" + " on one term" * wanted.one_term
         done, state = 0, self.state
-        if kept := notes.recall(task):
+        if kept := store.recall(task):
             done = int((kept := dict(kept)).pop("draws"))
             self._settling = int(kept.pop("settling", self._settling))
             state = self._after(done, kept)
@@ -114,9 +114,9 @@ class Chains:
         while done < self._settling:
             done, state = done + 1, self._draw(state)[0]
             self._settling = done if self._spent() > 1 / 3 else self._settling
-            notes.show(f"the chains settle, {done} draws of {self._settling}")
-            notes.note(task, progress)
-        notes.keep(task, progress())
+            store.show(f"the chains settle, {done} draws of {self._settling}")
+            store.note(task, progress)
+        store.keep(task, progress())
         return self._draw(state)
 
     @property

@@ -31,11 +31,11 @@ def _log_shards(log: RankLog, layout: Layout, counts: np.ndarray, guide: str) ->
 def follow(
     state: Measurement, plan: Itinerary, task: str, forward_of: Callable[[Arrays], ForwardWalking]
 ) -> tuple[np.ndarray, ForwardWalking]:
-    """Follow the plan, or go on from its progress in the state's `notes`.
+    """Follow the plan, or go on from its progress in the state's `progress_store`.
 
     Return the growth in each interval, and the forward walking.
     """
-    kept = state.notes.recall(task) or {"levels": plan.levels, "growth": np.zeros(0)}
+    kept = state.progress_store.recall(task) or {"levels": plan.levels, "growth": np.zeros(0)}
     seed, forward = state.simulation.plan.config.seed, forward_of(kept)
     population = Population(state.programs, plan.guide(state), len(plan.levels), seed)
     layout, done = population.layout, len(kept["growth"]) // plan.intervals
@@ -56,8 +56,8 @@ def follow(
         if forward.observables:
             forward.add(done, population.levels(walkers), block.ancestors, logs)
         walkers, counts, done = block.walkers, counts + block.counts, done + 1
-        state.notes.show(f"{layout.chains:,} walkers, block {done:,} of {plan.blocks:,}")
-        state.notes.note(task, progress)
-    state.notes.keep(task, found := progress())
+        state.progress_store.show(f"{layout.chains:,} walkers, block {done:,} of {plan.blocks:,}")
+        state.progress_store.note(task, progress)
+    state.progress_store.keep(task, found := progress())
     _log_shards(state.log, layout, counts, "jastrow" if plan.fit else "model")
     return found["growth"], forward

@@ -100,14 +100,14 @@ class Measurement:
         self.parameters = state.parameters
         self.rounding = 8 * float(np.finfo(simulation.coordinates.dtype).eps)
         """The relative error that the model's precision leaves in a local value."""
-        self.notes: ProgressStore = NoProgressStore()
+        self.progress_store: ProgressStore = NoProgressStore()
         self.log = RankLog(None)
         self.spent: Callable[[], float] = lambda: 0.0
         """A function that returns the share of its time that an estimate has used.
 
         It returns 0 if there is no limit. A pass over the samples ends when it reaches 1.
         """
-        self.born = Chains(self.programs, state, BORN, lambda: self.notes, self._steps)
+        self.born = Chains(self.programs, state, BORN, lambda: self.progress_store, self._steps)
         """The chains that sample |ψ|² itself."""
         self._prepared: dict[str, Any] = {}
 
@@ -139,7 +139,7 @@ class Measurement:
         on_one_term = self.programs.engine.sampling.distribution.one_term
         left = training.estimating(self.simulation.problem, last.sampler)
         while left:
-            about = lambda: self.notes, self._steps, lambda: self.spent()
+            about = lambda: self.progress_store, self._steps, lambda: self.spent()
             distribution = dataclasses.replace(left[0], one_term=on_one_term)
             chains = Chains(self.programs, state, distribution, *about)
             evenness, efficiency = self._worth(next(chains.draws(None)))
@@ -194,11 +194,11 @@ class Measurement:
         """Call `add(batch, sums)` on each batch of `source`, and return the sums.
 
         `add` changes the sums in place, and returns True to end the pass early. The pass also ends
-        when its time is spent. Its progress is kept in `notes` under the name `task`, so an
-        interrupted pass goes on, and a finished one is not repeated.
+        when its time is spent. Its progress is kept in `progress_store` under the name `task`, so
+        an interrupted pass goes on, and a finished one is not repeated.
         """
         after, batches = None, 0
-        if kept := self.notes.recall(task):
+        if kept := self.progress_store.recall(task):
             sums = {name: np.array(values) for name, values in kept.items()}
             if "batches" not in sums:
                 return sums
@@ -215,9 +215,9 @@ class Measurement:
                 break
             drawn = batches * batch.spins.shape[1] * self.simulation.layout.chains
             shown = f"{min(drawn, samples or drawn):,} samples"
-            self.notes.show(f"{shown} of {samples:,}" if samples else shown)
-            self.notes.note(task, progress)
-        self.notes.keep(task, sums)
+            self.progress_store.show(f"{shown} of {samples:,}" if samples else shown)
+            self.progress_store.note(task, progress)
+        self.progress_store.keep(task, sums)
         return sums
 
     def expect(
@@ -253,7 +253,7 @@ class Measurement:
         """Estimate the weighted mean of the values that `local` computes from each batch.
 
         `local` returns the values and their log-weights. Sampling ends after `samples`, or once the
-        error bar is down to `error`. `name` identifies the task in the `notes`.
+        error bar is down to `error`. `name` identifies the task in the `progress_store`.
         """
 
         def add(batch: Batch, sums: Arrays) -> bool:

@@ -67,13 +67,13 @@ def _walk(final: FinalState, allowance: Allowance) -> Walk:
 
 def _with_signs(final: FinalState, allowance: Allowance) -> tuple[Refined, list[str]]:
     """Return the bound of a Lanczos step, or that of fixed nodes if a trial finds it lower."""
-    samples, notes = allowance.energies / (2 + NEIGHBOURS), final.measurement.notes
+    samples, store = allowance.energies / (2 + NEIGHBOURS), final.measurement.progress_store
     if samples < _FEWEST_SAMPLES / 4:
         raise Skipped(_TOO_SHORT)
     gains, seconds = timed(lambda: _gains(final, _FIRST_LANCZOS * samples))
     if allowance.seconds:
-        speed = notes.recall("lanczos") or {"speed": np.array(gains["lanczos"].samples / seconds)}
-        notes.keep("lanczos", speed)
+        speed = store.recall("lanczos") or {"speed": np.array(gains["lanczos"].samples / seconds)}
+        store.keep("lanczos", speed)
         # A resumed trial has had only part of its time, and seems too fast.
         samples = min(allowance.seconds * float(speed["speed"]), 2 * samples)
     left, trial = 1 - _FIRST_LANCZOS, allowance.part(_FIRST_WALKERS)

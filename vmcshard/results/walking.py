@@ -123,7 +123,7 @@ class _Walking:
         self, allowance: Allowance, sector: Sector
     ) -> tuple[Itinerary, np.ndarray, ForwardWalking]:
         """Plan a walk and follow it, with a Jastrow factor if ψ fails as a guide."""
-        notes, wanted = self.state.notes, list(self.observables.values())
+        store, wanted = self.state.progress_store, list(self.observables.values())
         probes = self.state.simulation.problem.space.probes(16)
         probed = b"".join(each.means(probes, np.ones(16)).tobytes() for each in wanted)
         about = repr((list(self.observables), allowance, sector)).encode() + probed
@@ -132,9 +132,9 @@ class _Walking:
         for may_be_own in (True, False)[: 1 + itinerary.may_fit(self.state)]:
             task = f"walkers {digest} {may_be_own}"
             with contextlib.suppress(GuideFailure):
-                kept = notes.recall(f"plan of {task}")
+                kept = store.recall(f"plan of {task}")
                 kept = kept or self._plan(allowance, sector, may_be_own).arrays()
-                notes.keep(f"plan of {task}", kept)
+                store.keep(f"plan of {task}", kept)
                 plan = Itinerary.of(kept)
                 forward_of = functools.partial(ForwardWalking, wanted, plan.blocks, self.image)
                 return plan, *following.follow(self.state, plan, task, forward_of)

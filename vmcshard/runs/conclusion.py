@@ -51,7 +51,11 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
         settings = [start.settings[name] for name in ("sampler", "model")]
         key = json.dumps([saved.identity, settings]).encode() + saved.spins.tobytes()
     progress_file = ProgressFile(journal, "estimate", key, loop.step, loop.checkpointing, started)
-    measurement.notes, measurement.log, unlimited = progress_file, journal.log, measurement.spent
+    measurement.progress_store, measurement.log, unlimited = (
+        progress_file,
+        journal.log,
+        measurement.spent,
+    )
     if seconds := _seconds(loop, asked):
         allowed = max(seconds, _LEAST_SECONDS)
 
@@ -132,7 +136,7 @@ def run_to_end(start: Start, loop: Loop) -> Result:
     # Walkers start where the chains stand, and keep their total Sz.
     if final.refined and (traps or start.settings.get("sz_search", {}).get("rivals")):
         final.refined = dataclasses.replace(final.refined, exact=False)
-    final.measurement.notes, final.measurement.log = NoProgressStore(), RankLog(None)
+    final.measurement.progress_store, final.measurement.log = NoProgressStore(), RankLog(None)
     final.warnings = start.warnings + found
     for warning in found:
         journal.warn(warning)

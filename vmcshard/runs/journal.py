@@ -182,10 +182,10 @@ class Journal:
                 checkpoint.save(self.directory, saved, keep)
                 self.unsaved = None
                 for name in ("contest", "estimate"):  # their progress is now out of date
-                    self.directory.notes(name).unlink(missing_ok=True)
+                    self.directory.progress_file(name).unlink(missing_ok=True)
         self.log.write("checkpoint", step=saved.step)
 
-    def save_notes(self, path: Path, data: bytes) -> None:
+    def save_progress(self, path: Path, data: bytes) -> None:
         """Write the file in which a `ProgressFile` keeps its progress."""
         if self.directory and self._lock:
             with activity.doing("compiling"), self._writing:

@@ -44,7 +44,8 @@ class ProgressFile:
             started: the reading of `time.perf_counter` at which this attempt began.
         """
         self.journal, self.step, self.checkpointing = journal, step, checkpointing
-        self.path, self.phase = journal.directory and journal.directory.notes(name), _PHASES[name]
+        self.path = journal.directory and journal.directory.progress_file(name)
+        self.phase = _PHASES[name]
         self.key = hashlib.sha256(key).hexdigest()[:16]
         self._tasks = self._read(self.path) if self.path else {}
         self.origin = started - float(self._tasks.get("clock", {}).get("seconds", 0))
@@ -84,7 +85,7 @@ class ProgressFile:
         tasks = self._tasks | {"clock": {"seconds": np.array(self.seconds)}}
         attributes = {"format": checkpoint.FORMAT, "key": self.key}
         if self.path:
-            self.journal.save_notes(self.path, checkpoint.sealed(attributes, tasks))
+            self.journal.save_progress(self.path, checkpoint.sealed(attributes, tasks))
 
     def write(self) -> None:
         """Write the file and wait until it is there. All ranks must call this."""

@@ -64,7 +64,7 @@ class RunDirectory:
         """Return whether a job has been here, even if it has not yet chosen its settings."""
         return any(path.exists() for path in (self.settings, self.phase, self.lock))
 
-    def notes(self, name: str) -> Path:
+    def progress_file(self, name: str) -> Path:
         """Return the file that holds the progress of the "contest" or the final "estimate"."""
         return self.checkpoints / f"{name}.h5"
 
