@@ -145,8 +145,8 @@ class Search:
             )
 
         def is_rival(value: float) -> bool:
-            doubts = (self._trials[one].uncertainty for one in {value, found} & self._trials.keys())
-            return value != found and energies[value] - energies[found] < math.hypot(*doubts)
+            errors = (self._trials[one].uncertainty for one in {value, found} & self._trials.keys())
+            return value != found and energies[value] - energies[found] < math.hypot(*errors)
 
         return {
             "total_sz": found,

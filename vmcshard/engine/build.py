@@ -80,7 +80,7 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
         engine = last.engine(layout, found)
         engines = [stage.engine(layout, stage.resources(layout, budget)) for stage in stages]
     programs = last.programs(engine)
-    earlier = tuple(
+    leading = tuple(
         LeadingStage(stage.programs(engines[index]), index, stage.parameters)
         for index, stage in enumerate(stages)
     )
@@ -88,7 +88,7 @@ def build(plan: Plan, devices: Sequence[jax.Device], before: Record | None = Non
     log_psi = jax.jit(last.ansatz.log_psi, compiler_options=None if is_large else RUN_ONCE)
     sizes = last.shapes(layout), found, budget
     wave_function = last.parameters, last.ansatz, last.coordinates
-    return Simulation(plan, *wave_function, programs, earlier, log_psi, *sizes)
+    return Simulation(plan, *wave_function, programs, leading, log_psi, *sizes)
 
 
 def _on(devices: Sequence[jax.Device], plan: Plan) -> tuple[Layout, int]:
@@ -107,9 +107,10 @@ class _Stage:
         operators: tuple[Tables, ...],
         model: FlaxAnsatz,
         weights: Parameters,
-        build: str | None,
+        kernel_build: str | None,
     ) -> None:
-        self.plan, self.stage, self.operators, self.build = plan, stage, operators, build
+        self.plan, self.stage, self.operators = plan, stage, operators
+        self.kernel_build = kernel_build
         kind = registry.load(stage.sampler.implementation)
         self.sampler = kind.of(stage.sampler, plan.problem.rotated, model.space)
         self.model = model
@@ -149,7 +150,7 @@ class _Stage:
             sweep=sampling.sweep,
             devices=layout.devices,
             on_cpu=layout.platform == "cpu",
-            compiled=bool(self.build and ansatz.cache_size),
+            compiled=bool(self.kernel_build and ansatz.cache_size),
             slow_double=any(gpus.has_slow_double(d.device_kind) for d in layout.mesh.devices),
             changes=sum(tables.changes for tables in self.operators),
             pieces=sum(tables.pieces for tables in self.operators),
@@ -193,7 +194,7 @@ class _Stage:
             return None
         if settings["sampler"]["samples"] != self.stage.samples:
             return None
-        now = values_of(self.plan.compute) | layout.record() | {"compiled": bool(self.build)}
+        now = values_of(self.plan.compute) | layout.record() | {"compiled": bool(self.kernel_build)}
         with contextlib.suppress(InputError):  # what no longer fits is not kept
             found = self.resources(layout, budget, before["method"]["solver"])
             if any(before.get(key, now[key]) != now[key] for key in now):
@@ -203,7 +204,7 @@ class _Stage:
 
     def engine(self, layout: Layout, found: Resources) -> Engine:
         """Return the stage's step, with its update rule and any penalty for lower states."""
-        if compiled := kernel_choice.on(layout, self.build):
+        if compiled := kernel_choice.on(layout, self.kernel_build):
             self.ansatz = self.ansatz.compiled(compiled)
         scale_free, problem, penalty = traits(self.plan.model).scale_free, self.plan.problem, None
         if problem.lower_states:

@@ -35,14 +35,14 @@ _OF_A_STATE = ("parameters", "chains", "energy", "step")
 """The entries of `Recovery.kept` that describe the best state."""
 
 
-class Level(NamedTuple):
+class EnergyRange(NamedTuple):
     """The range within which the energy of some steps lies."""
 
     low: float
     high: float
 
     @classmethod
-    def of(cls, energies: np.ndarray, errors: np.ndarray) -> "Level":
+    def of(cls, energies: np.ndarray, errors: np.ndarray) -> "EnergyRange":
         """Return the range for steps with these energies and error bars.
 
         It is centred on the median and widened by the noise, so neither an outlier nor luck counts.
@@ -100,10 +100,10 @@ class Recovery:
             noise = 3 * np.nan_to_num(errors[-1]) + _COLLAPSE * self.problem.energy_scale
             self._keep(before, energies[-1] + noise)
         if steps % BLOCK == 0 and len(energies) >= BLOCK:
-            level = Level.of(energies, errors)
-            if level.high < self.kept.get("energy", np.inf):
-                self._keep(before, level.high)
-            is_high = self._is_above(level.low, _JUMP)
+            block = EnergyRange.of(energies, errors)
+            if block.high < self.kept.get("energy", np.inf):
+                self._keep(before, block.high)
+            is_high = self._is_above(block.low, _JUMP)
             has_jumped |= is_high and bool(self.kept.get("high", False))
             self.kept["high"] = np.array(is_high)
         if not (has_jumped and self.can_go_back):

@@ -64,12 +64,12 @@ def measure(final: FinalState) -> list[str]:
 
     Return the warnings that they give rise to.
     """
-    energy, doubts, others = final.energy, [], final.problem.lower_states
+    energy, warnings, others = final.energy, [], final.problem.lower_states
     for number, other in enumerate(others):
         found = final.fidelity(other.final, energy.samples)
         final.observables[f"{OVERLAP}{number}"] = found
         if not found.mean.real < _ORTHOGONAL + found.error:
-            doubts.append(
+            warnings.append(
                 f"The state is not orthogonal to {other.name}: their fidelity is {found.mean:.3f} "
                 f"± {found.error:.3f}, so its energy may lie below the excited state's. Try more "
                 "steps, a larger model with a phase, or naming the sector."
@@ -80,10 +80,10 @@ def measure(final: FinalState) -> list[str]:
         gap = Average((energy.mean - lowest.mean).real, error, energy.samples)
         final.observables.setdefault("gap", gap)
         if uneven := diagnostics.uneven_gap(gap, energy, lowest, final.problem):
-            doubts.append(uneven)
+            warnings.append(uneven)
         if gap.mean < -4 * error - 1e-6 * final.problem.energy_scale:
-            doubts.append(
+            warnings.append(
                 f"This state lies {-gap.mean:.3g} below those that it is orthogonal to, so none of "
                 "them is the ground state. Repeat them with other seeds or another sector."
             )
-    return doubts
+    return warnings

@@ -119,8 +119,8 @@ class FinalState:
             self.measurement, name, observable, source, samples, error
         )
         if isinstance(observable, Region):
-            self._doubt(diagnostics.too_entangled(name, found))
-        self._doubt(diagnostics.unsupported(name, support))
+            self._warn(diagnostics.too_entangled(name, found))
+        self._warn(diagnostics.unsupported(name, support))
         return found
 
     def fidelity(self, other: "FinalState", samples: int) -> Estimate:
@@ -130,10 +130,10 @@ class FinalState:
                 problem.require_z("The fidelity with a state along another axis")
         task = f"fidelity {other.identity.state}"
         found, support = amplitudes.fidelity(self.measurement, other.measurement, task, samples)
-        self._doubt(diagnostics.unsupported("the fidelity", support))
+        self._warn(diagnostics.unsupported("the fidelity", support))
         return found
 
-    def _doubt(self, text: str | None) -> None:
+    def _warn(self, text: str | None) -> None:
         """Issue `text` as a `ResultWarning`, and add it to `warnings` once. None does nothing."""
         if text and text not in self.warnings:
             self.warnings.append(text)
@@ -165,8 +165,8 @@ class FinalState:
         others = {name: item if item is None else self.observable(item) for name, item in given}
         allowance = self.allowance(samples, seconds, is_asked=True)
         self.walk = walking.walk(self.measurement, self.energy.variance, allowance, others)
-        for text in self.walk.doubts + self.walk.others:
-            self._doubt(text)
+        for text in self.walk.energy_warnings + self.walk.observable_warnings:
+            self._warn(text)
         return found | self.walk.observables
 
     def measure_stored(self, asked: Measuring) -> observed.Observed:
@@ -184,7 +184,7 @@ class FinalState:
             self.measurement.expect(self.problem.hamiltonian, draws, compared)[0]
             for draws in (source, self.measurement.wide.draws)
         )
-        self._doubt(diagnostics.misleading(stored, fresh, self.problem))
+        self._warn(diagnostics.misleading(stored, fresh, self.problem))
         return self._measure(asked, source, samples, False)
 
     def _measure(
@@ -203,7 +203,7 @@ class FinalState:
     ) -> observed.Observed:
         """Measure a named observable, averaged over the symmetries of the state that is sought."""
         if name not in ("lanczos", "binder") and self.problem.looks_rotated:
-            self._doubt(ROTATED)
+            self._warn(ROTATED)
         origin, averaging = self.energy.mean.real if name == "lanczos" else 0.0, Averaging()
         if name not in sought_symmetries.UNCHANGED:
             is_excited = bool(self.as_stored().settings["orthogonal_to"])
@@ -214,9 +214,9 @@ class FinalState:
         found, support = self.measurement.named(
             name, origin, source, samples, averaging, limit_cost
         )
-        self._doubt(diagnostics.unsupported(name, support))
+        self._warn(diagnostics.unsupported(name, support))
         if name == "total_spin" and sought_symmetries.conserves_total_spin(self.problem):
-            self._doubt(diagnostics.no_multiplet(found[name], self.problem))
+            self._warn(diagnostics.no_multiplet(found[name], self.problem))
         return dict(found)
 
     def observable(self, given: Any) -> Any:
@@ -228,7 +228,7 @@ class FinalState:
             return observable
         transverse = any(observable.by_change) and observable.differences(self.problem.hamiltonian)
         if transverse and self.problem.looks_rotated:
-            self._doubt(ROTATED)
+            self._warn(ROTATED)
         return observable
 
     def summary(self) -> dict[str, Any]:

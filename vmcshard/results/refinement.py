@@ -83,7 +83,7 @@ def _with_signs(final: FinalState, allowance: Allowance) -> tuple[Refined, list[
             step, nodes = _after_lanczos(final, gains), _walk(final, trial).energy
             if nodes.mean < step.mean - 2 * math.hypot(nodes.error, step.error):
                 found = _walk(final, allowance.part(left))
-                return found.energy, found.doubts
+                return found.energy, found.energy_warnings
     gains = _gains(final, left * samples)
     if not gains["lanczos_gain"].error <= max(gains["lanczos_gain"].mean, final.energy.error):
         raise Skipped(_TOO_SHORT)
@@ -107,7 +107,7 @@ def refined(
         allowance = final.allowance(final.energy.samples, seconds, is_asked)
         if problem.is_sign_free and (final.walk or _can_walk(final, allowance)):
             found = _walk(final, allowance)
-            return found.energy, found.doubts
+            return found.energy, found.energy_warnings
         least = is_asked * _FEWEST_SAMPLES * (2 + NEIGHBOURS) / allowance.energies
         return _with_signs(final, allowance.part(max(least, 1)))
     except RunError as error:  # the energy of ψ is still worth having

@@ -42,9 +42,9 @@ class Walk(NamedTuple):
     energy: Refined
     observables: dict[str, Average]
     """The energy as "gfmc", and the results of forward walking."""
-    doubts: list[str]
+    energy_warnings: list[str]
     """Reasons why the energy is not exact, although there is no sign problem, or is unsure."""
-    others: list[str]
+    observable_warnings: list[str]
     """Reasons to doubt the other observables."""
 
 
@@ -147,15 +147,15 @@ class _Walking:
         """Return what walkers find in that sector."""
         plan, growth, forward = self._followed(allowance, sector)
         problem, found = self.state.simulation.problem, plateaus.energy(growth, plan.length)
-        doubts, method = [], GFMC if problem.is_sign_free else "fixed_node"
+        warnings, method = [], GFMC if problem.is_sign_free else "fixed_node"
         if not found.has_settled:
-            doubts.append(f"The walkers' energy was still falling, and has no plateau. {_LONGER}")
+            warnings.append(f"The walkers' energy was still falling, and has no plateau. {_LONGER}")
         elif not found.is_unbiased:
-            doubts.append(f"The walkers are too few for their bias to reach a plateau. {_LONGER}")
+            warnings.append(f"The walkers are too few for their bias to reach a plateau. {_LONGER}")
         error = max(found.error, self.state.rounding * problem.hamiltonian.norm)
         about: dict[str, Any] = {"samples": len(plan.levels) * len(growth)}
         about |= {} if problem.is_sign_free else {"method": method}
-        averages, others = {GFMC: Average(found.mean, error, **about)}, []
+        averages, unsettled = {GFMC: Average(found.mean, error, **about)}, []
         estimates = forward.estimates(found.first_bin)
         for (name, each), (values, is_reached) in zip(
             self.observables.items(), estimates, strict=True
@@ -166,9 +166,9 @@ class _Walking:
             }
             averages |= {f"{GFMC}_{key}": value for key, value in order.with_momenta(own).items()}
             if not is_reached:
-                others.append(f"The forward walking of {name} has reached no plateau. {_LONGER}")
+                unsettled.append(f"The forward walking of {name} has reached no plateau. {_LONGER}")
         return Walk(
-            Refined(found.mean, error, method, problem.is_sign_free), averages, doubts, others
+            Refined(found.mean, error, method, problem.is_sign_free), averages, warnings, unsettled
         )
 
 
@@ -185,14 +185,17 @@ def walk(
     made = {name: _diagonal(name, given, context) for name, given in observables.items()}
     wanted = {name: each for name, each in made.items() if each}
     walking = _Walking(state, variance, generators, wanted, _random_images(generators, context))
-    parts, doubts = sectors_to_walk.of(state.simulation.problem)
+    parts, warnings = sectors_to_walk.of(state.simulation.problem)
     walks = [walking.walk(allowance.part(1 / len(parts)), sector) for sector in parts]
     best, *others = sorted(walks, key=lambda found: found.energy.mean)
-    error, doubts = best.energy.error, doubts + best.doubts
+    error, warnings = best.energy.error, warnings + best.energy_warnings
     for other in others:
         gap = other.energy.mean - best.energy.mean
         if gap < 3 * math.hypot(error, other.energy.error):  # the lower of two is low by chance
-            error, doubts = math.hypot(error, other.energy.error / 2), doubts + other.doubts
-    energy = replace(best.energy, error=error, exact=best.energy.exact and not doubts)
+            error, warnings = (
+                math.hypot(error, other.energy.error / 2),
+                warnings + other.energy_warnings,
+            )
+    energy = replace(best.energy, error=error, exact=best.energy.exact and not warnings)
     averages = best.observables | {GFMC: replace(best.observables[GFMC], error=error)}
-    return Walk(energy, averages, list(dict.fromkeys(doubts)), best.others)
+    return Walk(energy, averages, list(dict.fromkeys(warnings)), best.observable_warnings)
