@@ -55,6 +55,7 @@ class VMC:
         model: a Flax module, linen or NNX, from spins (batch, sites) to log ψ (batch,).
         graph: the NetKet lattice.
         sign: the sign rule of the wave function: "auto", "marshall", "classical" or "none".
+            "axial" instead quantises the spins along the axis of a symmetry that turns them.
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
         start: how a built-in model gets its first weights: "random", "mean_field" or "centred".

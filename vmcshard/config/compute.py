@@ -15,7 +15,8 @@ class Compute(Settings):
         memory: the budget for one device's arrays, such as "4GiB".
         precision: "full" uses the model's own dtypes. "mixed" evaluates and differentiates it in
             single precision during optimisation; the final estimate is always in full.
-        shortcuts: False makes an RBM use the plain forward pass and automatic differentiation.
+        shortcuts: False makes an RBM, a pair product or a Pfaffian use the plain forward pass and
+            automatic differentiation.
         kernels: False takes the JAX path, in place of the kernels for CPUs or GPUs.
         profile: True logs the time of each phase of a step.
     """

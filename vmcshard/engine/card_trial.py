@@ -1,8 +1,8 @@
 """Decides whether a run uses a GPU's kernels, by comparing them with the JAX path on that GPU.
 
-Triton compiles the kernels for each model and card, so a run may be the first to use that code.
-The kernels for chains and those for local values each have their own trial. The verdicts are kept
-beside the compiled programs.
+Triton compiles the kernels for each model and card, so a run may be the first to use that code. The
+kernels for chains, for local values and for walkers each have their own trial, which has nothing to
+do with the trials of a contest. The verdicts are kept beside the compiled programs.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Recipes for named observables: the local values to average, and a function of their means."""
+"""The form of a named observable: the local values to average, and a function of their means."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

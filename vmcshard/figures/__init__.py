@@ -1,1 +1,1 @@
-"""Figures of runs, scans, fits and lattices, which are drawn without running a simulation."""
+"""Figures of runs, scans, fits, M(h) and lattices, which are drawn without a simulation."""

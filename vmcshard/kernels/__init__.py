@@ -1,1 +1,1 @@
-"""Compiled kernels for CPUs. Their C++ source is in `cpp/`."""
+"""Compiled kernels: those for CPUs, written in C++ in `cpp/`, and those for GPUs in `gpu/`."""

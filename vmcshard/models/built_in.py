@@ -75,7 +75,8 @@ class BuiltIn(nn.Module):
     ) -> dict[str, list[Arrays]]:
         """Return the starting weights that are worth a trial, grouped by how they were made.
 
-        `own` are the model's initial weights, and `count` is the most starts in one group.
+        `own` are the model's initial weights, and `count` is the number of starts in one group
+        that will get a trial. If a group has more, `contest.trials.screened` keeps the best.
         """
         return {"random": [own]}
 
@@ -108,10 +109,7 @@ class BuiltIn(nn.Module):
 
     @nn.nowrap
     def without_flip_symmetry(self) -> Self:
-        """Return a variant that need not be even under a spin flip, and can take these weights.
-
-        It is asked only of a model that `is_flip_even`.
-        """
+        """Return a variant that need not be even under a spin flip, and can take these weights."""
         return self
 
     @nn.nowrap
@@ -136,9 +134,10 @@ class BuiltIn(nn.Module):
 
     @nn.nowrap
     def is_wider_than(self, other: Self) -> bool:
-        """Return whether this model can hold the wave function of `other`, and has more weights.
+        """Return whether this model has more weights than `other`, and may be able to hold its ψ.
 
-        `other` is of the same kind, and on the same lattice. `transfer_weights` then serves.
+        `other` is of the same kind, and on the same lattice. `transfer_weights` then converts its
+        weights where that is possible.
         """
         return False
 

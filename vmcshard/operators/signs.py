@@ -38,7 +38,7 @@ def _rotated(matrix: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SignRule:
-    """The signs or phases that ψ has in addition to those of the model."""
+    """The signs or phases that ψ has beyond the model's, or else the axis of the model's spins."""
 
     sites: tuple[int, ...] = ()
     """The sites that each contribute the sign (−1)^level."""

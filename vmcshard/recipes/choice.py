@@ -52,7 +52,10 @@ class Choice:
     asked: Recipe
     """The user's recipe, merged with what an earlier run has stored or trials have found."""
     budget: Budget | None
-    """The run's length, if the run is new, has no weights to start from and has had no contest."""
+    """The run's length and machine, or None unless the run is new and has had no contest.
+
+    It is also None for a run that has weights to start from, or no steps to make.
+    """
     named: bool
     """Whether the user has named the model. One from trials or from another run is not named."""
     notes: tuple[str, ...]
@@ -97,7 +100,7 @@ class Choice:
 
     @property
     def uses_model_recipe(self) -> bool:
-        """Whether a named pair product, CNN or ViT gets the built-in symmetry and stages.
+        """Whether a named pair product, Pfaffian, CNN or ViT gets the built-in symmetry and stages.
 
         It does in a new run for a ground state, unless it comes with weights or the user asks for
         an optimiser that NetKet has too.

@@ -1,4 +1,4 @@
-"""Chooses the stages of a run, and the size of a pair product that trials have chosen."""
+"""Chooses the stages of a run, and the size of a pair product or Pfaffian after its trials."""
 
 import dataclasses
 import itertools

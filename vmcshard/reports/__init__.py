@@ -1,1 +1,1 @@
-"""Reports from run directories: status, stale results, the audit of shards, and extrapolations."""
+"""Reports from run directories: status, stale results, the audit of shards, fits and M(h)."""

@@ -44,7 +44,7 @@ class Fit:
     against: str
     """The name of x, such as "variance a site" or "1 / L^3"."""
     mean: float
-    """The extrapolated value, which is the line's value at x = 0."""
+    """The extrapolated value, which is the curve's value at x = 0."""
     error: float
     slope: float
     covariance: list[list[float]]

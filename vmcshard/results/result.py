@@ -61,7 +61,11 @@ class Result:
 
     @property
     def v_score(self) -> float | None:
-        """The V-score N · variance / (E − E∞)², where E∞ is the Hamiltonian's trace per state."""
+        """The V-score N · variance / (E − E∞)², where E∞ is the Hamiltonian's trace per state.
+
+        |E − E∞| counts as at most four times the sum of the off-diagonal coefficients, so that a
+        large diagonal term does not make a poor state seem good. It is None where E = E∞.
+        """
         return diagnostics.v_score(self.energy, self._final.problem)
 
     @functools.cached_property

@@ -12,7 +12,10 @@ from vmcshard.results.sought_symmetries import isotropic_frame
 
 
 class Sector(NamedTuple):
-    """The configurations whose sum of levels leaves this remainder. By default these are all."""
+    """The configurations whose sum of levels, divided by `divisor`, leaves `remainder`.
+
+    By default these are all configurations.
+    """
 
     remainder: int = 0
     divisor: int = 1

@@ -140,9 +140,9 @@ def _rotation(couplings: dict[tuple[int, ...], np.ndarray], element: np.ndarray)
 
 
 def axis_of(operator: Operator, space: Space) -> Axis:
-    """Return the axis about which a symmetry turns the spins by a third or a quarter of a turn.
+    """Return the axis about which a symmetry turns the spins by less than half a turn.
 
-    It is empty if there is none, or if that of the first such symmetry is z.
+    The axis is empty if there is no such symmetry, except for those that turn about z.
     """
     if not are_possible(operator, space):
         return ()

@@ -1,1 +1,1 @@
-"""The pair product: its Flax module, its fast updates, and its form for the compiled kernels."""
+"""The pair product, and all that the Pfaffian shares with it, such as the fast updates."""

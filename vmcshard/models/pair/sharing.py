@@ -1,4 +1,4 @@
-"""The sharing of parameters between the entries of a pair product's matrices."""
+"""The sharing of parameters between the entries of the matrices of a pair product or Pfaffian."""
 
 import functools
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ class Shared:
 
 @dataclass(frozen=True)
 class Period:
-    """The translations by whole cells, under which a pair product's weights repeat."""
+    """The translations by whole cells, under which the weights of a `Paired` model repeat."""
 
     moves: np.ndarray
     """The image of each site, shape (translations, sites). The identity comes first."""
