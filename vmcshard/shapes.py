@@ -42,9 +42,9 @@ class Shapes:
     double: bool
     """Whether the Jacobian is in double precision."""
     cache: int
-    """How many numbers a fast update caches per configuration and term; 0 without fast updates."""
+    """The count of numbers that a fast update caches per configuration and term, or 0 without."""
     ratio: int
-    """How many of the cached numbers one amplitude ratio works on."""
+    """The count of cached numbers that one amplitude ratio works on."""
     terms: int
     """The number of terms in the projection, each of which evaluates the model once."""
     structured: bool

@@ -50,11 +50,11 @@ class Winner(NamedTuple):
     """The model of the trial, which may be smaller than the recipe's."""
     weights: Arrays
     spins: np.ndarray
-    """Where its chains stand. Random ones might fall into a peak of ψ that it never saw."""
+    """The configurations of its chains. Random ones might fall into a peak of ψ that it missed."""
     record: Record
-    """What settings.json says of the contest."""
+    """The record of the contest, for settings.json."""
     score: float
-    """The trial's N · variance / Σ²."""
+    """The trial's N · variance / Σ², where Σ is the problem's `energy_scale`."""
 
     def weights_for(self, model: Model, own: Arrays, seed: int) -> Arrays:
         """Return the trial's weights as those of the run's model, whose random ones are `own`."""
@@ -71,7 +71,11 @@ class _Finalist(NamedTuple):
     """The trial whose projection is the lowest that a team has found."""
 
     facts: Record
-    """The number of its candidate, its sector, and an entry for each of the team's trials."""
+    """The facts that pass between the teams as JSON.
+
+    They include the number of its candidate, its sector, and an entry for each of the team's
+    trials.
+    """
     weights: Arrays
     spins: np.ndarray
 
@@ -96,7 +100,7 @@ class Contest:
     budget: Budget
     progress: ProgressStore
     clock: Callable[[], float]
-    """Gives the seconds that the run has taken."""
+    """A function that returns the seconds that the run has taken."""
     began: float = 0
     """The seconds that it had taken before the contest, in finding its total Sz."""
     team: Team = Team()  # noqa: RUF009
@@ -133,7 +137,11 @@ class Contest:
         return f"({number} {hashlib.sha256(text.encode()).hexdigest()[:8]})"
 
     def _best_start(self, number: int, candidate: Candidate, place: int, parts: int) -> Trial:
-        """Try the starts of a candidate, and return the best. So many `parts` share them."""
+        """Try the starts of a candidate, and return the best.
+
+        The candidate's starts are divided among `parts` teams, of which this one has the position
+        `place`.
+        """
         label = self._label(number, candidate)
         self.progress.show(f"preparing the starts of model {number + 1}")
         simulation = trials.simulation_for(candidate, self.config, self.budget)

@@ -22,7 +22,7 @@ _MOST_TEAMS, _BETWEEN_MEETINGS = 16, 60.0
 
 
 class Team(NamedTuple):
-    """One of `teams` that share a contest."""
+    """A group of ranks that holds its own part of a contest. `teams` is the number of groups."""
 
     number: int = 0
     teams: int = 1

@@ -72,7 +72,7 @@ class Search:
     budget: Budget
     progress: ProgressStore
     clock: Callable[[], float]
-    """Gives the seconds that the run has taken."""
+    """A function that returns the seconds that the run has taken."""
     _trials: dict[float, Trial] = field(default_factory=dict)
     _aligned: dict[float, float] = field(default_factory=dict)
     """The energies of the fully polarised sectors, which have one state each."""

@@ -106,7 +106,7 @@ class Trial:
     name: str
     """The trial's progress is saved under this name, which no other trial of the contest has."""
     kind: str
-    """How its start was made."""
+    """The way in which its start was made, such as "random" or "mean-field"."""
     start: Arrays
     """The weights that it starts from."""
     progress: ProgressStore
@@ -114,7 +114,7 @@ class Trial:
     """The energy of each step. The last is infinite if the trial has failed."""
     errors: list[float] = field(default_factory=list)
     excesses: list[float] = field(default_factory=list)
-    """Each step's variance over the measured ω estimates how much too high its energy is."""
+    """Each step's variance over the measured ω, which estimates how much too high its energy is."""
     seconds: list[float] = field(default_factory=list)
     compiling: float = 0
     """The seconds that it has waited for the compiler."""
@@ -163,7 +163,10 @@ class Trial:
 
     @property
     def score(self) -> float:
-        """N · variance / Σ² in the last quarter of the steps, or infinity if there is none."""
+        """The value of N · variance / Σ² in the last quarter of the steps, or infinity before any.
+
+        Σ is the problem's `energy_scale`.
+        """
         errors, problem = self.errors[3 * len(self.errors) // 4 :], self.simulation.problem
         variance = self.simulation.plan.last.samples * np.median(errors or [np.inf]) ** 2
         return (
@@ -173,7 +176,7 @@ class Trial:
 
     @property
     def uncertainty(self) -> float:
-        """How far the energy may be off, compared with that of a like trial in another sector."""
+        """The error of the energy, in a comparison with a like trial in another sector."""
         last = self.energies[3 * len(self.energies) // 4 :]
         if not last or last[-1] == np.inf:
             return 0

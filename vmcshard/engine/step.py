@@ -79,7 +79,7 @@ class Engine:
     Where it is missing, they take `ansatz`.
     """
     kernel_note: str = ""
-    """What came of trying a GPU's kernels for this model, in words for the log."""
+    """The outcome of trying a GPU's kernels for this model, in words for the log."""
 
     @property
     def shares_work(self) -> bool:

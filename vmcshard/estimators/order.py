@@ -15,6 +15,7 @@ from vmcshard.geometry import distances, zones
 from vmcshard.symmetry.cells import Cells
 
 Results = dict[str, Any]
+# The suffixes of the results for the whole product σ·σ, and for its zz part.
 _PARTS = "", "_zz"
 
 

@@ -47,7 +47,7 @@ class Refined:
 
     @property
     def kind(self) -> str:
-        """The words "exact" or "upper bound"."""
+        """The kind of the estimate in words, which is "exact" or "upper bound"."""
         return "exact" if self.exact else "upper bound"
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from vmcshard.geometry.unit_cell import CellBond, UnitCell
 _MOST_CORNERS = 8
 _DIGITS = 6
 _DISTORTION = 1.3
-"""Edges of a distorted lattice may differ by this factor. A square's diagonal has √2."""
+"""The factor by which a plaquette's edges may differ in length. A square's diagonal has √2."""
 
 
 class CellSite(NamedTuple):
@@ -22,11 +22,11 @@ class CellSite(NamedTuple):
 
 
 Motif = tuple[CellSite, ...]
-"""Some sites in their order, of which the first lies in the cell at the origin."""
+"""An ordered group of sites, of which the first lies in the cell at the origin."""
 
 
 def of_sites(sites: Iterable[CellSite]) -> Motif:
-    """Return the sites, moved by whole cells until they are a motif."""
+    """Return the sites as a motif, moved by whole cells so that the first lies in the cell at 0."""
     first, *_ = listed = list(sites)
     return tuple(CellSite(k, tuple(np.subtract(at, first.offset).tolist())) for k, at in listed)
 

@@ -119,7 +119,7 @@ class CompiledModel:
 
 
 class Gradients(NamedTuple):
-    """What a kernel needs to write a model's gradients, and how the Jacobian follows from them."""
+    """The tables with which a kernel writes a model's gradients, and their map to the Jacobian."""
 
     tables: tuple
     """The arrays that follow the model's own."""

@@ -31,7 +31,7 @@ class StagePlan:
     """The stage in the completed recipe, with its length and with the defaults filled in."""
     symmetry: Symmetry
     projector: Projector | None
-    """What `symmetry` came to, without the terms that the model's own symmetry makes equal."""
+    """The projector for `symmetry`, without the terms that the model's own symmetry makes equal."""
     sampler: Metropolis
     optimizer: AnyOptimizer
     break_even: float

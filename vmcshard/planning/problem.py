@@ -40,7 +40,7 @@ class Problem:
     sz_is_open: bool = False
     """Whether the space's total Sz is only a first guess, and trials are to find the lowest."""
     needs_z: bool = False
-    """Whether something reads the configurations as spins along z, so that no other axis may do."""
+    """Whether the run reads configurations as spins along z, which rules out any other axis."""
 
     @classmethod
     def of(cls, hamiltonian: NetKetOperator, graph: Graph, sign: str) -> "Problem":

@@ -67,7 +67,10 @@ class AfterTrials:
         return *listed, Stage()
 
     def _samples(self, plan: Plan, projector: Projector, seconds: float | None) -> int | None:
-        """Return the samples for a model that cannot grow, if its `seconds` call for others."""
+        """Return the samples of a step for a model that keeps its size, or None for the usual ones.
+
+        `seconds` is the time of one term's local energy. It has a say only in a timed run.
+        """
         if not (seconds and self.budget.is_timed):
             return None
         affordable = self.budget.affordable_terms(plan.problem.space.sites, seconds)

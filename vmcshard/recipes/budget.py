@@ -1,4 +1,4 @@
-"""The work that a run can do, from which the size of its model and its samples follow."""
+"""Works out how much a run can compute, from which its model's size and its samples follow."""
 
 import math
 from dataclasses import dataclass
@@ -10,29 +10,29 @@ from vmcshard.recipes import numbers
 
 
 class Machine(NamedTuple):
-    """What the devices of a job can do. The default is what a run by `steps` assumes."""
+    """The number and the speed of a job's devices. A run that its `steps` end uses the defaults."""
 
     devices: int = 1
     chains: int = 0
     """The fewest chains that keep all devices busy."""
     speed: float = 1
-    """The work that they do in a second, over that of two standard cores (`numbers.YARDSTICK`)."""
+    """The speed of all devices together, in units of two standard cores (`numbers.YARDSTICK`)."""
     is_measured: bool = False
 
     @classmethod
     def of_cores(cls, cores: int, devices: int) -> "Machine":
-        """Return so many cores, which form so many devices, at an assumed speed."""
+        """Return a machine whose CPU cores form this number of devices, at an assumed speed."""
         chains = numbers.CHAINS_A_CORE * max(cores // devices, 1) * devices
         return cls(devices, chains).at(cores / 2)
 
     @classmethod
     def of_gpus(cls, count: int) -> "Machine":
-        """Return so many GPUs, at an assumed speed."""
+        """Return a machine of `count` GPUs, at an assumed speed."""
         return cls(count, numbers.FEW_SAMPLES * count).at(numbers.GPU_SPEED * count)
 
     @property
     def batches(self) -> float:
-        """How many times `FEW_SAMPLES` it takes to fill the devices."""
+        """The number of batches of `FEW_SAMPLES` chains that keep all devices busy, at least 1."""
         return max(self.chains / numbers.FEW_SAMPLES, 1)
 
     def at(self, speed: float) -> "Machine":
@@ -51,7 +51,7 @@ def is_timed(limits: Limits) -> bool:
 
 @dataclass(frozen=True)
 class Budget:
-    """The length of a new run, and the machine that it has for so long.
+    """The length of a new run and the machine that it runs on, which together size its recipe.
 
     Devices first go into the samples that fill them. The rest of the work goes into the model,
     and what the model cannot use into more samples. Unless the run `is_timed`, nothing depends on
@@ -80,7 +80,7 @@ class Budget:
 
     @property
     def growth(self) -> float:
-        """How many times the cost of a short run's RBM this run can afford."""
+        """The factor by which this run's RBM may cost more than that of a short run, at least 1."""
         return max(min(self._work / numbers.SHORT_SECONDS, self._by_steps) ** numbers.GROWTH, 1)
 
     @property
@@ -102,12 +102,15 @@ class Budget:
 
     @property
     def room(self) -> float:
-        """How many times as dear as that of one unit of `length` a timed run's step may be."""
+        """The factor by which a timed run's step may cost more than in a run whose `length` is 1.
+
+        It is 1 for a shorter run, and for one that is not timed.
+        """
         return max(self.length**numbers.GROWTH, 1) if self.is_timed else 1
 
     @property
     def starts(self) -> int:
-        """How many starts of each kind get a trial."""
+        """The number of starts of each kind, such as random or mean-field, that get a trial."""
         return max(math.ceil(2 * math.sqrt(self.length)), 1)
 
     def trial_steps(self, full: int) -> int:

@@ -59,10 +59,11 @@ def _with_cells(
 ) -> Iterator[Candidate]:
     """Yield pair products or Pfaffians with the smallest cell that holds a flux of π.
 
-    There is one for each boundary condition, though only one of each pair if directions of one
-    length and kind `are_alike`. Along open directions the first ones repeat as the `bulk` would,
-    since so few weights soon find one order for the whole lattice. A lattice without a cell gets
-    one that shares none.
+    There is one for each boundary condition. With `are_alike`, conditions that differ only by
+    exchanging equal directions count once. On a large lattice with open directions, models with
+    `bulk` come first: their weights repeat along those directions too, and so few weights soon find
+    one order for the whole lattice. A graph without the Hamiltonian's translations gets one model,
+    which shares no weights.
     """
     cells, model = Cells.of(problem.graph), cast(Any, kind)
     if cells is None or not problem.has_translations(cells):
@@ -97,9 +98,10 @@ def _can_pair(problem: Problem) -> bool:
 
 
 def _free_pfaffians(problem: Problem) -> list[Candidate]:
-    """Return the Pfaffians for a free total Sz, if it has any, in the order of their mean fields.
+    """Return the Pfaffians for spins 1/2 with a free total Sz, the lowest mean-field energy first.
 
-    A short run tries only the first, and a small Kitaev torus is a percent higher with the others.
+    Those with `bulk` lead, and of equal energies only one is kept. The order matters, since a short
+    run tries only the first, and a small Kitaev torus ends a percent higher with the others.
     """
     space = problem.space
     if space.total is not None or space.local_size > 2 or space.sites > numbers.MOST_PAIRED_SITES:

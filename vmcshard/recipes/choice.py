@@ -45,7 +45,7 @@ def _on_this_rank() -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """What is fixed of a run before the built-in recipes fill in the rest."""
+    """The choices of a run that are fixed before the built-in recipes fill in the rest."""
 
     problem: Problem
     """The problem, with the sign rule that the model gets."""

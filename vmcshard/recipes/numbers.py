@@ -53,14 +53,14 @@ NETWORK = SHARED | {"rate": 0.06, "norm_limit": FAR, "decay": 0, "first_stage": 
 # The optimisers.
 
 MOMENTUM = 0.8
-"""More would carry ψ across zeros of cosh."""
+"""The `momentum` of SPRING and its variants. More would carry ψ across zeros of cosh."""
 MEMORIES = {"march": 0.995, "whitened": 0.95}
-"""The `beta` of these optimisers."""
+"""The `beta` of these optimisers: the share of their running sums that each step keeps."""
 ADAM_RATE = 0.01
 FREQUENCY, SPREAD = 3, 0.2
 """The steering's first guess of ω over the energy of a site, and its `spread` over ω √N."""
 PRETRAINING_STEPS = 100
-"""Plain SR at the rate of `SMALL` finds a state of broken symmetry in so many steps."""
+"""The steps of a pre-training, in which SR at the rate of `SMALL` finds a broken symmetry."""
 OPEN_ENDED = 300, 2400
 """A run without limits makes the first number of steps, and doubles them up to the second."""
 
@@ -73,7 +73,7 @@ WARM_UP = 10
 USUAL_EFFICIENCY = 0.8
 """Chains follow one term if that cuts a step's cost to this share. The rest pays for weights."""
 WIDE_SITES = 16
-"""Up to so many sites, chains follow |ψ| itself. Beyond, its weights would be too uneven."""
+"""The most sites on which chains follow |ψ| itself. On more, the weights would be too uneven."""
 ESTIMATES_WIDEST, ESTIMATES_SITES, ESTIMATES_NARROWING = 1.6, 20, 0.4
 """An estimate's power of |ψ| lies below 2 by at most the first number, or the second over N.
 
@@ -83,31 +83,41 @@ Beyond `WIDE_SITES` that shrinks further, down to the third number's share of it
 # The size of an RBM.
 
 WORK = 6e5
-"""Hidden units times amplitude ratios that one sample may cost, in real numbers."""
+"""The allowed cost of one sample, counted as real hidden units times amplitude ratios."""
 COMPLEX_COST, CONSTRAINED_COST = 3, 4
 """The factors on that cost for complex weights, and for chains that cannot run in the kernels."""
 LONG_WORK = 4
 """The factor on that work in a long run, whose steps are cheaper by `LONG`."""
 MOST_PARAMETERS = 6000
-"""Beyond so many real parameters for each `Budget.room`, the solve is the slowest phase."""
+"""The most real parameters, times `Budget.room`. With more, the solve is the slowest phase."""
 PARAMETERS_A_STATE, USEFUL_UNITS, FEWEST_FILTERS = 16, 1000, 8
-"""A small system needs no more parameters for each state, and no more units in all its terms."""
+"""The limits on the size of a small system's RBM.
+
+They are the most parameters for each state of the sector, the most hidden units that are useful in
+all terms together, and the fewest filters.
+"""
 SHARED_WEIGHTS = 175
-"""Shared complex weights for each `Budget.growth`. They limit a chain, whose sweeps are cheap."""
+"""The most shared complex weights, times `Budget.growth`.
+
+This limits the RBM of a one-dimensional lattice, whose sweeps are cheap.
+"""
 MODULI_FILTERS = 1.5
 """The factor on the filters that count by their modulus. They need not cancel a phase."""
 FEWEST_UNITS = 0.5
-"""Hidden units a site below which a sum over translations loses against shared weights."""
+"""The hidden units a site below which a sum over translations loses against shared weights."""
 SYMMETRIES_A_SITE = 24
-"""No plane lattice has more, with the spin flip. A larger group would take all of a step."""
+"""The most symmetries a site that "auto" takes.
+
+No plane lattice has more, with the spin flip. A larger group would take all of a step.
+"""
 MOST_SYMMETRIC_SITES = 2560
-"""A table of the translations grows as the square of the sites, and beyond this is too large."""
+"""The most sites whose translations are listed. That table grows as the square of the sites."""
 PAIRS_FROM = 48
 """A pair product beats an RBM without shared weights on lattices of at least this many sites."""
 ORDER_FROM = 72
-"""From so many sites, a Pfaffian's spiral order can gain more than a pair product's singlet."""
+"""The fewest sites on which a Pfaffian's spiral can gain more than a pair product's singlet."""
 MOST_PAIRED_SITES = 400
-"""Beyond this, a step of a pair product or Pfaffian takes too long to be tried."""
+"""The most sites on which a pair product or Pfaffian is tried. On more, a step takes too long."""
 STARTING_WEIGHTS = 0.2
 """The size of an RBM's random starting weights, in units of 1/√N."""
 CENTRE = 0.7
@@ -128,7 +138,7 @@ GROWTH = 0.7
 PAIR_SECONDS = 5e-10, 2.5
 """A term of a pair product takes this factor times N to this power, for one local energy."""
 MOST_SAMPLES = 8192
-"""Work that the model leaves over goes into more samples, up to so many."""
+"""The most samples that a step gets from the work that the model leaves over."""
 OVERRUNS = 4, 2
 """The factors by which a pair product's first larger cell, and a later one, may exceed the budget.
 
@@ -140,7 +150,7 @@ A larger cell gains so much that it pays even with fewer steps.
 TRIAL_STEPS = 40, 120, 240
 """The total steps of every start, of the best start of each kind, and of the finalists."""
 OVERDUE = 3
-"""At so many times their share of `max_time`, trials make no further step."""
+"""The multiple of their share of `max_time` at which trials make no further step."""
 LONGEST_STEP = 0.05
 """The largest share of `max_time` that one step may take, which limits the projection's group.
 
@@ -154,9 +164,13 @@ Without it, the symmetric start would be a stationary point of the projection.
 FREE_NORM = 10
 """Parameters whose scale only rescales ψ leave a trial with this norm, to suit the norm limit."""
 FIRST_SECTORS = 5
-"""The values of the total Sz that are tried first, across its range, so that no jump is missed."""
+"""The number of values of the total Sz that are tried first, spread so that no jump is missed."""
 IMAGES, MOST_DRAWS = 130, 8
-"""The choice of a sector may cost the local energies of so many images of at most so many draws."""
+"""The limits on the cost of choosing a sector.
+
+It evaluates the local energies of every image of each draw. It makes as many draws as keep the
+images within `IMAGES`, but at least one and at most `MOST_DRAWS`.
+"""
 KEPT_SECTORS = 6
 """The number of sectors that this choice keeps as it enlarges the group."""
 LEAST_WEIGHT = 0.1

@@ -74,9 +74,10 @@ def nudged(weights: Arrays, seed: int, score: float = math.inf) -> Arrays:
 def enlarged(
     model: Any, projector: Projector, problem: Problem, affordable: float
 ) -> tuple[Model, float]:
-    """Return the largest of the model's `larger_models` that the run can afford, and how often.
+    """Return the largest of the model's `larger_models` that the run can afford.
 
-    `affordable` is the cost that a step may have, counted in terms of `model`.
+    Also return how many times its cost fits into `affordable`, which is the cost that a step may
+    have, counted in terms of `model`.
     """
     models: list[Any] = traits(model).larger_models()
     counts = (wavefunction.term_count(other, projector, problem) for other in models)

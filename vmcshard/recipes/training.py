@@ -147,11 +147,11 @@ def chains(samples: int, table: Table, machine: Machine) -> int:
 
 
 def with_samples(table: Table, samples: int, machine: Machine) -> Table:
-    """Return the table for so many samples or those that fill the machine, whichever is more.
+    """Return the table for `samples` samples, or for as many as fill the machine if that is more.
 
     The shift falls as their noise does, but no further than single precision can follow. The rate
-    rises to that of a small system, whose samples cover its space. "draws" holds the samples that a
-    chain had before.
+    rises to that of a small system, whose samples cover its space. The new entry "draws" holds the
+    samples that each chain draws in a step under the original table.
     """
     samples = max(samples, machine.chains)
     factor = max(min(samples, numbers.MOST_SAMPLES) / table["samples"], 1)

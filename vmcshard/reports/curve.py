@@ -48,14 +48,14 @@ class Plateau:
     """The total Sz as a share of its largest value."""
     lower: Edge | None
     upper: Edge | None
-    """An edge is None where the scan has no sector beyond it."""
+    """The fields at which the plateau begins and ends, or None where no sector lies beyond."""
     is_skipped: bool
     """Whether M jumps over this sector. Both edges are then the field of that jump."""
 
 
 @dataclass(frozen=True)
 class Curve:
-    """M(h) of one Hamiltonian."""
+    """The magnetisation curve M(h) of one Hamiltonian."""
 
     values: dict[str, Any]
     """The values of the other scanned keys, which tell it from the other curves of its scan."""

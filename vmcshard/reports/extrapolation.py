@@ -32,7 +32,7 @@ class Point(NamedTuple):
     runs: list[str]
     """The directories of the runs that were averaged."""
     kind: str | None = None
-    """What a refined energy is: "exact", "upper bound", or "of ψ" where a run has none."""
+    """The kind of a refined energy: "exact", "upper bound", or "of ψ" where a run has none."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Allowance(NamedTuple):
 
     energies: float
     seconds: float | None = None
-    """The time of that work, if a clock has the say. Otherwise operations are counted."""
+    """The seconds of that work, or None if it is counted in operations and no clock has a say."""
 
     @classmethod
     def of_seconds(cls, state: Measurement, seconds: float) -> "Allowance":

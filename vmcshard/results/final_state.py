@@ -68,7 +68,7 @@ class FinalState:
     warnings: list[str] = field(default_factory=list)
     refined: Refined | None = None
     walk: Walk | None = None
-    """What the walkers found when "gfmc" was last measured."""
+    """The result of the walkers from the last measurement of "gfmc", if there was one."""
 
     def __post_init__(self) -> None:
         self.steps = int(to_host(self.state.step))
@@ -141,9 +141,10 @@ class FinalState:
             warnings.warn(text, ResultWarning, stacklevel=2)
 
     def allowance(self, samples: int, seconds: float | None, is_asked: bool) -> Allowance:
-        """Return the work of so many `seconds`, or else that of so many samples.
+        """Return the work that fits into `seconds`, or without these the work of `samples` samples.
 
-        If the user `is_asked` for walkers, it is at least enough for their error bar.
+        `is_asked` says that the user has asked for it. It is then at least enough for the walkers
+        to give an error bar.
         """
         state = self.measurement
         found = Allowance.of_seconds(state, seconds) if seconds else Allowance(samples)

@@ -1,4 +1,4 @@
-"""Takes the walkers through their itinerary, block by block, with checkpoints and a log."""
+"""Takes the walkers through their `Itinerary`, block by block, with checkpoints and a log."""
 
 from collections.abc import Callable
 

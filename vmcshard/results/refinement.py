@@ -1,4 +1,4 @@
-"""Takes the energy past that of ψ, by the best method for the problem."""
+"""Improves on the energy of ψ, by Green's function Monte Carlo or by one Lanczos step."""
 
 import contextlib
 import math
@@ -18,14 +18,17 @@ from vmcshard.results.final_state import FinalState
 from vmcshard.results.walking import Walk
 
 _FEWEST_SAMPLES = 4096
-"""The fewest samples of the final estimate that leave time for more, or of a Lanczos step."""
+"""The fewest samples that the final estimate needs for a run to refine its energy unasked.
+
+A Lanczos step that the user asks for gets the work for at least as many.
+"""
 # With a sign problem, a Lanczos step and fixed nodes first get these shares of the work.
 _FIRST_LANCZOS, _FIRST_WALKERS = 1 / 16, 1 / 8
 _TOO_SHORT = "the run is too short for a useful error bar"
 
 
 class Skipped(Exception):
-    """The energy is not refined, for the reason that this holds."""
+    """The exception for an energy that is not refined. Its message gives the reason."""
 
 
 def is_due(plan: Plan, asked: bool | None) -> bool:
@@ -93,7 +96,7 @@ def _with_signs(final: FinalState, allowance: Allowance) -> tuple[Refined, list[
 def refined(
     final: FinalState, asked: Measuring, seconds: float | None
 ) -> tuple[Refined, list[str]]:
-    """Return the best estimate of the ground state's energy and any doubts, or raise `Skipped`.
+    """Return the best estimate of the ground state's energy and its warnings, or raise `Skipped`.
 
     It takes these `seconds`, or else about as long as the energy's samples did. If the user has
     asked for it, a short run gives it some more. All ranks must call this.

@@ -1,4 +1,4 @@
-"""Green's function Monte Carlo on a final state: what is walked, and what that gives."""
+"""Runs Green's function Monte Carlo on a final state, and gathers its energy and observables."""
 
 import contextlib
 import functools
@@ -37,15 +37,15 @@ _LONGER = "Measure gfmc with more samples, or run for longer."
 
 
 class Walk(NamedTuple):
-    """What the walkers have found."""
+    """The result of Green's function Monte Carlo, with its warnings."""
 
     energy: Refined
     observables: dict[str, Average]
     """The energy as "gfmc", and the results of forward walking."""
     energy_warnings: list[str]
-    """Reasons why the energy is not exact, although there is no sign problem, or is unsure."""
+    """The reasons to doubt the energy. With any of them, it does not count as exact."""
     observable_warnings: list[str]
-    """Reasons to doubt the other observables."""
+    """The reasons to doubt the results of forward walking."""
 
 
 def obstacle(plan: Plan) -> str | None:
@@ -100,7 +100,7 @@ def _random_images(generators: Sequence[np.ndarray], context: Context) -> Callab
 
 @dataclass(frozen=True)
 class _Walking:
-    """What the walks of one measurement have in common, whatever their sector."""
+    """The inputs that the walks of one measurement share, whatever their sector."""
 
     state: Measurement
     variance: float
@@ -144,7 +144,7 @@ class _Walking:
         )
 
     def walk(self, allowance: Allowance, sector: Sector) -> Walk:
-        """Return what walkers find in that sector."""
+        """Run the walkers in one sector, and return their result."""
         plan, growth, forward = self._followed(allowance, sector)
         problem, found = self.state.simulation.problem, plateaus.energy(growth, plan.length)
         warnings, method = [], GFMC if problem.is_sign_free else "fixed_node"

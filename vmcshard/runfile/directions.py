@@ -64,7 +64,7 @@ def listed(run: RunFile, lattice: Lattice) -> dict[Name, list[tuple[int, ...]]]:
 
 
 def notes(run: RunFile, lattice: Lattice) -> list[str]:
-    """Return a note with the sites of each `on` whose order matters, and a count of any loops."""
+    """Return notes that list the sites of each `on` whose order matters, and count any loops."""
     found = {}
     for on, copies in listed(run, lattice).items():
         shown = copies[: _SHOWN // max(map(len, copies), default=1)]

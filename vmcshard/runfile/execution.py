@@ -118,7 +118,7 @@ def _warm_plan(config: Config, problem: Problem, init_from: str, machine: Machin
 
 
 class Preview(NamedTuple):
-    """What a new run of a file would begin with."""
+    """The plan, limits and trials with which a new run of a file would begin."""
 
     plan: Plan
     """The plan, or a first guess of it if trials will come first."""
@@ -128,7 +128,7 @@ class Preview(NamedTuple):
     machine: Record | None
     """The machine that a timed run's plan assumes."""
     likely: Callable[[], Plan]
-    """Gives the plan at the size that the run will have if the first guess wins its trials."""
+    """A function that returns the plan of the run if the first guess wins its trials."""
 
 
 def preview(run: schema.RunFile, machine: Machine | None = None) -> Preview:

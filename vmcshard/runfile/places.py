@@ -24,7 +24,7 @@ Name = int | str
 
 
 class Copy(NamedTuple):
-    """One place of a term."""
+    """One copy of a term on the lattice: the sites that it acts on, and a factor on its weight."""
 
     sites: tuple[int, ...]
     spans: np.ndarray | None = None

@@ -51,7 +51,7 @@ def _ring(local_size: int, size: int) -> Operator:
 
 @dataclass(frozen=True)
 class Notation:
-    """What the letters and the weights in a run file's terms mean."""
+    """The spin, the units and the couplings, which give a run file's terms their meaning."""
 
     local_size: int
     units: str

@@ -57,7 +57,7 @@ class Request:
     stored: Stored | None
     """The one of these that has come further, and that the run goes on from."""
     source: warm_start.WeightSource | None
-    """What `init_from` names, unless there is a checkpoint."""
+    """The source of the weights that `init_from` names, or None if there is a checkpoint."""
 
     @classmethod
     def of(cls, arguments: RunArguments, on_disk: Stored | None, journal: Journal) -> "Request":
@@ -94,7 +94,7 @@ class Request:
         return is_timed(self.limits) and bool(self.source or not self.stored)
 
     def budget(self, machine: Machine) -> Budget | None:
-        """Return the work that chooses the recipe. None after an earlier start, or without steps.
+        """Return the budget that sizes the recipe, or None after an earlier start or without steps.
 
         It is also None with `init_from`, since the weights then fix the model.
         """

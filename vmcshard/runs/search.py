@@ -47,7 +47,7 @@ class Planner:
 
     @functools.cached_property
     def _machine(self) -> Machine:
-        """What the devices can do, as far as the recipe depends on it."""
+        """The number and the speed of the devices, as far as the recipe depends on them."""
         request, model = self.request, self.config.model
         if not request.is_timed_and_new:
             return Machine()

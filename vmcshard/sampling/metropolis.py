@@ -43,7 +43,7 @@ class _Walk(NamedTuple):
 
     levels: Levels
     memory: Any
-    """What the move keeps of each configuration."""
+    """The move's memory of each configuration."""
     accepted: jax.Array
     made: jax.Array
     """The number of proposals so far. Chains that cannot pause share one count, of whole sweeps."""

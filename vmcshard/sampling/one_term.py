@@ -23,6 +23,7 @@ from vmcshard.models.ansatz import Ratios, Term
 from vmcshard.sampling.sampler import Draw, Memory, Sampler, Sampling
 from vmcshard.sampling.streams import term_numbers
 
+# With no more effective samples than this, the efficiency counts as 0.
 _FEWEST = 4
 
 

@@ -29,7 +29,7 @@ Turned = tuple[np.ndarray, np.ndarray]
 _MOST_TERMS = 20_000
 _MOST_ROTATIONS = 24
 _TRIED = 64
-"""So many permutations are tried for a turn that makes them a symmetry."""
+"""The limit on the permutations that are tried for a turn that makes them a symmetry."""
 
 
 def permutations(operator: Operator, sites: int) -> Iterator[np.ndarray]:
@@ -65,7 +65,7 @@ def are_possible(operator: Operator, space: Space) -> bool:
 
 
 class Turns:
-    """Finds the turn about z that makes a permutation, perhaps with a spin flip, a symmetry."""
+    """The search for the turn about z that makes an element of `elements` a symmetry."""
 
     def __init__(self, operator: Operator, space: Space) -> None:
         self.operator, self.space = operator, space

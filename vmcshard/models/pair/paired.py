@@ -1,4 +1,4 @@
-"""What the pair product and the Pfaffian share: their cell, Jastrow factor and hidden units."""
+"""The base class of the pair product and the Pfaffian: cell, Jastrow factor and hidden units."""
 
 import functools
 import math
@@ -34,7 +34,7 @@ class Paired(BuiltIn):
     """
 
     noun: ClassVar[str]
-    """What messages call the model."""
+    """The name of the model in messages."""
     term_cost: ClassVar[float] = 1
     """The time of one term's local energy, over that of a pair product."""
 
@@ -59,7 +59,7 @@ class Paired(BuiltIn):
 
     @nn.nowrap
     def without_a_cell(self) -> list[Self]:
-        """Return the `larger_models` of one whose cell cannot grow, beginning with itself."""
+        """Return the `larger_models` of a model whose cell cannot grow. The first is this model."""
         return [self, self.clone(alpha=1)]
 
     @nn.nowrap

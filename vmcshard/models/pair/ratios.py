@@ -24,18 +24,23 @@ _LEAST_RATIO = {64: 1e-5, 32: 3e-4}
 
 
 class Fermions(Protocol):
-    """The determinants or Pfaffians of the terms, and what is kept of each to update it."""
+    """The determinants or Pfaffians of a projection's terms, with their fast updates.
+
+    The argument `kept` of its methods holds the numbers that these updates need, such as the
+    inverse of the matrix.
+    """
 
     f: jax.Array
 
     def at(self, spins: jax.Array) -> tuple[Any, jax.Array, Any]:
-        """Return what is kept of spins (n, terms, sites), each matrix's logarithm, and its sign.
+        """Return the kept numbers for spins (n, terms, sites), with a logarithm and a parity.
 
-        The sign is −1 where the last result is 1.
+        The logarithm is that of each term's determinant or Pfaffian. The term has a further sign −1
+        where the parity is 1.
         """
 
     def flipped(self, kept: Any, spins: jax.Array, sites: jax.Array) -> tuple[Any, jax.Array]:
-        """Return what is kept of one term after these sites have flipped, and the ratio."""
+        """Return one term's kept numbers after these sites have flipped, and its matrix's ratio."""
 
     def ratios(self, kept: Any, spins: jax.Array, changes: list[jax.Array]) -> list[jax.Array]:
         """Return one term's ratios for each array of flips, which has the shape (changes, k)."""
@@ -52,7 +57,7 @@ class _Term(NamedTuple):
 
     spins: jax.Array
     matrix: Any
-    """What the `Fermions` keep."""
+    """The numbers from which the `Fermions` update the term's determinant or Pfaffian."""
     fields: jax.Array
     """The product σ v of the Jastrow factor."""
     u: jax.Array

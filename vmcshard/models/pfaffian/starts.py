@@ -20,7 +20,10 @@ from vmcshard.trees import Arrays
 
 _MOST_SITES = 400
 _TRIES, _KEPT = 3, 2
-"""The random starts in a cell that can hold a flux, and the liquids that a channel offers."""
+"""The number of random starts with a cell that can hold a flux, and of liquids that are kept.
+
+Both count for each boundary condition and `Channel`.
+"""
 _STRENGTHS = 0.25, 0.7, 2
 """The fields along a classical order, in units of a liquid's strongest."""
 _SPLITTING = 1e-4
@@ -151,7 +154,10 @@ def liquid_energy(model: Any, hamiltonian: Operator, space: Space) -> float:
 def for_trials(
     model: Any, own: Arrays, hamiltonian: Operator, space: Space, rng: np.random.Generator
 ) -> dict[str, list[Arrays]]:
-    """Return many starts from mean fields, or else the far worse random weights `own`."""
+    """Return starting weights from mean-field states, grouped by how they were made.
+
+    With real weights, or on too many sites, there are only the far worse random weights `own`.
+    """
     if (dtype := own["pairs"].dtype).kind != "c" or space.sites > _MOST_SITES:
         return {"random": [own]}
     states = _MeanFields(model, hamiltonian, space, rng)
