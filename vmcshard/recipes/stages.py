@@ -51,9 +51,8 @@ def translations_first(
     if not (whole := last.projector):
         return (Stage(),)
     part = whole.within(elements.of(problem.translations), "")
-    if not part or wavefunction.term_count(model, whole, problem) <= 2 * wavefunction.term_count(
-        model, part, problem
-    ):
+    count = wavefunction.term_count
+    if not part or count(model, whole, problem) <= 2 * count(model, part, problem):
         return (Stage(),)
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     part = dataclasses.replace(part, description=words + ", real part" * whole.real)

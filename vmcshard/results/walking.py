@@ -192,10 +192,8 @@ def walk(
     for other in others:
         gap = other.energy.mean - best.energy.mean
         if gap < 3 * math.hypot(error, other.energy.error):  # the lower of two is low by chance
-            error, warnings = (
-                math.hypot(error, other.energy.error / 2),
-                warnings + other.energy_warnings,
-            )
+            error = math.hypot(error, other.energy.error / 2)
+            warnings = warnings + other.energy_warnings
     energy = replace(best.energy, error=error, exact=best.energy.exact and not warnings)
     averages = best.observables | {GFMC: replace(best.observables[GFMC], error=error)}
     return Walk(energy, averages, list(dict.fromkeys(warnings)), best.observable_warnings)

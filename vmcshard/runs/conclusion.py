@@ -51,11 +51,8 @@ def _with_energy(start: Start, loop: Loop, started: float) -> tuple[FinalState, 
         settings = [start.settings[name] for name in ("sampler", "model")]
         key = json.dumps([saved.identity, settings]).encode() + saved.spins.tobytes()
     progress_file = ProgressFile(journal, "estimate", key, loop.step, loop.checkpointing, started)
-    measurement.progress_store, measurement.log, unlimited = (
-        progress_file,
-        journal.log,
-        measurement.spent,
-    )
+    measurement.progress_store, measurement.log = progress_file, journal.log
+    unlimited = measurement.spent
     if seconds := _seconds(loop, asked):
         allowed = max(seconds, _LEAST_SECONDS)
 
