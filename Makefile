@@ -6,16 +6,19 @@ FAST := tests/walkers/test_plateaus.py tests/operators tests/sampling tests/esti
 	tests/storage tests/models/test_ratios.py tests/test_axes.py
 CPP := $(wildcard vmcshard/kernels/cpp/*)
 
-.PHONY: run test test-fast sanitize lint benchmark gpu-check cuda-plugin
+.PHONY: run test test-fast test-slow sanitize lint benchmark gpu-check cuda-plugin
 
 run: $(VENV)/.installed
 	$(BIN)/vmcshard run examples/heisenberg-ring.toml
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist worksteal -rs $(TESTS)
+	$(BIN)/pytest -n 2 --dist worksteal -rs -m "not slow" $(TESTS)
 
 test-fast:
 	$(MAKE) test TESTS="$(FAST)"
+
+test-slow:
+	$(MAKE) test TESTS="-m slow"
 
 # With the widest vectors, which any processor can run in this build. Python itself leaks at exit.
 sanitize: $(VENV)/.installed
@@ -26,7 +29,7 @@ sanitize: $(VENV)/.installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:intercept_memcmp=0:replace_str=0 \
 		TESTED_BUILDS=sanitized \
-		$(BIN)/pytest -q -s tests/kernels/test_models.py tests/kernels/test_hermitian.py \
+		$(BIN)/pytest -q -s -m "not slow" tests/kernels/test_models.py tests/kernels/test_hermitian.py \
 		tests/kernels/test_intervals.py::test_the_jastrow_kernels_take_the_paths_of_jax \
 		tests/kernels/test_intervals.py::test_the_models_kernels_take_the_paths_of_jax
 

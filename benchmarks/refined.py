@@ -58,7 +58,7 @@ def run(kind: str, seed: int, number: int) -> list[dict[str, Any]]:
             content = scan.read(file, [*settings, "measure.refine=true", f"seed={number}"])
             # No user can ask for so few walkers.
             with mock.patch.object(
-                itinerary, "_A_MOMENT", itinerary._A_MOMENT * ("few" not in way)
+                itinerary, "_FEWEST_OPERATIONS", itinerary._FEWEST_OPERATIONS * ("few" not in way)
             ):
                 result = execution.execute(content, Path(folder) / "run", quiet=True)
         row = {"way": way, "number": number, "name": f"{family}: {hamiltonian.name}"}

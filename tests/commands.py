@@ -41,6 +41,11 @@ def with_core(cases, *chosen):
     return [pytest.param(case, marks=[pytest.mark.core] * (case in chosen)) for case in cases]
 
 
+def with_slow(cases, *chosen):
+    """The cases, of which only `make test-slow` runs the chosen ones."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in chosen)) for case in cases]
+
+
 def small_file(folder, name="small.toml"):
     path = Path(folder) / name
     path.write_text(SMALL)

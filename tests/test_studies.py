@@ -76,6 +76,7 @@ def test_plateau(study, capsys):
         assert abs(edge["field"] - field) < 3 * edge["error"] + 1e-9 < 0.02
 
 
+@pytest.mark.slow
 def test_shastry_sutherland(study):
     size, scan = (
         "lattice={kind='shastry-sutherland', supercell=[[1,1],[-1,1]]}",
@@ -126,6 +127,7 @@ def test_rydberg(study):
     assert agrees(row, "density", vectors[:, 0] ** 2 @ states.mean(axis=1), 1e-3)
 
 
+@pytest.mark.slow
 def test_ising(study):
     scan = "scan={'lattice.extent'=[[3,3],[4,3]], 'hamiltonian.h'=[1.5,3.5]}"
     rows, exact = study("ising", "steps=80", "measure.samples=8192", scan), []

@@ -91,7 +91,15 @@ def test_the_walkers_compile_for_gpus(environment, tmp_path):
     assert spilled(tmp_path) == [0]
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW = (
+    "pair-10x10, 8,192 samples",
+    "pair-10x10, whole sum",
+    "an hour on 64 GPUs",
+    "transformer, mixed",
+)
+
+
+@pytest.mark.parametrize("name", commands.with_slow(CASES, *SLOW))
 def test_the_step_compiles_for_a_gpu_and_no_count_grows(name, environment, tmp_path):
     card, count, file, *changes = CASES[name]
     words = ["check", file, "--target", card, "--devices", str(count), "--json"]

@@ -35,7 +35,10 @@ def frustrated_ring(sites, j2):
     return nk.operator.Heisenberg(hilbert, graph, J=[1, j2], sign_rule=[False, False]), graph
 
 
-def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("is_hit", commands.with_slow([False, True], True))
+def test_the_defaults_find_the_sector_and_survive_signals(
+    is_hit, too_large, tmp_path, monkeypatch, capsys
+):
     hamiltonian, graph = frustrated_ring(10, 0.3)
     vmc = vmcshard.VMC(hamiltonian, graph=graph)
     winners, starts, held, state = [], [], Contest.winner, Simulation.state
@@ -63,6 +66,8 @@ def test_the_defaults_find_the_sector_and_survive_signals(too_large, tmp_path, m
     assert any("too short for its trials" in text for text in whole.warnings)
     assert vmcshard.load(tmp_path / "whole", hamiltonian=hamiltonian, graph=graph).steps == 100
     assert commands.call(capsys, "plot", tmp_path / "whole")[0] == 0
+    if not is_hit:
+        return
 
     def advance(trial, steps, lateness, usual=trials.Trial.advance):
         if trial.kind == "random":
@@ -97,6 +102,7 @@ def test_a_trial_that_collapses_at_its_end_hands_on_its_best_state(too_large, mo
     assert result.history[0]["energy"] == pytest.approx(oracles.lowest(hamiltonian), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_field_along_y_starts_from_the_phases_of_its_mean_field(too_large, optimised):
     graph, hilbert, spin = nk.graph.Chain(10), nk.hilbert.Spin(0.5, 10), nk.operator.spin
     hamiltonian = -sum(spin.sigmay(hilbert, site) for site in range(10))
@@ -104,6 +110,14 @@ def test_a_field_along_y_starts_from_the_phases_of_its_mean_field(too_large, opt
     result = vmcshard.VMC(hamiltonian, graph=graph).run(100, measure={"samples": 1024})
     energy = oracles.full_sum(hamiltonian, oracles.state_of(result))[0]
     assert energy == pytest.approx(-2 / np.sin(np.pi / 20), rel=2e-4)
+
+
+def test_a_trial_hands_its_weights_to_a_wider_model_without_a_lattice():
+    ring = oracles.heisenberg(6)
+    result = vmcshard.VMC(ring, PairProduct(alpha=1), start=PairProduct()).run(
+        10, measure={"samples": 256}
+    )
+    assert result.history[0]["energy"] == pytest.approx(oracles.lowest(ring), rel=0.05)
 
 
 def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
@@ -116,6 +130,7 @@ def test_named_stages_get_the_sector_on_three_devices(too_large, devices):
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
 
 
+@pytest.mark.slow
 def test_a_network_gets_classical_signs_single_precision_and_stages(tmp_path, monkeypatch, devices):
     devices(2)
     monkeypatch.setattr(numbers, "FEW_SAMPLES", 32)
@@ -177,7 +192,7 @@ def test_a_longer_run_gets_a_larger_model_and_then_more_samples():
     assert np.greater(sizes[-1], sizes[0]).all()
 
 
-@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize("rotated", commands.with_slow([False, True], True))
 def test_a_large_open_antiferromagnet_gets_pairs_in_its_sector(rotated, too_large, monkeypatch):
     """Its ground state is odd under the spin flip, unless it is written rotated."""
     monkeypatch.setattr("vmcshard.recipes.numbers.PAIRS_FROM", 0)
@@ -207,7 +222,6 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
 def test_shared_filters_keep_their_modulus_and_get_a_jastrow_factor(
     too_large, tmp_path, monkeypatch, devices
 ):
-    monkeypatch.setattr("vmcshard.recipes.numbers.MOST_PARAMETERS", 300)
     monkeypatch.setattr("vmcshard.recipes.numbers.MOST_PARAMETERS", 50)
     devices(3)
     hamiltonian, graph = oracles.heisenberg(12), nk.graph.Chain(12)

@@ -49,6 +49,7 @@ def test_a_cold_cache_does_not_change_the_trials(slow, tmp_path):
     assert choices(cold)[:4] == choices(slow)[:4]
 
 
+@pytest.mark.slow
 def test_two_ranks_choose_as_the_slower_one_would_alone(slow, tmp_path):
     commands.vmcshard("launch", "--processes", 2, timed.__file__, tmp_path / "two", SLOW, FAST)
     assert choices(tmp_path / "two") == choices(slow)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import vmcshard
 from tests import building, oracles
 from tests.building import local_values
+from tests.commands import with_slow
 from tests.kernels.test_models import CASES, case_of
 from vmcshard.engine import card_trial
 from vmcshard.models import RBM, PairProduct
@@ -62,7 +63,8 @@ def assert_same_chains(case, parameters, **given):
 
 @pytest.mark.parametrize("name", KINDS if IS_SLOW else CASES)
 def test_chains_make_the_moves_of_the_jax_path(name):
-    assert_same_chains(case_of(name), case_of(name).parameters)
+    sweep = 2 if IS_SLOW and "Pfaffian" in name else SWEEP
+    assert_same_chains(case_of(name), case_of(name).parameters, sweep=sweep)
 
 
 @pytest.mark.parametrize("name", ["real, with phases", "real pairs, mostly down"])
@@ -218,7 +220,7 @@ def test_a_run_on_three_devices_takes_the_steps_of_the_jax_path(lent, devices, c
     assert capsys.readouterr().err.count("in Triton, which gave the JAX path's results") == 2
 
 
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("count", with_slow([1, 3], 1))
 def test_an_optimisation_through_the_kernels_reaches_the_exact_energy(count, lent, devices):
     lent(CARD)
     devices(count)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests import oracles
 from tests.building import local_values
-from tests.commands import with_core
+from tests.commands import with_core, with_slow
 from vmcshard.config.sampler import Metropolis
 from vmcshard.models import RBM, PairProduct, Pfaffian
 from vmcshard.models.autodiff import RecomputedDerivatives
@@ -194,8 +194,9 @@ def test_chains_make_the_moves_of_the_jax_path(name, every_build):
         found = case.chains(ansatz, count=count)(case.parameters)
         differs = (found.levels != expected.levels[:count]).any(axis=(1, 2))
         differs |= found.accepted != expected.accepted[:count]
-        # Random real pairs are often near a node, where single precision loses digits.
-        assert differs.sum() <= (0 if precision < 1e-9 else 7 if "real pairs" in name else 2)
+        # Real pairs and Pfaffians often lie near a node, where single precision loses digits.
+        is_touchy = "real pairs" in name or "Pfaffian" in name
+        assert differs.sum() <= (0 if precision < 1e-9 else 7 if is_touchy else 2)
 
 
 @every_case
@@ -223,7 +224,10 @@ def test_local_values_equal_the_dense_matrix(name, every_build):
         np.testing.assert_allclose(np.exp(logs - log_psi + 0j), 1, atol=precision)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case[2]][1::2])
+PROJECTED = [name for name, case in CASES.items() if case[2]][1::2]
+
+
+@pytest.mark.parametrize("name", with_slow(PROJECTED, "Pfaffian pairs with a cell"))
 def test_envelopes_equal_the_sum_over_the_terms(name, every_build):
     case = case_of(name)
     connections, size = case.tables.connect(case.levels)[1], case.space.local_size

@@ -7,7 +7,7 @@ import netket as nk
 import numpy as np
 import pytest
 
-from vmcshard.models import CNN, RBM, Jastrow, PairProduct, ViT
+from vmcshard.models import CNN, RBM, Jastrow, PairProduct, Pfaffian, ViT
 from vmcshard.models.built_in import MODELS
 from vmcshard.models.layers import exp, tanh
 
@@ -27,7 +27,8 @@ CASES = {
 
 
 # A new model is tried at its defaults until it has cases of its own.
-TRIED = {PairProduct, *(type(model) for model, _, _ in CASES.values())}  # that is in test_pair.py
+# Paired models have signs with real weights too, so they have files of their own.
+TRIED = {PairProduct, Pfaffian, *(type(model) for model, _, _ in CASES.values())}
 CASES |= {k: (new(), nk.graph.Square(4), None) for k, new in MODELS.items() if new not in TRIED}
 
 

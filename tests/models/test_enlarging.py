@@ -84,7 +84,8 @@ WIDER = {
 
 
 @pytest.mark.parametrize("name", WIDER)
-def test_a_wider_model_starts_from_the_same_state_in_the_same_sector(name, monkeypatch):
+def test_a_wider_model_starts_from_the_same_state_in_the_same_sector(name, monkeypatch, devices):
+    devices(2 if name == "pair" else 1)
     monkeypatch.setattr("vmcshard.recipes.numbers.NUDGE", 0)
     ring, (narrow, wide) = oracles.heisenberg(8), WIDER[name]
     options = {"graph": CHAIN, "optimizer": vmcshard.SR(0.01, 0.01)}

@@ -63,6 +63,7 @@ def test_a_projected_run_lies_in_its_sector_and_agrees_with_the_full_sum(
     assert result.energy.mean < result.history[0]["energy"]
 
 
+@pytest.mark.slow
 def test_a_cell_that_breaks_the_rotations_gets_them_back(devices, monkeypatch):
     monkeypatch.setattr("vmcshard.engine.build._WORTH_OPTIMISING", 0)
     devices(3)

@@ -37,7 +37,7 @@ def checked(result, hamiltonian):
         (small_problems.xxz(10, True), None, 1e-5),
         (small_problems.ising([12], True, 0.1), 100, 1e-5),
         (small_problems.xxz(12, True, 20), 100, 1e-5),
-        (small_problems.toric(2, 2), None, 1e-5),
+        pytest.param(small_problems.toric(2, 2), None, 1e-5, marks=pytest.mark.slow),
         (small_problems.kitaev([2, 2], True), None, 1e-5),
         ((pauli(nk.hilbert.Qubit(4), HYDROGEN), None), None, 1e-5),
         (small_problems.spin_one(6, True, anisotropy=4), 150, 1e-4),

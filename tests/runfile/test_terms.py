@@ -253,6 +253,11 @@ def test_a_twist_gives_the_spectrum_of_turned_spins_beyond_the_boundary(shape, t
     assert elements.are_symmetries(steps, found.hamiltonian, found.space)
 
 
+def test_a_large_twist_is_not_taken_for_marshalls_rotation(tmp_path):
+    lattice = {"kind": "triangular", "extent": [3, 3], "twist": [1, -0.99]}
+    assert not problem(tmp_path, lattice, 'kind = "heisenberg"').looks_rotated
+
+
 def test_a_twist_stays_at_the_boundary_without_a_conserved_sz(tmp_path):
     lattice = {"kind": "square", "extent": [4, 1], "twist": [0.25, 0]}
     found = problem(tmp_path, lattice, 'terms = [{ op = "XZ", on = "x" }, { op = "ZX", on = 1 }]')

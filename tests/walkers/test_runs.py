@@ -25,7 +25,8 @@ spin = nk.operator.spin
 def short_walks(monkeypatch, request):
     if "two_ranks" not in request.node.name:
         monkeypatch.setattr(
-            "vmcshard.results.itinerary._A_MOMENT", 3e8 * ("interruptions" not in request.node.name)
+            "vmcshard.results.itinerary._FEWEST_OPERATIONS",
+            3e8 * ("interruptions" not in request.node.name),
         )
 
 
@@ -90,7 +91,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_energy_is_exact_without_a_sign_problem(name):
+def test_the_energy_is_exact_without_a_sign_problem(name, devices):
+    devices(3 if name == "a parity" else 1)
     hamiltonian, options = CASES[name]
     result = vmc(hamiltonian, **options).run(10, measure={"refine": True, "samples": 100_000})
     energy = ground_state(hamiltonian)[0]
@@ -136,7 +138,8 @@ def guides(folder):
 
 
 @pytest.mark.parametrize("has_zero", [False, True])
-def test_a_nearly_exact_model_guides_the_walkers_unless_it_has_a_zero(has_zero, tmp_path):
+def test_a_nearly_exact_model_guides_the_walkers_unless_it_has_a_zero(has_zero, tmp_path, devices):
+    devices(1 if has_zero else 2)
     energy, psi = ground_state(RING)
     psi = psi * np.random.default_rng(0).lognormal(0, 1e-3, len(psi))
     psi[np.argsort(abs(psi))[40]] *= not has_zero
@@ -229,16 +232,21 @@ def test_a_failed_refinement_keeps_the_result(frustrated, monkeypatch, tmp_path,
     )
 
 
-def test_a_named_sector_gets_a_lanczos_step_and_an_excited_state_nothing(capsys):
-    named = vmc(graph=GRAPH, symmetry={"momentum": [0]}).run(2, measure={"refine": True})
+def test_a_named_sector_gets_a_lanczos_step_and_an_excited_state_nothing(capsys, tmp_path):
+    named = vmc(graph=GRAPH, symmetry={"momentum": [0]}).run(
+        2, output=tmp_path / "sector", measure={"refine": True}
+    )
     assert named.refined.method == "lanczos"
     with pytest.raises(vmcshard.InputError, match="would leave the sector"):
         named.measure("gfmc")
     excited = vmc(orthogonal_to=[named])
-    assert excited.run(1, measure={"refine": True}).refined is None
+    assert excited.run(1, output=tmp_path / "excited", measure={"refine": True}).refined is None
     assert "the energy is not refined" in capsys.readouterr().err
     with pytest.raises(vmcshard.InputError, match="would leave an excited state"):
         excited.run(1, measure={"observables": ["gfmc"]})
+    for name in ("sector", "excited"):
+        with pytest.raises(vmcshard.InputError, match=f"would leave .* {name}"):
+            vmcshard.load(tmp_path / name, hamiltonian=RING, graph=GRAPH).measure("gfmc")
 
 
 def test_a_walk_is_the_same_on_any_devices_and_across_interruptions(

@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -61,7 +61,10 @@ class Winner(NamedTuple):
         taken = self.weights
         # A named model also differs, since it fits itself to a sector that the trial did not have.
         if records.describe_model(model) != records.describe_model(self.model):
-            taken = traits(model).transfer_weights(traits(self.model), taken, own)
+            wider, tried = cast(Any, traits(model)), cast(Any, traits(self.model))
+            # Without a lattice, each plan has made a graph of its own from the same bonds.
+            tried = tried.clone(graph=wider.graph) if hasattr(tried, "graph") else tried
+            taken = wider.transfer_weights(tried, taken, own)
             taken = nudged(taken, seed, self.score)
         free = traits(model).scale_free
         return taken | {k: taken[k] * (numbers.FREE_NORM / np.linalg.norm(taken[k])) for k in free}

@@ -289,10 +289,15 @@ def sign_rule(name: str, operator: Operator, sites: int, graph: Graph = None) ->
 def looks_marshall_rotated(operator: Operator) -> bool:
     """Return whether some bond of spins 1/2 has a positive σᶻσᶻ and a negative σˣσˣ coupling.
 
-    An antiferromagnet looks like that after a Marshall rotation.
+    An antiferromagnet looks like that after a Marshall rotation. A large twist can also make σˣσˣ
+    negative, but it brings a term σˣσʸ, so such bonds do not count.
     """
+
+    def beside(string: String, *codes: int) -> complex:
+        return operator.terms.get(tuple(zip((site for site, _ in string), codes, strict=True)), 0)
+
     return any(
-        weight.real > 0 and operator.terms.get(((string[0][0], 2), (string[1][0], 2)), 0).real < 0
+        weight.real > 0 and beside(string, 2, 2).real < 0 and not beside(string, 2, 3)
         for string, weight in operator.terms.items()
         if [code for _, code in string] == [1, 1]
     )

@@ -167,7 +167,9 @@ def _value(run: Run, quantity: str | None) -> tuple[float, float]:
 def _kind(runs: Sequence[Run]) -> str:
     """Return what the refined energies of these runs are, by the weakest of them."""
     found = [Refined.from_record(run.result.get(REFINED)) for run in runs]
-    return max(own.kind if own else _OF_PSI for own in found)
+    if not all(found):
+        return _OF_PSI
+    return min(filter(None, found), key=lambda own: own.exact).kind
 
 
 def _points(runs: list[Run], places: np.ndarray, quantity: str | None) -> list[Point]:

@@ -151,6 +151,10 @@ class FinalState:
         least = itinerary.fewest_hops(state) * itinerary.counted_price(state)
         return found.part(max(least / found.energies, 1)) if is_asked else found
 
+    @property
+    def _is_excited(self) -> bool:
+        return bool(self.as_stored().settings["orthogonal_to"])
+
     def measure_fresh(
         self, asked: Measuring, samples: int, seconds: float | None = None
     ) -> observed.Observed:
@@ -159,6 +163,8 @@ class FinalState:
         Costly ones take fewer than `samples`, unless the user has named the number. Walkers get
         these `seconds`, or else the time that the samples take.
         """
+        if GFMC in asked.observables:
+            walking.check(self.simulation.plan, self._is_excited)
         found = self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
         if GFMC not in asked.observables:
             return found
@@ -207,9 +213,8 @@ class FinalState:
             self._warn(ROTATED)
         origin, averaging = self.energy.mean.real if name == "lanczos" else 0.0, Averaging()
         if name not in sought_symmetries.UNCHANGED:
-            is_excited = bool(self.as_stored().settings["orthogonal_to"])
             averaging = self._averaging or sought_symmetries.of(
-                self.measurement, source, is_excited
+                self.measurement, source, self._is_excited
             )
             self._averaging = averaging
         found, support = self.measurement.named(

@@ -27,15 +27,15 @@ from vmcshard.walkers.population import MOST_INTERVALS, Guide, Population
 _SPREAD = 0.4
 # A Jastrow factor may be a poor guide, which few walkers bear badly. It always gets so many
 # operations, which take less time than compiling them.
-_A_MOMENT = 2e9
+_FEWEST_OPERATIONS = 2e9
 _FEWEST_BLOCKS = 4 * BINS
 _ROUNDS = 5
 """The number of times that the interval's length is adjusted before the walk."""
 # ψ guides only if it seems better by this factor, since a Jastrow factor has no hidden faults.
-_CLEARLY = 2
+_LEAST_GAIN = 2
 # Nor does it guide if its walkers would meet the rare local energies that make up its variance
 # fewer than so many times. Their error bar would then be too small.
-_EVENTS = 100
+_FEWEST_OUTLIERS = 100
 
 
 class Itinerary(NamedTuple):
@@ -174,10 +174,12 @@ def plan(
         price = _timed_price(state, fit, allowance) if allowance.seconds else price
         theirs, variance = fit["variances"]
         may_be_own &= problem.sectors == Sectors.ONE  # ψ may be zero in the others
-        may_be_own &= allowance.energies / problem.space.sites > _EVENTS * fit["kurtosis"]
-        if not (may_be_own and _CLEARLY * variance < price * theirs):
+        may_be_own &= allowance.energies / problem.space.sites > _FEWEST_OUTLIERS * fit["kurtosis"]
+        if not (may_be_own and _LEAST_GAIN * variance < price * theirs):
             hops = allowance._replace(energies=allowance.energies / price)
-            hops = hops.part(max(_A_MOMENT / guides.jastrow_operations(state) / hops.energies, 1))
+            hops = hops.part(
+                max(_FEWEST_OPERATIONS / guides.jastrow_operations(state) / hops.energies, 1)
+            )
             # Without their weights, the wide samples also stand in the sectors next to that of ψ.
             inside = sector.among(fit["levels"], problem)
             starts = _drawn(inside, np.ones(len(inside)), _walkers(state, hops.energies))

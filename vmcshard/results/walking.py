@@ -48,9 +48,12 @@ class Walk(NamedTuple):
     """The reasons to doubt the results of forward walking."""
 
 
-def obstacle(plan: Plan) -> str | None:
-    """Return why walkers cannot serve this run, or None if they can."""
-    if plan.problem.lower_states:
+def obstacle(plan: Plan, is_excited: bool = False) -> str | None:
+    """Return why walkers cannot serve this run, or None if they can.
+
+    The plan of a run that was loaded has no lower states, so its caller must say `is_excited`.
+    """
+    if is_excited or plan.problem.lower_states:
         return "walkers would leave an excited state for the ground state"
     if sectors.names_sector(plan.last.symmetry):
         return "walkers would leave the sector that symmetry names"
@@ -59,8 +62,8 @@ def obstacle(plan: Plan) -> str | None:
     return None
 
 
-def check(plan: Plan) -> None:
-    if reason := obstacle(plan):
+def check(plan: Plan, is_excited: bool = False) -> None:
+    if reason := obstacle(plan, is_excited):
         raise InputError(f"gfmc cannot be measured, since {reason}. Measure lanczos instead.")
 
 

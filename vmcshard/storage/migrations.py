@@ -1,8 +1,8 @@
 """Brings what earlier formats have stored up to date as it is read. No file is rewritten here.
 
 Format 1 has no blur, no stages and no digest of a state. Up to format 2 no run is steered, and
-bonds have the conventions that runfile/stored_lattice.py describes. In any format, pre-training may
-be stored as `symmetry.opening_steps` and not as a stage.
+bonds have the conventions that runfile/stored_lattice.py describes. Their pre-training is
+stored as `symmetry.opening_steps` and not as a stage.
 """
 
 import contextlib
@@ -80,7 +80,7 @@ def _pretraining(settings: Record, steps: int) -> list[Record]:
     first["steered"] = optimizer.get("steered", False)
     rate, source = optimizer.get("learning_rate"), settings.get("source")
     is_default = source and "learning_rate" not in source["optimizer"] and isinstance(rate, dict)
-    if is_default and settings["format"] < 3 and settings["model"]["kind"] == "rbm":
+    if is_default and settings["model"]["kind"] == "rbm":
         first["learning_rate"] = 2 * rate["start"]
     return [
         {

@@ -126,7 +126,7 @@ class ForwardWalking:
 
         by_time = {self._times[n]: Binned.each(thinned, sums[n], weights[n]) for n in rungs}
         series = self._watched[number, first_bin * self._blocks // BINS :]
-        least = _RELAXED * np.max(plateaus.memory(series, len(series) // 8))
+        least = _RELAXED * np.max(plateaus.autocorrelation_time(series, len(series) // 8))
         time, is_reached = plateaus.plateau(by_time, least)
         half, rung = self._times.index(time // 2), self._times.index(time)
         before = finish(sums[half].sum(axis=0) / weights[half].sum())

@@ -24,7 +24,7 @@ _FIRST_BIN = round(BINS * LONGEST)
 _EVEN, _TOO_UNEVEN = 0.8, 0.05
 
 
-def memory(series: np.ndarray, most: int) -> Any:
+def autocorrelation_time(series: np.ndarray, most: int) -> Any:
     """Return the integrated autocorrelation time of each column, which is ½ for independent rows.
 
     The correlations are summed while they are positive, over up to `most` rows.
@@ -62,7 +62,9 @@ class Binned(NamedTuple):
     def error(self) -> Any:
         """The jackknife's error bar, with any correlation between the bins."""
         changes = self.changes - self.changes.mean(axis=0)
-        return np.sqrt((np.abs(changes) ** 2).sum(axis=0) * 2 * memory(changes, BINS // 8))
+        return np.sqrt(
+            (np.abs(changes) ** 2).sum(axis=0) * 2 * autocorrelation_time(changes, BINS // 8)
+        )
 
     def with_bias(self, before: Any) -> tuple[Any, Any]:
         """Return the mean, and an error that includes the change from the mean at half the time."""
@@ -147,7 +149,7 @@ def energy(growth: np.ndarray, length: float) -> Energy:
         by_time[time], lost[time] = Binned.each(finish, sums[:, None], totals), 1 - evenness
         time *= 2
     free = max((time for time in lost if lost[time] <= 1 - _EVEN), default=0)
-    time, is_unbiased = plateau(by_time, memory(growth[used], len(used) // 8))
+    time, is_unbiased = plateau(by_time, autocorrelation_time(growth[used], len(used) // 8))
     time = max(time, free)
     mean, error = by_time[time][""].with_bias(by_time[time // 2][""].mean)
     # Uneven weights also miss rare large ones, and with them a part of the correction.

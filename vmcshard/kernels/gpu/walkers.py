@@ -10,7 +10,7 @@ import triton.language as tl
 from vmcshard.kernels.gpu import threads
 from vmcshard.kernels.gpu.numbers import read, store
 
-_MOST_DELAY = tl.constexpr(64)
+_MOST_DELAY = tl.constexpr(64)  # as in `walkers/interval.py`, which this layer cannot import
 _ROTATIONS = tl.constexpr((13, 15, 26, 6, 17, 29, 16, 24))
 
 
