@@ -139,3 +139,19 @@ def test_a_run_keeps_the_bonds_that_it_was_trained_on(name, closing_bond, tmp_pa
     assert call(capsys, "run", DATA / "dm-ring.toml", "--output", folder, "--set=steps=14")[0] == 0
     assert history(folder)[: len(rows)] == rows
     assert vmcshard.load(folder, hamiltonian=trained).steps == 14
+
+
+@pytest.mark.filterwarnings("ignore:This state's spins are quantised")
+def test_format_3_keeps_a_pfaffian_along_its_axis_and_its_refined_energy(tmp_path, capsys):
+    folder = shutil.copytree(DATA / "format-3-pfaffian", tmp_path / "run")
+    result, rows = vmcshard.load(folder), history(folder)
+    stored = np.loadtxt(DATA / "format-3-pfaffian.txt", complex)
+    np.testing.assert_allclose(oracles.state_of(result), stored, atol=1e-11)
+    refined = json.loads((folder / "result.json").read_text())["refined"]
+    assert (result.refined.mean, result.refined.method) == (refined["mean"], "lanczos")
+    assert result.observables["magnetization"].mean.shape == (8, 3)
+
+    words = DATA / "kitaev-field.toml", "--output", folder, "--set=steps=14"
+    assert call(capsys, "run", *words, "--set=measure.refine=false")[0] == 0
+    assert history(folder)[: len(rows)] == rows
+    assert len(history(folder)) == 14
