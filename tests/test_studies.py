@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 import json
+import re
 import runpy
 import shutil
 
@@ -27,6 +28,8 @@ def study(tmp_path, monkeypatch, capsys, optimised):
     monkeypatch.chdir(shutil.copytree(STUDIES, tmp_path / "studies"))
 
     def run(name, *settings):
+        file = tmp_path / f"studies/{name}.toml"
+        file.write_text(re.sub("max_time = .*", "", file.read_text()))  # no clock in a test
         status, _, err = commands.call(
             capsys, "run", f"{name}.toml", *(f"--set={s}" for s in settings)
         )
@@ -45,7 +48,11 @@ def agrees(row, name, exact, bias):
 
 def test_kitaev(study):
     (row,) = study(
-        "kitaev", "lattice.extent=[2,2]", "steps=300", "scan={'hamiltonian.couplings.h'=[0.6]}"
+        "kitaev",
+        "lattice.extent=[2,2]",
+        "steps=300",
+        "measure.samples=8192",
+        "scan={'hamiltonian.couplings.h'=[0.6]}",
     )
     bonds = nk.graph.KitaevHoneycomb([2, 2]).edges(return_color=True)
     matrix = sum(string(8, {i: "XYZ"[c], j: "XYZ"[c]}) for i, j, c in bonds)

@@ -68,26 +68,42 @@ def test_amplitudes_are_those_of_the_occupied_orbitals(sites):
     assert abs(np.vdot(found, expected)) == pytest.approx(np.linalg.norm(expected), rel=1e-12)
 
 
-def test_a_start_is_the_ground_state_of_an_anisotropic_kitaev_model():
-    hamiltonian, graph = kitaev([3, 3], [1, -0.7, 0.9])
+def kitaev_energies_of_starts(model, hamiltonian, graph, couplings):
+    """The Kitaev model's local energy in each of the starts for this Hamiltonian."""
     problem, rng = Problem.of(hamiltonian, graph, "none"), np.random.default_rng(0)
-    model = Pfaffian(cell=1).adapted(problem.space, graph, problem.hamiltonian, None)
-    own = jax.jit(model.init)(jax.random.key(0), np.ones((1, 18), np.int8))["params"]
+    model, sites = model.adapted(problem.space, graph, problem.hamiltonian, None), graph.n_nodes
+    own = jax.jit(model.init)(jax.random.key(0), np.ones((1, sites), np.int8))["params"]
     starts = model.starts(trees.named(own), problem.hamiltonian, problem.space, 1, rng)
     # A state near an eigenstate has about the same local energy on all its likely configurations.
-    spins, found, log_psi = rng.choice([-1, 1], (32, 18)), [], jax.jit(model.apply)
-    others, elements = np.repeat(spins[:, None], 28, axis=1), np.zeros((32, 28))
+    spins, found, log_psi = rng.choice([-1, 1], (32, sites)), [], jax.jit(model.apply)
+    others = np.repeat(spins[:, None], 1 + graph.n_edges, axis=1)
+    elements = np.zeros(others.shape[:2])
     for k, (i, j, colour) in enumerate(graph.edges(return_color=True), 1):
         zz = spins[:, i] * spins[:, j]
-        elements[:, k] = [1, -0.7, 0.9][colour] * [1, -zz, zz][colour]
+        elements[:, k] = couplings[colour] * [1, -zz, zz][colour]
         others[:, k, [i, j]] *= 1 if colour == 2 else -1
     for weights in starts["mean-field"]:
         logs = np.asarray(log_psi({"params": weights}, others))
         local = (elements * np.exp(logs - logs[:, :1])).sum(axis=1)
         found.append(local[logs[:, 0].real.argmax()])
+    return np.array(found)
+
+
+def test_a_start_is_the_ground_state_of_an_anisotropic_kitaev_model():
+    couplings = [1, -0.7, 0.9]
+    found = kitaev_energies_of_starts(Pfaffian(cell=1), *kitaev([3, 3], couplings), couplings)
     twists = itertools.product((0, 1), repeat=2)
-    exact = min(free_fermions([3, 3], [1, -0.7, 0.9], twist) for twist in twists)
-    assert min(abs(np.array(found) - exact)) < 5e-3
+    exact = min(free_fermions([3, 3], couplings, twist) for twist in twists)
+    assert min(abs(found - exact)) < 5e-3
+
+
+def test_a_weak_field_does_not_hide_the_kitaev_liquid():
+    hamiltonian, graph = kitaev([4, 4], [1, 1, 1])
+    spin = nk.operator.spin
+    for site, part in itertools.product(range(32), (spin.sigmax, spin.sigmay, spin.sigmaz)):
+        hamiltonian -= 0.17 * part(hamiltonian.hilbert, site, dtype=complex)
+    found = kitaev_energies_of_starts(Pfaffian(2, True), hamiltonian, graph, [1, 1, 1])
+    assert min(abs(found + 25.128174)) < 2e-2
 
 
 def test_the_first_candidate_has_the_boundary_conditions_of_the_ground_state():

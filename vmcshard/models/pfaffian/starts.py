@@ -1,5 +1,6 @@
 """The weights with which a Pfaffian starts: spin liquids, alone and in the field of an order."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -121,11 +122,14 @@ class _MeanFields:
         unit = (self.hamiltonian.scale or 1) * self.space.sites
         return theory.energy(self._even(fields)[0]) / unit, fields
 
-    def liquids(self, tries: int) -> Iterator[list[tuple[float, np.ndarray]]]:
-        """Yield the lowest distinct results of `_relaxed`, by boundary condition and channel."""
+    def liquids(self, terms: Operator, tries: int) -> Iterator[list[tuple[float, np.ndarray]]]:
+        """Yield the lowest distinct results of `_relaxed`, by boundary condition and channel.
+
+        `terms` is the Hamiltonian, or a part of it.
+        """
         space = self.space
         magnetisation = None if space.total_sz is None else 2 * space.total_sz / space.sites
-        about = self.hamiltonian, space.sites, magnetisation
+        about = terms, space.sites, magnetisation
         theories = [MeanField(*about, channel) for channel in (ABRIKOSOV, KITAEV)]
         for searches, theory in itertools.product(
             _searches(self.model, space.sites, tries, self.rng), theories
@@ -145,9 +149,20 @@ class _MeanFields:
         return found * (FREE_NORM / np.linalg.norm(found))
 
 
+def _without_fields(hamiltonian: Operator) -> Operator:
+    """Return the terms on several sites, or the whole Hamiltonian if it has none.
+
+    Even a weak field can lead self-consistency to other fluxes than the ground state has. No
+    optimisation mends these, and their variance is too small to betray them.
+    """
+    terms = {string: w for string, w in hamiltonian.terms.items() if len(string) != 1}
+    return dataclasses.replace(hamiltonian, terms=terms) if any(terms) else hamiltonian
+
+
 def liquid_energy(model: Any, hamiltonian: Operator, space: Space) -> float:
     """Return a quick mean-field energy, by which a model's boundary conditions can be compared."""
-    found = _MeanFields(model, hamiltonian, space, np.random.default_rng(0)).liquids(tries=0)
+    states = _MeanFields(model, hamiltonian, space, np.random.default_rng(0))
+    found = states.liquids(_without_fields(hamiltonian), tries=0)
     return round(float(min(some[0][0] for some in found)), 5)
 
 
@@ -167,7 +182,9 @@ def for_trials(
 
     orders = mean_field.directions(hamiltonian, states.period.classes(), space.total_sz, rng)
     zeeman = [-h * majoranas.on_sites(n, majoranas.SPINS) for n in orders for h in _STRENGTHS]
-    liquids = [[fields for _, fields in some] for some in states.liquids(_TRIES)]
+    parts = [_without_fields(hamiltonian)]
+    parts += [hamiltonian] * (parts[0].terms != hamiltonian.terms)
+    liquids = [[f for _, f in some] for part in parts for some in states.liquids(part, _TRIES)]
     plain = [weights(fields) for some in liquids for fields in some]
     magnetic = [weights(some[0] + field) for some in liquids for field in zeeman]
     if space.total is not None:  # then a weak field is as good a start for a liquid
