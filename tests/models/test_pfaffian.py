@@ -101,7 +101,7 @@ def test_a_weak_field_does_not_hide_the_kitaev_liquid():
     hamiltonian, graph = kitaev([4, 4], [1, 1, 1])
     spin = nk.operator.spin
     for site, part in itertools.product(range(32), (spin.sigmax, spin.sigmay, spin.sigmaz)):
-        hamiltonian -= 0.17 * part(hamiltonian.hilbert, site, dtype=complex)
+        hamiltonian = hamiltonian - 0.17 * part(hamiltonian.hilbert, site, dtype=complex)
     found = kitaev_energies_of_starts(Pfaffian(2, True), hamiltonian, graph, [1, 1, 1])
     assert min(abs(found + 25.128174)) < 2e-2
 
