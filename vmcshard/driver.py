@@ -58,7 +58,8 @@ class VMC:
             "axial" instead quantises the spins along the axis of a symmetry that turns them.
         symmetry: projects the model: "auto", "none", the names of groups, or a sector such as
             ``{"momentum": [1, 0], "spin_flip": -1}``. The default model has "auto".
-        start: how a built-in model gets its first weights: "random", "mean_field" or "centred".
+        start: how a built-in model gets its first weights: "random", "mean_field", "centred" or
+            "phases".
             It may also be a smaller model of the same kind, which is optimised in short trials
             and then hands on its weights.
         sampler: a `Metropolis`, `Tempering` or `Direct`.

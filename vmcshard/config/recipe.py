@@ -21,7 +21,7 @@ from vmcshard.quantities import Rule, by, choice
 
 CUSTOM = "custom"
 """The word that a record has in place of a user's code, which is never stored."""
-STARTS = ("random", "mean_field", "centred")
+STARTS = ("random", "mean_field", "centred", "phases")
 _IS_COMPUTE = Rule("vmcshard.Compute(...)", type="is-instance", cls=Compute)
 
 

@@ -211,7 +211,7 @@ class _Stage:
             sizes = layout, self.stage.sampling.samples, found.batches.forward
             scale, largest = training.energy_scales(problem)
             penalty = Penalty(problem.lower_states, problem.sign, scale, largest, *sizes)
-        about = self.parameters, scale_free, training.steering(problem)
+        about = self.parameters, scale_free, training.steering(problem, self.plan.recipe.start)
         rule = update_rule.rule_for(self.stage.optimizer, found.method, *about)
         return Engine(
             self.ansatz.in_single_precision() if self.mixed else self.ansatz,

@@ -130,6 +130,15 @@ def _sz_notes(search: Record | None) -> list[str]:
     ]
 
 
+def _phase_notes(search: Record | None) -> list[str]:
+    """Return a line for each trial of a phase, if there were any."""
+    return [
+        f"trial: from {trial['start']}; energy {trial['energy'] or math.inf:.6g} after "
+        f"{trial['steps']} steps{', the winner' * trial['won']}"
+        for trial in (search["trials"] if search else ())
+    ]
+
+
 def machine_notes(machine: Record | None) -> list[str]:
     """Return a note on the speed by which a timed run's recipe was chosen, if it was."""
     if not machine:
@@ -162,6 +171,15 @@ def rival_sectors(search: Record) -> list[str]:
     ] * bool(rivals)
 
 
+def rival_phases(search: Record) -> list[str]:
+    """Return a warning if the trials could not tell the lowest phase from another."""
+    return [
+        "The trials found two phases too close in energy to tell, as at a first-order transition, "
+        "so the observables may be those of the wrong one. Approach this point from both sides, "
+        "with warm_start in a scan, and compare the refined energies."
+    ] * bool(search["rivals"])
+
+
 def notes(simulation: Simulation, searches: Record) -> list[str]:
     """Return the run's choices in words, as the lines that are shown when it starts.
 
@@ -180,6 +198,7 @@ def notes(simulation: Simulation, searches: Record) -> list[str]:
         *(f"orthogonal to {other.name}" for other in problem.lower_states),
         *machine_notes(searches.get("machine")),
         *_contest_notes(searches.get("contest")),
+        *_phase_notes(searches.get("phases")),
         f"sign rule: {_sign_rule(problem)}",
         *plan.notes,
         f"model: {in_words(describe_model(plan.model))}; {coordinates.count:,} parameters, "

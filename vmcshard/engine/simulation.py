@@ -74,7 +74,7 @@ class Simulation:
         """The parameters of a new run's first step. All ranks must ask for them together."""
         plan, problem, model = self.plan, self.problem, cast(Any, self.plan.model)
         own, rng = trees.named(self.parameters), np.random.default_rng(plan.config.seed)
-        if plan.recipe.start == "centred":
+        if plan.recipe.start == "centred" or (plan.recipe.start == "phases" and model.is_modulus()):
             own = model.centred(own, numbers.CENTRE / (problem.space.local_size - 1))
         elif plan.recipe.start == "mean_field":
             about = own, problem.rotated, problem.space, rng

@@ -6,6 +6,7 @@ Each spin has the amplitudes √(2S choose level) · exp(a σᶻ), so a is an RB
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import scipy.optimize
@@ -15,9 +16,36 @@ from vmcshard.operators.algebra import Operator, basis_matrix
 _STARTS = 8
 # This bounds the real part of 2S·a. A spin that started nearer to a pole would hardly be sampled in
 # its other states.
-_STEEPEST = 1.0
+STEEPEST = 1.0
 # An anisotropy, in units of the strongest coupling, that chooses among degenerate orders.
 _ANISOTROPY = 0.02
+
+
+def product_energy(operator: Operator) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    """Return the function that evaluates a product of normalised states, shape (sites, levels).
+
+    It gives the energy without its constant, and each site's mean field applied to that site's
+    state. Both are in units of the sum of the off-diagonal coefficients.
+    """
+    size, strings = operator.local_size, [string for string in operator.terms if string]
+    codes = sorted({0, *(code for string in strings for _, code in string)})
+    matrices = np.array([basis_matrix(size, code) for code in codes])
+    factors = np.zeros((len(strings), max(map(len, strings), default=1)), int)
+    for row, string in zip(factors, strings, strict=True):
+        row[: len(string)] = [site * len(codes) + codes.index(code) for site, code in string]
+    weights = np.array([operator.terms[string] for string in strings]) / operator.off_diagonal
+    others = ~np.eye(factors.shape[1], dtype=bool)
+
+    def evaluate(states: np.ndarray) -> tuple[float, np.ndarray]:
+        images = np.einsum("cab,ib->ica", matrices, states)
+        means = np.einsum("ia,ica->ic", states.conj(), images).ravel()[factors]
+        slopes = np.zeros((len(states), len(codes)), complex)
+        rests = np.where(others, means[:, None], 1).prod(axis=2)
+        np.add.at(slopes.ravel(), factors, weights[:, None] * rests)
+        slopes[:, 0] = 0  # the identity, which only pads the shorter terms
+        return (weights @ means.prod(axis=1)).real, np.einsum("ic,ica->ia", slopes, images)
+
+    return evaluate
 
 
 def biases(
@@ -29,33 +57,19 @@ def biases(
         orbits: says which sites share each bias, shape (biases, sites).
         in_plane: keeps the spins in the xy plane, so that a is imaginary.
     """
-    count, sites = orbits.shape
-    size, strings = operator.local_size, [string for string in operator.terms if string]
+    count, size, evaluate = len(orbits), operator.local_size, product_energy(operator)
     spins = size - 1 - 2 * np.arange(size)
     roots = np.sqrt([float(math.comb(size - 1, level)) for level in range(size)])
-    codes = sorted({0, *(code for string in strings for _, code in string)})
-    matrices = np.array([basis_matrix(size, code) for code in codes])
-    factors = np.zeros((len(strings), max(map(len, strings), default=1)), int)
-    for row, string in zip(factors, strings, strict=True):
-        row[: len(string)] = [site * len(codes) + codes.index(code) for site, code in string]
-    weights = np.array([operator.terms[string] for string in strings]) / operator.off_diagonal
-    others = ~np.eye(factors.shape[1], dtype=bool)
 
     def energy(parts: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the energy and its gradient, given the real and imaginary part of each bias."""
         states = roots * np.exp(np.outer(parts.view(complex) @ orbits, spins))
         states /= np.linalg.norm(states, axis=1, keepdims=True)
-        images = np.einsum("cab,ib->ica", matrices, states)
-        means = np.einsum("ia,ica->ic", states.conj(), images).ravel()[factors]
-        slopes = np.zeros(sites * len(codes), complex)
-        rests = np.where(others, means[:, None], 1).prod(axis=2)
-        np.add.at(slopes, factors, weights[:, None] * rests)
-        fields = np.einsum("ic,ica->ia", slopes.reshape(sites, -1), images)
+        total, fields = evaluate(states)
         fields -= (states.conj() * fields).sum(axis=1, keepdims=True) * states
-        gradient = 2 * (orbits @ (states.conj() * fields) @ spins).view(float)
-        return (weights @ means.prod(axis=1)).real, gradient
+        return total, 2 * (orbits @ (states.conj() * fields) @ spins).view(float)
 
-    reach = 0 if in_plane else _STEEPEST / (size - 1)
+    reach = 0 if in_plane else STEEPEST / (size - 1)
     starts = rng.uniform([-reach / 2, 0], [reach / 2, np.pi], (_STARTS, count, 2))
     options = {"jac": True, "bounds": [(-reach, reach), (None, None)] * count, "tol": 1e-9}
     found = (scipy.optimize.minimize(energy, start.ravel(), **options) for start in starts)

@@ -11,13 +11,15 @@ import numpy as np
 from vmcshard.config.registry import SIGN_RULES
 from vmcshard.config.types import Graph, NetKetOperator
 from vmcshard.errors import InputError
-from vmcshard.operators import axis, connectivity, properties, signs
+from vmcshard.operators import axis, connectivity, phases, properties, signs
 from vmcshard.operators.algebra import Operator
 from vmcshard.operators.convert import convert, space_of
 from vmcshard.operators.space import Space
 from vmcshard.operators.tables import Tables
+from vmcshard.parallel import exchange
 from vmcshard.planning.lower_state import LowerState
 from vmcshard.quantities import choice
+from vmcshard.recipes.numbers import LONGEST_PERIOD, MOST_SYMMETRIC_SITES
 from vmcshard.symmetry import elements, rotations, search
 from vmcshard.symmetry.cells import Cells
 
@@ -149,6 +151,20 @@ class Problem:
         """Whether the space, and that of every lower state, takes Lanczos only seconds."""
         spaces = self.space, *(other.ansatz.space for other in self.lower_states)
         return all(search.is_small(self.rotated, space) for space in spaces)
+
+    @functools.cached_property
+    def competing_phases(self) -> np.ndarray:
+        """The visible biases of each phase that competes for a large positive ground state.
+
+        Usually there are none. All ranks must ask for them together.
+        """
+        space, cells = self.space, Cells.of(self.graph)
+        is_large = space.sites <= MOST_SYMMETRIC_SITES and not self.is_small
+        if not (self.is_positive and is_large and self.rotated.off_diagonal) or space.constraint:
+            return np.zeros(0)
+        periods = range(2, LONGEST_PERIOD + 1)
+        about = self.rotated, space, list(map(cells.places, periods)) if cells else []
+        return exchange.from_first_rank(lambda: {"biases": phases.competing(*about)})["biases"]
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -100,6 +100,8 @@ def resolve(
             "The same chains pass through all stages, so these share the sampler's kind and "
             "replicas. Set them in the run's sampler."
         )
+    if config.start == "phases" and not (isinstance(model, RBM) and stages[-1].is_steered):
+        raise InputError('start = "phases" needs an RBM and a steered optimiser. Remove it.')
     if stages[-1].projector:
         notes = ()
     elif problem.sign_is_open and own_signs.needs_no_probing(model):

@@ -229,6 +229,13 @@ def choose(choice: Choice) -> Recipe:
     # Stages merge by position, so a first stage would otherwise take the pre-training's settings.
     if choice.asked.stages:
         usual = dataclasses.replace(usual, stages=None)
+    is_default = choice.budget and choice.asked.model is None
+    if (
+        is_default
+        and _is_steered(choice, usual.model, table)
+        and len(choice.problem.competing_phases)
+    ):
+        usual = dataclasses.replace(usual, start="phases")
     recipe = dataclasses.replace(choice.asked, model=usual.model).over(usual)
     recipe, model = recipe.over(Recipe(compute=_COMPUTE)), cast(Model, usual.model)
     listed = recipe.stages or ()

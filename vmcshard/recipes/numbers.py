@@ -165,6 +165,13 @@ FREE_NORM = 10
 """Parameters whose scale only rescales ψ leave a trial with this norm, to suit the norm limit."""
 FIRST_SECTORS = 5
 """The number of values of the total Sz that are tried first, spread so that no jump is missed."""
+PHASE_WINDOW, MOST_PHASES = 0.25, 3
+"""A phase gets a trial if its mean field lies within so many Σ of the lowest, and among so many.
+
+Fluctuations lower one phase against another by less than that.
+"""
+LONGEST_PERIOD = 4
+"""The most unit cells along a direction after which the start of a mean field repeats."""
 IMAGES, MOST_DRAWS = 130, 8
 """The limits on the cost of choosing a sector.
 

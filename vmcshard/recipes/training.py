@@ -57,11 +57,15 @@ def energy_scales(problem: Problem) -> tuple[float, float]:
     return moving, max(problem.varying.norm / problem.space.sites, moving)
 
 
-def steering(problem: Problem) -> Steering:
-    """Return the first guess of the mean excitation energy, which a steered run then measures."""
+def steering(problem: Problem, start: Any = None) -> Steering:
+    """Return the first guess of the mean excitation energy, which a steered run then measures.
+
+    A step's linearity is checked on a small system, and where too long a step could throw ψ out of
+    the phase that it starts in.
+    """
     frequency = numbers.FREQUENCY * energy_scales(problem)[0]
     spread = numbers.SPREAD * frequency * math.sqrt(problem.space.sites)
-    return Steering(frequency, spread, problem.is_small)
+    return Steering(frequency, spread, problem.is_small or start == "phases")
 
 
 def rate(problem: Problem, table: Table, steered: bool = True) -> float:

@@ -130,8 +130,9 @@ def run_to_end(start: Start, loop: Loop) -> Result:
         _measure_the_rest(final, loop, asked, progress_file)
         traps = final_checks.traps(final, exact)
         found = traps + final_checks.of(final, loop, asked, exact) + final.warnings
-    # Walkers start where the chains stand, and keep their total Sz.
-    if final.refined and (traps or start.settings.get("sz_search", {}).get("rivals")):
+    # Walkers start where the chains stand, and keep their total Sz and their phase.
+    searches = (start.settings.get(key, {}) for key in ("sz_search", "phases"))
+    if final.refined and (traps or any(search.get("rivals") for search in searches)):
         final.refined = dataclasses.replace(final.refined, exact=False)
     final.measurement.progress_store, final.measurement.log = NoProgressStore(), RankLog(None)
     final.warnings = start.warnings + found

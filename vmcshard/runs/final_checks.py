@@ -99,6 +99,12 @@ def traps(final: FinalState, exact: float | None) -> list[str]:
     if not (is_right and diagnostics.is_eigenstate(energy, problem)):
         found.append(diagnostics.unmixed(energy, accepted, simulation.plan.last.sampling.proposals))
     found.append(None if problem.is_small else hidden_peak.warning(final.measurement))
+    if final.steps and "phases" not in final.as_stored().settings and len(problem.competing_phases):
+        found.append(
+            "Several phases compete in this Hamiltonian's mean field, and the run may have stayed "
+            "in a higher one. Compare a new run with the default model and optimiser, which tries "
+            "them all."
+        )
     return list(filter(None, found))
 
 

@@ -1,6 +1,6 @@
-"""Makes the plan of a run, after any trials for its total Sz and for its model and sector.
+"""Makes the plan of a run, after any trials for its total Sz, model, sector or phase.
 
-The plan is built only after the trials, since they may change all of it.
+The plan is built only after the trials that may change it.
 """
 
 import dataclasses
@@ -12,10 +12,10 @@ import numpy as np
 
 from vmcshard.config.config import Config
 from vmcshard.config.recipe import OPEN, Recipe, describe_symmetry
-from vmcshard.contest import teams
+from vmcshard.contest import phases, teams
 from vmcshard.contest.contest import Contest
 from vmcshard.contest.total_sz import Search
-from vmcshard.engine import machine
+from vmcshard.engine import machine, report
 from vmcshard.models.built_in import kind_of
 from vmcshard.models.projected import LEARNED
 from vmcshard.operators import properties
@@ -105,6 +105,25 @@ class Planner:
         self.problem = total_sz.within(self.problem, found["total_sz"])
         return found
 
+    @property
+    def _after_total_sz(self) -> float:
+        """The seconds that the run had taken when its total Sz was found, or 0 without trials."""
+        return float((self._progress.recall("total_sz") or {}).get("seconds", 0))
+
+    def _in_lowest_phase(self, start: Start, budget: Budget) -> Start:
+        """Hold the trials of the competing phases, and return the start from the best of them."""
+        progress, began = self._progress, self._after_total_sz
+        self.journal.display.say("several phases compete, and short trials now find the lowest")
+        found = phases.lowest(start.simulation, budget, progress, lambda: progress.seconds - began)
+        progress.write()
+        return dataclasses.replace(
+            start,
+            settings=start.settings | {"phases": found.record},
+            warnings=start.warnings + report.rival_phases(found.record),
+            weights=found.weights,
+            spins=found.spins,
+        )
+
     def _contest(self, known: Recipe = OPEN) -> Contest:
         """Announce the trials for the model and the sector, and return them, not yet held.
 
@@ -112,10 +131,9 @@ class Planner:
         """
         progress, budget = self._progress, Budget(self.request.limits, self._machine)
         self.journal.display.say("short trials now choose the start and the sector")
-        began = float((progress.recall("total_sz") or {}).get("seconds", 0))
         choice = Choice.of(self.config, self.problem, self._budget, known)
         about = self.config, self.problem, choice, budget, progress
-        return Contest(*about, lambda: progress.seconds, began)
+        return Contest(*about, lambda: progress.seconds, self._after_total_sz)
 
     def start(self) -> Start:
         """Hold any trials, and return the start of the run."""
@@ -143,6 +161,8 @@ class Planner:
             self.journal.show("compiling")
         findings = {"sz_search": sz_search, "machine": self._budget and self._budget.record()}
         start = prepare(plan, request, self.build, self.journal, winner, findings)
+        if self._budget and plan.recipe.start == "phases" and len(plan.problem.competing_phases):
+            return self._in_lowest_phase(start, self._budget)
         if not self._lacks_sector(start):
             return start
         # Weights can be fitted only to a model that is built, so this rare path builds twice.

@@ -71,6 +71,8 @@ def _warnings(simulation: Simulation, request: Request, settings: Record) -> lis
     found, stored = report.warnings(simulation), request.stored
     if "sz_search" in settings:
         found += report.rival_sectors(settings["sz_search"])
+    if "phases" in settings:
+        found += report.rival_phases(settings["phases"])
     had_own_move = stored and stored.settings["sampler"]["move"] == CUSTOM
     if had_own_move and settings["origins"].get("sampler.move") != "given":
         found.append("The run had a move of its own, and goes on with the default. Pass it again.")
@@ -119,7 +121,7 @@ def prepare(
     found = {"contest": winner and winner.record, **(findings or {})}
     for run, _ in request.earlier:
         found["sz_search"] = found.get("sz_search") or run.settings.get("sz_search")
-    for key in ("contest", "sz_search", "machine"):
+    for key in ("contest", "sz_search", "phases", "machine"):
         record = found.get(key) or before.get(key)
         settings |= {key: record} if record else {}
     warnings = _warnings(simulation, request, settings)

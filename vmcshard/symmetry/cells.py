@@ -59,6 +59,12 @@ class Cells:
         """Return the integer coordinates of each cell, shape (cells, directions)."""
         return np.indices(self.extent).reshape(len(self.extent), -1).T
 
+    def places(self, period: int) -> np.ndarray:
+        """Return each site's place in a magnetic cell of up to `period` unit cells a direction."""
+        sides = np.where(self.periodic, np.gcd(self.extent, period), period)
+        cell = np.ravel_multi_index(tuple(self.coordinates.T), tuple(sides), mode="wrap")
+        return (cell[:, None] * self.basis + np.arange(self.basis)).ravel()
+
     def neighbours(self, offsets: Any) -> np.ndarray:
         """Return the index of the cell at each offset from each cell, shape (cells, offsets).
 

@@ -111,6 +111,32 @@ class RBM(OnLattice):
         return own | {"Dense/kernel": kernel}
 
     @nn.nowrap
+    def in_phase(self, own: Arrays, biases: np.ndarray, space: Space) -> Arrays:
+        """Return the weights `own`, moved to the phase of the product state exp(Σ biases σᶻ).
+
+        What the visible biases cannot hold goes into the first filter. Its copies then stand for
+        the images of that state under the translations.
+        """
+        fields, own = -2 / space.spacing * biases, dict(own)
+        if self.bias:
+            orbits = self.orbits(space.sites)
+            shared = orbits @ fields / orbits.sum(axis=1)
+            own["visible_bias"], fields = own["visible_bias"] + shared, fields - shared @ orbits
+        if np.abs(fields).max() < self.scale:
+            return own
+        # The copies share the work, so that together they give the slope of log ψ in that state.
+        half = space.spacing * space.spin
+        means, translations = -half * np.tanh(2 * biases), self.translations(space.sites)
+        angles, slopes = (values[translations] @ fields for values in (means, fields))
+        sizes = np.geomspace(1 / space.sites / 4, 1, 100)
+        reached = sizes * (np.tanh(np.outer(sizes, angles)) @ slopes)
+        weights = sizes[np.abs(reached - fields @ fields).argmin()] * fields
+        own["Dense/kernel"] = np.column_stack([weights, own["Dense/kernel"][:, 1:]])
+        if self.bias:
+            own["Dense/bias"] = np.r_[-(space.first + half) * weights.sum(), own["Dense/bias"][1:]]
+        return own
+
+    @nn.nowrap
     def centred(self, own: Arrays, size: float) -> Arrays:
         """Return the weights `own`, with a complex number of modulus `size` added in each filter.
 
