@@ -160,13 +160,14 @@ class FinalState:
     ) -> observed.Observed:
         """Measure the observables on fresh samples.
 
-        Costly ones take fewer than `samples`, unless the user has named the number. Walkers get
-        these `seconds`, or else the time that the samples take.
+        Walkers get these `seconds`, or else the time that the samples take. Costly observables take
+        fewer than `samples`, unless the user has named the number for them alone.
         """
-        if GFMC in asked.observables:
+        if has_walkers := GFMC in asked.observables:
             walking.check(self.simulation.plan, self._is_excited)
-        found = self._measure(asked, self.measurement.wide.draws, samples, not asked.samples)
-        if GFMC not in asked.observables:
+        limit_cost = has_walkers or not asked.samples
+        found = self._measure(asked, self.measurement.wide.draws, samples, limit_cost)
+        if not has_walkers:
             return found
         given = observing.of_samples(asked).items()
         others = {name: item if item is None else self.observable(item) for name, item in given}

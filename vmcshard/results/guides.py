@@ -16,6 +16,7 @@ from vmcshard.models.ansatz import Parameters, Walkers
 from vmcshard.operators.tables import Tables
 from vmcshard.parallel import exchange
 from vmcshard.parallel.mesh import REPLICATED, SHARDED, Layout
+from vmcshard.results import sought_symmetries
 from vmcshard.results.measurement import Measurement
 from vmcshard.trees import Arrays
 from vmcshard.walkers import fitting, interval
@@ -70,7 +71,8 @@ def fitted(state: Measurement, generators: Sequence[np.ndarray], most: float) ->
     found = neighbourhoods(state, int(max(wanted, _FEWEST_SAMPLES)))
 
     def fit() -> Arrays:
-        weights, variance = fitting.fit(tables, found, symmetric)
+        signs = sought_symmetries.sublattice_signs(state.simulation.problem)
+        weights, variance = fitting.fit(tables, found, symmetric, signs)
         has_barrier = (found.ratios[found.elements > 0] < _BARRIER).any()
         own = np.inf if has_barrier else found.variance(found.ratios)
         return weights._asdict() | {

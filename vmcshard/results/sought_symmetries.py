@@ -74,6 +74,21 @@ def conserves_total_spin(problem: Problem) -> bool:
     return not problem.space.constraint and properties.is_isotropic(rest)
 
 
+def sublattice_signs(problem: Problem) -> np.ndarray | None:
+    """Return ±1 on the sublattices of an isotropic antiferromagnet without a sign problem.
+
+    The result is None for any other Hamiltonian, and unless the total spin of the lowest state is
+    its |Sz|. By Lieb and Mattis that holds from half the difference between the sublattices on.
+    """
+    space = problem.space
+    if space.total is None or not (problem.is_sign_free and (found := isotropic_frame(problem))):
+        return None
+    rule = signs.sign_rule("auto", found[1], space.sites)
+    sides = 1.0 - 2 * np.isin(np.arange(space.sites), rule.sites)
+    is_highest = space.spin * abs(sides.sum()) <= abs(space.total_sz or 0)
+    return sides if is_highest and moves_connect_all(found[1], space.sites) else None
+
+
 def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarray | None:
     """Return the signs for `Averaging.singlet` if the state sought is a singlet, and else None.
 

@@ -14,6 +14,7 @@ import scipy.sparse.linalg
 from vmcshard.estimators.averaging import orbits_of, orbits_of_pairs
 from vmcshard.operators.tables import Tables
 from vmcshard.symmetry import elements
+from vmcshard.walkers import isotropy
 from vmcshard.walkers.jastrow import Weights
 
 _ITERATIONS = 200
@@ -102,8 +103,13 @@ def _changes(tables: Tables, found: Neighbourhoods) -> tuple[scipy.sparse.csr_ar
     return matrix(steps, sites * samples[:, None] + places, count * sites), of_v
 
 
-def fit(tables: Tables, found: Neighbourhoods, symmetric: Symmetric) -> tuple[Weights, float]:
-    """Return the weights of the Jastrow factor, and the variance of its local energy."""
+def fit(
+    tables: Tables, found: Neighbourhoods, symmetric: Symmetric, signs: np.ndarray | None = None
+) -> tuple[Weights, float]:
+    """Return the weights of the Jastrow factor, and the variance of its local energy.
+
+    With the `signs` of an antiferromagnet's sublattices, its `isotropy` is restored.
+    """
     of_fields, of_v = _changes(tables, found)
     middle, present = (tables.space.local_size - 1) / 2, found.elements != 0
     spins, ratios = found.levels - middle, found.ratios[present]
@@ -112,9 +118,8 @@ def fit(tables: Tables, found: Neighbourhoods, symmetric: Symmetric) -> tuple[We
     shares = (found.weights[:, None] * found.elements)[present] * ratios / (1 + ratios**2)
     roots = np.sqrt(shares / (shares.sum() or 1))
 
-    def logs(numbers: np.ndarray) -> np.ndarray:
-        v, a = symmetric.weights(numbers)
-        return of_fields @ (a + spins @ v).ravel() + of_v @ v.ravel()
+    def logs(weights: Weights) -> np.ndarray:
+        return of_fields @ (weights.a + spins @ weights.v).ravel() + of_v @ weights.v.ravel()
 
     def adjoint(residuals: np.ndarray) -> np.ndarray:
         fields = (of_fields.T @ (roots * residuals)).reshape(spins.shape)
@@ -123,12 +128,14 @@ def fit(tables: Tables, found: Neighbourhoods, symmetric: Symmetric) -> tuple[We
 
     shape = len(roots), symmetric.count
     system = scipy.sparse.linalg.LinearOperator(
-        shape, lambda x: roots * logs(x), adjoint, dtype=float
+        shape, lambda x: roots * logs(symmetric.weights(x)), adjoint, dtype=float
     )
     wanted = roots * np.log(np.where(roots > 0, ratios, 1))
     limits = {"atol": _TOLERANCE, "btol": _TOLERANCE, "iter_lim": _ITERATIONS}
-    numbers = scipy.sparse.linalg.lsqr(system, wanted, **limits)[0]
+    weights = symmetric.weights(scipy.sparse.linalg.lsqr(system, wanted, **limits)[0])
+    if signs is not None:
+        weights = isotropy.restored(weights, spins, found.weights, signs, tables.space)
     own = np.zeros(present.shape)
-    own[present] = np.exp(np.minimum(logs(numbers), 100))
-    v, a = (np.round(part / _GRID) * _GRID for part in symmetric.weights(numbers))
+    own[present] = np.exp(np.minimum(logs(weights), 100))
+    v, a = (np.round(part / _GRID) * _GRID for part in weights)
     return Weights(v, a - middle * v.sum(axis=0)), found.variance(own)

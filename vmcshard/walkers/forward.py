@@ -51,6 +51,8 @@ class ForwardWalking:
         self._times = sorted(time for time in ladder if time <= plateaus.LONGEST * blocks)
         shape = len(self._times), BINS
         self._weights = np.array(kept.get("forward weights", np.zeros(shape)))
+        self._powers = np.array(kept.get("forward powers", np.zeros((*shape, 2))))
+        """The number of those weights, and the sum of their squares."""
         self._sums = [
             np.array(kept.get(f"forward sums {n}", np.zeros((*shape, each.columns))))
             for n, each in enumerate(observables)
@@ -68,6 +70,7 @@ class ForwardWalking:
         """Return what a checkpoint must hold."""
         found = {f"forward sums {n}": sums for n, sums in enumerate(self._sums)}
         found |= {"forward weights": self._weights, "forward watched": self._watched}
+        found["forward powers"] = self._powers
         if self._followed and not has_ended:
             levels, ancestors = map(np.array, zip(*self._followed.values(), strict=True))
             found |= {"followed levels": levels, "followed ancestors": ancestors}
@@ -97,6 +100,7 @@ class ForwardWalking:
         places, counts = np.unique(lineage, return_counts=True)
         where, images = (rung, start * BINS // self._blocks), self._image(levels[places], start)
         self._weights[where] += weight
+        self._powers[where] += 1, weight**2
         for number, observable in enumerate(self.observables):
             means = observable.means(images, counts / len(lineage))
             self._sums[number][where] += weight * means
@@ -129,6 +133,11 @@ class ForwardWalking:
         least = _RELAXED * np.max(plateaus.autocorrelation_time(series, len(series) // 8))
         time, is_reached = plateaus.plateau(by_time, least)
         half, rung = self._times.index(time // 2), self._times.index(time)
-        before = finish(sums[half].sum(axis=0) / weights[half].sum())
-        found = Binned.each(finish, sums[rung], weights[rung])
-        return {name: own.with_bias(before[name]) for name, own in found.items()}, is_reached
+        first, before = (finish(sums[n].sum(axis=0) / weights[n].sum()) for n in (0, half))
+        # Uneven weights miss rare large ones, and with them a part of what forward walking changes.
+        count, squares = self._powers[rung, first_bin:].sum(axis=0)
+        lost, results = 1 - weights[rung].sum() ** 2 / (count * squares), {}
+        for name, own in Binned.each(finish, sums[rung], weights[rung]).items():
+            mean, error = own.with_bias(before[name])
+            results[name] = mean, np.hypot(error, lost * np.abs(mean - first[name]))
+        return results, is_reached

@@ -1,0 +1,53 @@
+"""Restores the symmetry under spin rotations that a guide for an antiferromagnet has broken.
+
+An RBM or a Jastrow factor has its lowest energy with the Néel order in the xy plane. Turning the
+order out of that plane costs so little that walkers would take very long over it, and a finite
+population never quite does. Its energy is then too high, and its order along z too weak.
+
+The ground state obeys S⁺ψ = 0, which fixes how ψ falls with the staggered magnetisation M. So log g
+gains the multiple of M² with which it comes closest to that equation.
+"""
+
+import numpy as np
+import scipy.optimize
+
+from vmcshard.operators.space import Space
+from vmcshard.walkers.jastrow import Weights
+
+
+def _raised(weights: Weights, spins: np.ndarray, signs: np.ndarray, spin: float) -> np.ndarray:
+    """Return (S⁺g)(τ)/g(σ), where τ is the sample σ with one spin raised, shape (samples, sites).
+
+    Each is multiplied by the matrix element of S⁺ between σ and τ.
+    """
+    v, own = weights.v, np.diag(weights.v) / 2
+    fields = weights.a + spins @ v
+    up, down = (np.sqrt(spin * (spin + 1) - spins * (spins + step)) for step in (1, -1))
+    others = (signs * down * np.exp(own - fields)) @ (np.exp(-v) * (1 - np.eye(len(v))))
+    return up * (up + signs * np.exp(own + fields) * others)
+
+
+def restored(
+    weights: Weights, spins: np.ndarray, shares: np.ndarray, signs: np.ndarray, space: Space
+) -> Weights:
+    """Return the weights with that multiple of M². The state's total spin must be its |Sz|.
+
+    Args:
+        weights: those of the centred levels, which are −Sᶻ.
+        spins: samples of ψ as such levels, with their weights in `shares`.
+        signs: ±1 on the two sublattices.
+    """
+    pattern, spin = np.outer(signs, signs) / space.sites, space.spin
+    side = 1 if spins[0].sum() >= 0 else -1  # for a negative Sz it is S⁻ that gives zero
+
+    def residual(size: float) -> float:
+        turned = Weights(weights.v + size * pattern, side * weights.a)
+        return float(shares @ (_raised(turned, side * spins, signs, spin) ** 2).sum(axis=1))
+
+    # At this size, the term would order even spins that are otherwise free.
+    most = 1.5 / (spin * (spin + 1))
+    with np.errstate(all="ignore"):  # a guide may be very steep
+        found = scipy.optimize.minimize_scalar(residual, bounds=(0, most))
+        # The size is rounded for the same reason as all the weights are.
+        size = round(found.x / most, 3) * most if found.fun < residual(0) else 0
+    return weights._replace(v=weights.v + size * pattern)
