@@ -154,6 +154,7 @@ def plan(
     state: Measurement,
     variance: float,
     generators: Sequence[np.ndarray],
+    has_observables: bool,
     allowance: Allowance,
     sector: Sector,
     may_be_own: bool,
@@ -175,7 +176,9 @@ def plan(
         theirs, variance = fit["variances"]
         may_be_own &= problem.sectors == Sectors.ONE  # ψ may be zero in the others
         may_be_own &= allowance.energies / problem.space.sites > _FEWEST_OUTLIERS * fit["kurtosis"]
-        if not (may_be_own and _LEAST_GAIN * variance < price * theirs):
+        # An observable scatters under any guide, as much as it would from such a variance.
+        floor = has_observables * (fit["rate"] / problem.space.sites) ** 2
+        if not (may_be_own and _LEAST_GAIN * (variance + floor) < price * (theirs + floor)):
             hops = allowance._replace(energies=allowance.energies / price)
             hops = hops.part(
                 max(_FEWEST_OPERATIONS / guides.jastrow_operations(state) / hops.energies, 1)

@@ -113,8 +113,8 @@ class _Walking:
 
     def _plan(self, allowance: Allowance, sector: Sector, may_be_own: bool) -> Itinerary:
         """Return the plan. A timed one leaves room for the planning and for forward walking."""
-        about = self.state, self.variance, self.generators, allowance, sector, may_be_own
-        plan, planning = timed(lambda: itinerary.plan(*about))
+        about = self.state, self.variance, self.generators, bool(self.observables)
+        plan, planning = timed(lambda: itinerary.plan(*about, allowance, sector, may_be_own))
         if not allowance.seconds:
             return plan
         weights = np.ones(len(plan.levels))

@@ -5,7 +5,8 @@ order out of that plane costs so little that walkers would take very long over i
 population never quite does. Its energy is then too high, and its order along z too weak.
 
 The ground state obeys S⁺ψ = 0, which fixes how ψ falls with the staggered magnetisation M. So log g
-gains the multiple of M² with which it comes closest to that equation.
+gains the multiple of M² with which ⟨ψ|M M⁻ S⁺|g⟩ = 0, where M⁻ is the staggered S⁻. That makes
+the walkers' density, which is nearly gψ, as isotropic as one number can.
 """
 
 import numpy as np
@@ -40,14 +41,16 @@ def restored(
     pattern, spin = np.outer(signs, signs) / space.sites, space.spin
     side = 1 if spins[0].sum() >= 0 else -1  # for a negative Sz it is S⁻ that gives zero
 
-    def residual(size: float) -> float:
+    def mismatch(size: float) -> float:
         turned = Weights(weights.v + size * pattern, side * weights.a)
-        return float(shares @ (_raised(turned, side * spins, signs, spin) ** 2).sum(axis=1))
+        rows = _raised(turned, side * spins, signs, spin)
+        return float(shares @ (rows @ signs * (spins @ signs)))
 
     # At this size, the term would order even spins that are otherwise free.
     most = 1.5 / (spin * (spin + 1))
     with np.errstate(all="ignore"):  # a guide may be very steep
-        found = scipy.optimize.minimize_scalar(residual, bounds=(0, most))
-        # The size is rounded for the same reason as all the weights are.
-        size = round(found.x / most, 3) * most if found.fun < residual(0) else 0
-    return weights._replace(v=weights.v + size * pattern)
+        if not mismatch(0) * mismatch(most) < 0:
+            return weights
+        size = scipy.optimize.brentq(mismatch, 0, most)
+    # The size is rounded for the same reason as all the weights are.
+    return weights._replace(v=weights.v + round(size / most, 3) * most * pattern)
