@@ -5,7 +5,6 @@ The trials use the run's own model and compiled step, and the run goes on from t
 
 import itertools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -70,11 +69,15 @@ def _limit(trial: Trial) -> tuple[float, float]:
     return energy - excess, excess / 2 + error
 
 
-def _rivals(best: Trial, trials: list[Trial]) -> list[Trial]:
-    """Return the trials in other phases than the best one's that may be lower than it."""
-    bar = sum(_limit(best))
-    close = (t for t in trials if t is not best and operator.sub(*_limit(t)) < bar)
-    return [trial for trial in close if _are_apart(best, trial)]
+def _leading(trials: list[Trial]) -> np.ndarray:
+    """Return the number of the best trial, and then of those in other phases that may be lower."""
+    limits = np.array(list(map(_limit, trials)))
+    if limits[best := limits[:, 0].argmin(), 0] == math.inf:
+        raise RunError("Every trial of a phase gave NaN or infinite amplitudes. Try another seed.")
+    close = np.flatnonzero(limits[:, 0] - limits[:, 1] < limits[best].sum())
+    return np.array(
+        [best, *(n for n in close if n != best and _are_apart(trials[best], trials[n]))]
+    )
 
 
 def lowest(
@@ -92,10 +95,11 @@ def lowest(
         if np.abs(biases).max() > model.scale  # or else it is the next start
     } | {"random weights": own}
     # Trials that were saved for another model or other settings must not be taken for these.
-    label = trees.digest(own)[:8] + simulation.plan.last.sampler.kind
+    label = (
+        f"({trees.digest(own)[:8]} {simulation.plan.last.sampler.kind} {simulation.layout.chains})"
+    )
     trials = [
-        Trial(simulation, f"{kind} ({label} {simulation.layout.chains})", kind, weights, progress)
-        for kind, weights in starts.items()
+        Trial(simulation, f"{k} {label}", k, weights, progress) for k, weights in starts.items()
     ]
 
     def lateness() -> float:
@@ -106,14 +110,13 @@ def lowest(
         # They take turns, so that all have come equally far when the time is up.
         for turn, trial in itertools.product(range(1, _TURNS + 1), running):
             trial.advance(before + (steps - before) * turn // _TURNS, lateness)
-        best = min(trials, key=_limit)
-        if best.energy() == math.inf:
-            raise RunError(
-                "Every trial of a phase gave NaN or infinite amplitudes. Try another seed."
-            )
-        if not (rivals := _rivals(best, trials)):
+        # A resumed search has made later steps already, and must decide as it did before.
+        task = f"phases after {steps} steps {label}"
+        progress.keep(task, kept := progress.recall(task) or {"leading": _leading(trials)})
+        running, before = [trials[number] for number in kept["leading"]], steps
+        if len(running) == 1:
             break
-        running, before = [best, *rivals], steps
+    best, *rivals = running
     entries = [
         {"start": t.kind, "steps": len(t.energies), "energy": t.energy(), "won": t is best}
         for t in trials

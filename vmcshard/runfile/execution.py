@@ -151,6 +151,7 @@ def preview(run: schema.RunFile, machine: Machine | None = None) -> Preview:
     else:
         plan, has_trials = when_to_search.first_guess(config, problem, budget)
     chooses, models = ["total_sz"] * problem.sz_is_open, []
+    chooses += ["phase"] * bool(budget and not run.init_from and plan.recipe.start == "phases")
     if has_trials:
         chooses += ["model"] * (config.model is None) + ["sector", "stages"]
         offered = when_to_search.offered(Choice.of(config, problem, budget), problem)
