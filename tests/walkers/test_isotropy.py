@@ -21,6 +21,11 @@ def test_a_squeezed_haldane_shastry_state_is_restored(total_sz):
     shares = np.exp((spins @ squeezed * spins).sum(axis=1))
     found = isotropy.restored(Weights(squeezed, np.zeros(12)), spins, shares, signs, problem.space)
     np.testing.assert_allclose(found.v, exact, atol=2e-4)
+    nearly = Weights(exact - np.outer(signs, signs) / 80, np.zeros(12))
+    mixed = np.exp((spins @ (exact + nearly.v) * spins).sum(axis=1) / 2)
+    walkers = np.random.default_rng(0).choice(spins, 500, p=mixed / mixed.sum())
+    found = isotropy.restored(nearly, walkers, None, signs, problem.space)
+    np.testing.assert_allclose(found.v, exact, atol=2e-4)
 
 
 def test_the_raised_amplitudes_of_spin_1_give_the_total_spin():

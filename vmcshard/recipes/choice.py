@@ -232,7 +232,7 @@ def choose(choice: Choice) -> Recipe:
     is_default = choice.budget and choice.asked.model is None
     if (
         is_default
-        and _is_steered(choice, usual.model, table)
+        and _is_steered(choice, cast(Model, usual.model), table)
         and len(choice.problem.competing_phases)
     ):
         usual = dataclasses.replace(usual, start="phases")

@@ -19,7 +19,7 @@ from vmcshard.parallel.mesh import REPLICATED, SHARDED, Layout
 from vmcshard.results import sought_symmetries
 from vmcshard.results.measurement import Measurement
 from vmcshard.trees import Arrays
-from vmcshard.walkers import fitting, interval
+from vmcshard.walkers import fitting, interval, isotropy
 from vmcshard.walkers.fitting import Neighbourhoods
 from vmcshard.walkers.jastrow import JastrowGuide, RateTables, Weights
 from vmcshard.walkers.population import Guide
@@ -82,6 +82,23 @@ def fitted(state: Measurement, generators: Sequence[np.ndarray], most: float) ->
 
     about = {"levels": found.levels, "weights": found.weights, "rate": np.array(found.rate)}
     return exchange.from_first_rank(fit) | about
+
+
+def made_isotropic(
+    state: Measurement, fit: Arrays, walkers: np.ndarray, signs: np.ndarray
+) -> Arrays:
+    """Return `fit` with the weights under which these walkers would be isotropic.
+
+    `signs` are those of the sublattices. All ranks must call this.
+    """
+    space = state.simulation.problem.space
+
+    def weights() -> Arrays:
+        centred = Weights(fit["v"], fit["a"] + space.spin * fit["v"].sum(axis=0))
+        v, a = isotropy.restored(centred, walkers - space.spin, None, signs, space)
+        return {"v": v, "a": a - space.spin * v.sum(axis=0)}
+
+    return fit | exchange.from_first_rank(weights)
 
 
 def jastrow_operations(state: Measurement) -> float:

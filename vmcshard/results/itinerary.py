@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vmcshard.batching import ceil_div
 from vmcshard.operators.connectivity import Sectors
 from vmcshard.recipes.numbers import MOST_SYMMETRIC_SITES
-from vmcshard.results import guides
+from vmcshard.results import guides, sought_symmetries
 from vmcshard.results.allowance import Allowance, operations, timed
 from vmcshard.results.measurement import Measurement
 from vmcshard.results.sectors_to_walk import Sector
@@ -31,6 +32,8 @@ _FEWEST_OPERATIONS = 2e9
 _FEWEST_BLOCKS = 4 * BINS
 _ROUNDS = 5
 """The number of times that the interval's length is adjusted before the walk."""
+_MOST_PILOT_BLOCKS, _PILOT_WALKERS = 128, 4096
+"""The longest pilot walk, and the number of its walkers that tell the guide's isotropy."""
 # ψ guides only if it seems better by this factor, since a Jastrow factor has no hidden faults.
 _LEAST_GAIN = 2
 # Nor does it guide if its walkers would meet the rare local energies that make up its variance
@@ -150,6 +153,20 @@ def _tuned(
     return Itinerary(population.levels(walkers), *sizes, block.growth.mean(), {})
 
 
+def _pilot(state: Measurement, guide: Guide, plan: Itinerary) -> np.ndarray:
+    """Walk for a small part of the plan, and return some of the walkers from all along the way."""
+    population = Population(
+        state.programs, guide, len(plan.levels), state.simulation.plan.config.seed
+    )
+    walkers, blocks = population.placed(plan.levels), min(plan.blocks // 16, _MOST_PILOT_BLOCKS)
+    found, spacing = [], ceil_div(len(plan.levels) * blocks, _PILOT_WALKERS)
+    for number in range(blocks):
+        about = 2**31 + number * plan.intervals, plan.intervals, plan.length
+        walkers = population.advance(walkers, *about, -plan.growth / plan.length).walkers
+        found.append(population.levels(walkers)[::spacing])
+    return np.vstack(found[blocks // 4 :])
+
+
 def plan(
     state: Measurement,
     variance: float,
@@ -188,6 +205,11 @@ def plan(
             starts = _drawn(inside, np.ones(len(inside)), _walkers(state, hops.energies))
             about = fit | {"variance": theirs, "overhead": np.array(problem.space.sites / 20)}
             tuned = _tuned(state, guides.jastrow(state, fit), starts, about, hops)
+            if (signs := sought_symmetries.sublattice_signs(problem)) is not None:
+                walkers = _pilot(state, guides.jastrow(state, fit), tuned)
+                fit = guides.made_isotropic(state, fit, walkers, signs)
+                starts = _drawn(walkers, np.ones(len(walkers)), len(starts))
+                tuned = _tuned(state, guides.jastrow(state, fit), starts, about, hops)
             return tuned._replace(fit={name: fit[name] for name in ("v", "a", "rate")})
     starts = _drawn(fit["levels"], fit["weights"], _walkers(state, allowance.energies))
     about = fit | {"variance": np.array(variance), "overhead": np.array(0)}
