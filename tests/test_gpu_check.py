@@ -14,6 +14,7 @@ def gpu_check(tmp_path, options, status):
     return (tmp_path / "report").read_text()
 
 
+@pytest.mark.slow
 def test_the_smallest_check_passes(tmp_path):
     report = gpu_check(tmp_path, "--cases Jastrow resuming --timed chain-small", 0)
     assert report.count("error bars apart") == report.count("(sampling") == 2

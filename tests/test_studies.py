@@ -115,6 +115,7 @@ def test_shastry_sutherland(study):
         assert agrees(row, "total_spin", value, 0.05)
 
 
+@pytest.mark.slow
 def test_rydberg(study):
     (row,) = study(
         "rydberg",

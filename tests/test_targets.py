@@ -96,6 +96,11 @@ SLOW = (
     "pair-10x10, whole sum",
     "an hour on 64 GPUs",
     "transformer, mixed",
+    "direct sampling",
+    "deep-6x6",
+    "CNN on one term, parameter space",
+    "pair product in JAX",
+    "projected-6x6",
 )
 
 

@@ -60,7 +60,12 @@ def choices(folder):
     return found["hamiltonian"], found["model"], found["compute"], lengths, terms, tables
 
 
-@pytest.mark.parametrize("name", WITHOUT_TRIALS)
+@pytest.mark.parametrize(
+    "name",
+    commands.with_slow(
+        WITHOUT_TRIALS, "ising", "spin 1 in a field", "a stage's solver", "a lone stage"
+    ),
+)
 def test_a_recipe_repeats_the_history(name, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("vmcshard.recipes.numbers.PRETRAINING_STEPS", 2)
     first, again = repeated(WITHOUT_TRIALS[name], 5, tmp_path, capsys)
@@ -75,7 +80,7 @@ def test_a_recipe_repeats_the_history(name, tmp_path, capsys, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", WITH_TRIALS)
+@pytest.mark.parametrize("name", commands.with_slow(WITH_TRIALS, "default"))
 def test_a_recipe_repeats_what_trials_chose(name, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("vmcshard.symmetry.search._MOST_ELEMENTS", 0)
     first, again = repeated(WITH_TRIALS[name], 10, tmp_path, capsys)

@@ -34,6 +34,7 @@ def alone(capsys, folder, steps):
     return energies(folder / "alone")
 
 
+@pytest.mark.slow
 def test_two_ranks_a_host_give_the_energies_of_one_process(on_hosts, tmp_path, capsys):
     on_hosts(2, "vmcshard run small.toml")
     report = json.loads(call(capsys, "shards", tmp_path / "runs/small", "--json")[1])

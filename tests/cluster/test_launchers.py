@@ -44,6 +44,7 @@ def test_every_launcher_gives_the_energies_of_one_process(
     )
 
 
+@pytest.mark.slow
 def test_the_example_shows_each_ranks_shards(shell):
     out = shell('srun -N2 --mpi=pmi2 python "$root/examples/shards.py"').stdout
     for rank in (0, 1):

@@ -82,6 +82,7 @@ def test_a_scan_runs_as_an_array_whose_tasks_requeue_alone(shell, tmp_path):
     assert (tmp_path / "runs/small/summary.csv").read_text().count(",finished,") == 2
 
 
+@pytest.mark.slow
 def test_a_job_goes_on_where_squeue_fails_once_and_nothing_is_requeued(shell, tmp_path):
     done = shell(
         TOOLS
@@ -100,6 +101,7 @@ def test_a_job_goes_on_where_squeue_fails_once_and_nothing_is_requeued(shell, tm
     assert len(history(tmp_path / "hit")) == 200
 
 
+@pytest.mark.slow
 def test_a_submission_from_inside_a_job_and_under_sbatch_variables(shell, tmp_path):
     done = shell(
         TOOLS

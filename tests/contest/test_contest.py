@@ -192,7 +192,8 @@ def test_a_longer_run_gets_a_larger_model_and_then_more_samples():
     assert np.greater(sizes[-1], sizes[0]).all()
 
 
-@pytest.mark.parametrize("rotated", commands.with_slow([False, True], True))
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.slow
 def test_a_large_open_antiferromagnet_gets_pairs_in_its_sector(rotated, too_large, monkeypatch):
     """Its ground state is odd under the spin flip, unless it is written rotated."""
     monkeypatch.setattr("vmcshard.recipes.numbers.PAIRS_FROM", 0)
@@ -219,6 +220,7 @@ def test_a_long_run_on_a_positive_state_gets_a_larger_complex_model(too_large, t
     assert abs(result.energy.mean - energy) < 4 * result.energy.error
 
 
+@pytest.mark.slow
 def test_shared_filters_keep_their_modulus_and_get_a_jastrow_factor(
     too_large, tmp_path, monkeypatch, devices
 ):

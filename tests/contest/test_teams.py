@@ -22,6 +22,7 @@ def test_every_candidate_is_tried_once_and_every_team_has_one(teams, candidates)
     assert all(any(of_team) for of_team in zip(*parts, strict=True))
 
 
+@pytest.mark.slow
 def test_three_ranks_form_two_teams_that_survive_a_signal_and_find_the_sector(tmp_path):
     words = "launch", "--processes", 3, in_teams.__file__, tmp_path
     assert "within the contest" in commands.vmcshard(*words, 2, status=75).stderr

@@ -74,6 +74,7 @@ def test_chains_in_several_launches_and_tiles(name, monkeypatch):
     assert_same_chains(case_of(name), case_of(name).parameters)
 
 
+@pytest.mark.slow
 def test_chains_pass_through_determinants_that_almost_vanish():
     """Each site of the first half pairs with one of the second, and hardly with any other."""
     case = case_of("pairs, two words of bonds")
@@ -220,7 +221,8 @@ def test_a_run_on_three_devices_takes_the_steps_of_the_jax_path(lent, devices, c
     assert capsys.readouterr().err.count("in Triton, which gave the JAX path's results") == 2
 
 
-@pytest.mark.parametrize("count", with_slow([1, 3], 1))
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.slow
 def test_an_optimisation_through_the_kernels_reaches_the_exact_energy(count, lent, devices):
     lent(CARD)
     devices(count)

@@ -176,8 +176,20 @@ def versions(case, every_build):
     return [(a, 1e-10) for a in paths] + [(a.in_single_precision(), 2e-3) for a in paths]
 
 
+VARIANTS = (
+    "spin 2",
+    "invariant",
+    "2 terms",
+    "modulus",
+    "Jastrow, spin 1",
+    "Pfaffian pairs with a cell",
+)
 every_case = pytest.mark.parametrize(
-    "name", with_core(CASES, "37 terms", "pairs with hidden units")
+    "name",
+    with_core(
+        [name for name in CASES if name not in VARIANTS], "37 terms", "pairs with hidden units"
+    )
+    + with_slow(VARIANTS, *VARIANTS),
 )
 
 
@@ -227,7 +239,9 @@ def test_local_values_equal_the_dense_matrix(name, every_build):
 PROJECTED = [name for name, case in CASES.items() if case[2]][1::2]
 
 
-@pytest.mark.parametrize("name", with_slow(PROJECTED, "Pfaffian pairs with a cell"))
+@pytest.mark.parametrize(
+    "name", with_slow(PROJECTED, "Pfaffian pairs with a cell", "pairs with hidden units")
+)
 def test_envelopes_equal_the_sum_over_the_terms(name, every_build):
     case = case_of(name)
     connections, size = case.tables.connect(case.levels)[1], case.space.local_size

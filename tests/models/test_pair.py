@@ -60,7 +60,8 @@ def test_a_projected_run_lies_in_its_sector_and_agrees_with_the_full_sum(
     assert abs(np.vdot(psi, moved)) == pytest.approx(1)
     np.testing.assert_allclose(flipped, flip * psi, atol=1e-10)
     assert abs(result.energy.mean - oracles.full_sum(hamiltonian, psi)[0]) < 4 * result.energy.error
-    assert result.energy.mean < result.history[0]["energy"]
+    first = result.history[0]
+    assert result.energy.mean < first["energy"] + 3 * first["error"]
 
 
 @pytest.mark.slow

@@ -97,6 +97,7 @@ def test_a_start_is_the_ground_state_of_an_anisotropic_kitaev_model():
     assert min(abs(found - exact)) < 5e-3
 
 
+@pytest.mark.slow
 def test_a_weak_field_does_not_hide_the_kitaev_liquid():
     hamiltonian, graph = kitaev([4, 4], [1, 1, 1])
     spin = nk.operator.spin

@@ -56,6 +56,7 @@ def test_a_damaged_entry_is_replaced(folder):
         assert evaluate(jnp.multiply) == (True, 6)
 
 
+@pytest.mark.slow
 def test_every_rank_of_a_second_job_loads_its_programs(folder, tmp_path):
     file = commands.small_file(tmp_path)
 

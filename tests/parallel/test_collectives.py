@@ -79,6 +79,7 @@ def test_left_to_itself_the_compiler_would_not_order_them(devices, monkeypatch):
     assert overtaking(compiled_update(*CASES["factored"][:2]))
 
 
+@pytest.mark.slow
 def test_the_rows_and_columns_of_a_grid_span_ranks_and_give_the_steps_of_one_device(tmp_path):
     in_blocks.run(tmp_path / "one")
     words = "launch", "--processes", 2, "--devices", 3, in_blocks.__file__, tmp_path / "six"

@@ -47,6 +47,7 @@ if vmcshard.rank_info().rank == 0:
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_excited_state_and_entropy_of_one(tmp_path):
     (tmp_path / "job.py").write_text(EXCITED)
     out = vmcshard("launch", "--processes", 2, tmp_path / "job.py").stdout
@@ -108,6 +109,7 @@ def test_repeated_term_exits_75_and_the_run_resumes_on_another_layout(tmp_path, 
 
 
 @pytest.mark.skipif(not library.builds(), reason="no compiled kernels are installed")
+@pytest.mark.slow
 def test_ranks_on_different_processors_agree(tmp_path, capsys):
     """Rank 1 has the narrowest vectors, and then no kernels."""
     script = tmp_path / "unequal.py"

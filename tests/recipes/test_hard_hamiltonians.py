@@ -25,7 +25,7 @@ def result_of(name, folder, capsys, *options):
         ("pinning", -1022.6256, 5e-3),
         ("joules", -24.2821 * 1.38e-23, 2e-26),
         pytest.param("spectators", -3.62012818, 1e-3, marks=pytest.mark.slow),
-        ("twisted-ring", -21.17345489, 2e-3),
+        pytest.param("twisted-ring", -21.17345489, 2e-3, marks=pytest.mark.slow),
     ],
 )
 def test_the_defaults_reach_the_ground_state(name, energy, tolerance, tmp_path, capsys, optimised):

@@ -191,6 +191,7 @@ def test_bad_geometry_is_refused_with_its_cause(override, message, tmp_path):
         problem(tmp_path, HONEYCOMB, KITAEV, overrides=[override])
 
 
+@pytest.mark.slow
 def test_a_tilted_run_is_drawn_measured_and_plotted(tmp_path, capsys):
     lattice = HONEYCOMB.replace("extent = [3, 2]", "supercell = [[2, -1], [1, 1]]")
     file = written(tmp_path, lattice.replace('"z"', '"$z"'))
