@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+import pytest
+
 from tests import commands
 from tests.commands import ROOT
 from vmcshard.runfile import build, scan

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import vmcshard
 from tests import building, oracles
 from tests.building import local_values
-from tests.commands import with_slow
 from tests.kernels.test_models import CASES, case_of
 from vmcshard.engine import card_trial
 from vmcshard.models import RBM, PairProduct
