@@ -72,6 +72,17 @@ def test_samples_grow_no_faster_than_the_time_where_an_rbm_stops_sharing_its_wei
     assert long[1].samples <= 3 * short[1].samples
 
 
+def test_a_model_that_has_grown_far_trains_longer_without_the_point_group(tmp_path):
+    def first_share(*changes):
+        file = reader.read(file_of(tmp_path, "frustrated"), ["lattice.extent=[10, 10]", *changes])
+        plan = execution.preview(file, Machine()).likely()
+        assert plan.model.cell is None
+        return plan.stages[0].asked.share
+
+    assert first_share("max_time=1h") == numbers.LONGEST_FIRST_SHARE
+    assert first_share("max_time=10h") == numbers.FIRST_SHARE
+
+
 @given(st.integers(1, 4096))
 def test_more_gpus_never_get_a_smaller_model(count):
     fewer, more = (Budget(Limits(max_time="1h"), Machine.of_gpus(n)) for n in (count, count + 1))

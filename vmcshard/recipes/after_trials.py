@@ -80,6 +80,11 @@ class AfterTrials:
         usual = training.tuning_of(plan.model)["samples"]
         return self.budget.samples(usual, min(spare, self.budget.room))
 
+    def _lesson(self, trial: Any, model: Any) -> float:
+        """Return the share of the run that trains what `model` adds to `trial`, for a unit cost."""
+        added = model.count_parameters() - trial.count_parameters()
+        return numbers.SAMPLES_A_PARAMETER * added / self.budget.all_terms(self.problem.space.sites)
+
     def recipe(
         self, plan: Plan, projector: Projector | None, seconds: float | None, spent: float
     ) -> Recipe:
@@ -90,18 +95,19 @@ class AfterTrials:
             seconds: the time of one local energy of the trial on all devices, if it is known.
             spent: the share of `max_time` that has passed.
         """
-        problem, model, samples = plan.problem, plan.model, None
+        problem, model, samples, lesson = plan.problem, plan.model, None, 0.0
         if projector and not self.choice.named and traits(model).larger_models():
             affordable = self.budget.affordable_terms(problem.space.sites)
             model, spare = stages.enlarged(model, projector, problem, affordable)
             samples = self.budget.samples(numbers.FEW_SAMPLES, spare)
+            lesson = self._lesson(plan.model, model)
         elif projector:
             samples = self._samples(plan, projector, seconds)
         last = Projection(as_asked(self.choice.symmetry), projector)
         if self.choice.asked.stages:
             order = self.in_sector(plan, projector)
         else:
-            order = stages.translations_first(model, problem, last, spent)
+            order = stages.translations_first(model, problem, last, spent, lesson)
         return Recipe(
             model=model,
             start=plan.model,

@@ -49,6 +49,12 @@ def is_timed(limits: Limits) -> bool:
     return (limits.max_time or math.inf) / numbers.SHORT_SECONDS < steps / numbers.UNIT_STEPS
 
 
+def _term_seconds(sites: int) -> float:
+    """Return the seconds of two standard cores for one term's local energy in a pair product."""
+    factor, power = numbers.PAIR_SECONDS
+    return factor * sites**power
+
+
 @dataclass(frozen=True)
 class Budget:
     """The length of a new run and the machine that it runs on, which together size its recipe.
@@ -137,11 +143,16 @@ class Budget:
         `measured` is the seconds that the job takes for one term's local energy. Without it, the
         model is a pair product on so many `sites`.
         """
-        factor, power = numbers.PAIR_SECONDS
-        seconds = measured * self.machine.speed if measured else factor * sites**power
+        seconds = measured * self.machine.speed if measured else _term_seconds(sites)
         # Where the steps are given, a dearer one only makes the user wait.
         allowed = self.length**numbers.GROWTH / (1 if self.is_timed else 2)
         return allowed / (numbers.FEW_SAMPLES * seconds)
+
+    def all_terms(self, sites: int) -> float:
+        """Return the local energies of one term of a pair product that fit into a timed run."""
+        if not self.is_timed:
+            return math.inf
+        return (self.limits.max_time or math.inf) * self.machine.speed / _term_seconds(sites)
 
     def samples(self, usual: int, spare: float) -> int:
         """Return the samples of a step, if the run can afford `spare` times the `usual` ones.

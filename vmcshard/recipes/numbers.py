@@ -139,10 +139,15 @@ PAIR_SECONDS = 5e-10, 2.5
 """A term of a pair product takes this factor times N to this power, for one local energy."""
 MOST_SAMPLES = 8192
 """The most samples that a step gets from the work that the model leaves over."""
-OVERRUNS = 4, 2
-"""The factors by which a pair product's first larger cell, and a later one, may exceed the budget.
+OVERRUN = 4
+"""The factor by which a pair product's larger cell may exceed the budget.
 
 A larger cell gains so much that it pays even with fewer steps.
+"""
+SAMPLES_A_PARAMETER, LONGEST_FIRST_SHARE = 32, 0.5
+"""The samples for each added parameter before the point group joins, and the most time for them.
+
+Steps without the point group are several times cheaper, and teach a larger model nearly as much.
 """
 
 # The trials.

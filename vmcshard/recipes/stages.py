@@ -42,11 +42,12 @@ def pretrained(
 
 
 def translations_first(
-    model: Model, problem: Problem, last: Projection, spent: float = 0
+    model: Model, problem: Problem, last: Projection, spent: float = 0, lesson: float = 0
 ) -> tuple[Stage, ...]:
     """Return the stages of a run that begins with translations alone, if that is much cheaper.
 
-    `spent` is the share of `max_time` that the trials have taken.
+    `spent` is the share of `max_time` that the trials have taken. `lesson` is the share that the
+    first stage needs to train the parameters that the trials lacked, for each unit of `cost`.
     """
     if not (whole := last.projector):
         return (Stage(),)
@@ -56,7 +57,8 @@ def translations_first(
         return (Stage(),)
     words = f"{len(part)} translations of that sector" if len(part) > 1 else "no permutation"
     part = dataclasses.replace(part, description=words + ", real part" * whole.real)
-    share = training.tuning_of(model)["first_stage"]
+    needed = lesson and lesson * traits(model).cost(count(model, part, problem))
+    share = max(training.tuning_of(model)["first_stage"], min(needed, numbers.LONGEST_FIRST_SHARE))
     share = round(share + min(spent, 1 - share) * (1 - share), 2)
     return Stage(share=share, symmetry=last._replace(projector=part)), Stage()
 
@@ -82,7 +84,7 @@ def enlarged(
     counts = (wavefunction.term_count(other, projector, problem) for other in models)
     costs = [n and traits(m).cost(n) / affordable for m, n in zip(models, counts, strict=True)]
     limits = [1.0] + [
-        1 if other.cell == before.cell else numbers.OVERRUNS[before is not models[0]]
+        1 if other.cell == before.cell else numbers.OVERRUN
         for before, other in itertools.pairwise(models)
     ]
     # A singlet has no part in some sectors, and so no terms and no cost.

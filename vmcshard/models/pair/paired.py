@@ -130,14 +130,17 @@ class Paired(BuiltIn):
         return growing.larger_models(self)
 
     @nn.nowrap
+    def count_parameters(self: Any) -> int:
+        return sum(shared.size for shared in self.shared(self.graph.n_nodes))
+
+    @nn.nowrap
     def cost(self: Any, terms: int) -> float:
         """Return the cost of a sample, in units of one term of a pair product without hidden units.
 
         The first summand is the work on the terms, and the second the optimiser's. The last factor
         allows for the further steps that many parameters need.
         """
-        sites = self.graph.n_nodes
-        parameters = sum(shared.size for shared in self.shared(sites))
+        sites, parameters = self.graph.n_nodes, self.count_parameters()
         step = terms * (self.term_cost + 0.15 * self.alpha)
         step += 25 * parameters / (sites**2 + sites**3 / 60)
         return step * float(np.clip(parameters / 800, 1, 2.8)) ** 0.5

@@ -52,7 +52,7 @@ class Pfaffian(Paired):
     bulk: Flag = False
 
     noun = "Pfaffian"
-    term_cost = 3
+    term_cost = 6
 
     @nn.nowrap
     def adapted(
