@@ -92,6 +92,13 @@ def test_a_default_run_ends_in_the_lower_phase_across_a_signal(tmp_path, monkeyp
     assert found["model"]["start"] == "phases"
 
 
+@pytest.mark.slow
+def test_at_the_transition_the_run_says_that_its_phase_is_in_doubt():
+    vmc = vmcshard.VMC(baxter_wu(2.4), graph=TRIANGULAR, sampler=FEW)
+    result = vmc.run(40, measure={"refine": False, "samples": 128})
+    assert any("two phases too close" in text for text in result.warnings)
+
+
 def test_without_trials_the_walkers_give_only_a_bound(monkeypatch):
     monkeypatch.setattr("vmcshard.results.itinerary._FEWEST_OPERATIONS", 0)
     vmc = vmcshard.VMC(baxter_wu(2), RBM(), graph=TRIANGULAR, sampler=FEW)
