@@ -30,6 +30,8 @@ _SETTLING = 3
 """The number of draws that are discarded while the chains settle at |φ|²."""
 _PHASES = np.exp(1j * np.pi * np.arange(16) / 16)
 """The global phases that are tried before the real part is taken."""
+_CLEARLY = 3
+"""The error bars by which a sector without singlets must lie below one with them, to be chosen."""
 
 
 @dataclass(frozen=True)
@@ -113,17 +115,70 @@ class Images:
         `psi` and `applied` are ψ and Hψ from `projected`. The bound is infinite if the norm of ψ is
         too small to tell.
         """
-        norms, energies = (np.abs(psi) ** 2).mean(axis=1), (psi.conj() * applied).real.mean(axis=1)
-        if not norms.mean() > numbers.LEAST_WEIGHT:
+        if not (np.abs(psi) ** 2).mean() > numbers.LEAST_WEIGHT:
             return np.inf
         own = (self.values.conj() * self.applied).real.sum(axis=2).mean(axis=1)
-        energy = energies.sum() / norms.sum()
-        scatter = np.std((energies - energy * norms) / norms.mean() - own)
-        return energy + 2 * scatter / np.sqrt(len(norms))
+        energies = _by_chain(psi, applied)
+        return energies.mean() + 2 * _error(energies - own)
+
+
+def _by_chain(psi: np.ndarray, applied: np.ndarray) -> np.ndarray:
+    """Return a value for each chain, whose mean and error are those of the energy of ψ."""
+    norms, energies = (np.abs(psi) ** 2).mean(axis=1), (psi.conj() * applied).real.mean(axis=1)
+    energy = energies.sum() / norms.sum()
+    return energy + (energies - energy * norms) / norms.mean()
+
+
+def _error(values: np.ndarray) -> float:
+    return float(np.std(values) / np.sqrt(len(values)))
 
 
 def _is_real(coefficients: np.ndarray) -> bool:
     return bool(np.abs(coefficients.imag).max() < 1e-9)
+
+
+def _singlet_flips(group: Projector, problem: Problem) -> np.ndarray:
+    """Return the coefficient that a singlet has for the group's plain spin flip, and 0 elsewhere.
+
+    All are 0 unless the Hamiltonian is isotropic and its space has singlets.
+    """
+    space, found = problem.space, np.zeros(len(group))
+    is_flip = (group.elements == elements.spin_flip(space.sites)).all(axis=1)
+    is_flip &= True if group.turns is None else group.turns == 0
+    if is_flip.any() and space.spin * space.sites % 1 == 0 and problem.isotropic_frame:
+        rotated = len(problem.isotropic_frame[0].sites)
+        written = (-1) ** round(space.spin * (space.sites + 2 * rotated))
+        found[is_flip] = written * own_signs.rule_on(problem, group.elements[is_flip]).real
+    return found
+
+
+class _Projection(NamedTuple):
+    """A projection of the trial, as the samples see it."""
+
+    bound: float
+    sector: np.ndarray
+    phase: complex
+    """The global phase before the real part is taken."""
+    values: np.ndarray
+    """The values of ψ and Hψ, stacked."""
+
+
+def _best(images: Images, problem: Problem, real: bool, wanted: np.ndarray) -> _Projection:
+    """Return the projection of lowest bound whose coefficients nowhere oppose those `wanted`."""
+
+    def bound(sector: np.ndarray) -> float:
+        is_opposed = ((sector * wanted).real < 0).any()
+        return np.inf if is_opposed else images.bound(*images.projected(sector))
+
+    found, group = [], images.group.elements
+    for sector in characters.best(group, problem.translations, bound, numbers.KEPT_SECTORS):
+        both = images.projected(sector)
+        # The model's phase is arbitrary, and decides which part is the real one.
+        parts = (
+            [(z, (z * both).real) for z in _PHASES] if real and _is_real(sector) else [(1, both)]
+        )
+        found += [_Projection(images.bound(*part), sector, z, part) for z, part in parts]
+    return min(found, key=lambda projection: projection.bound)
 
 
 def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, float]:
@@ -131,25 +186,19 @@ def _lowest(images: Images, problem: Problem, real: bool) -> tuple[Projector, fl
 
     With `real`, the real part is taken where it can be.
     """
-
-    def bound(coefficients: np.ndarray) -> float:
-        return images.bound(*images.projected(coefficients))
-
-    sectors = characters.best(
-        images.group.elements, problem.translations, bound, numbers.KEPT_SECTORS
-    )
-    found = [(bound(sector), 1, sector) for sector in sectors]
-    if real and problem.rotated.is_real:
-        # The model's phase is arbitrary, and decides which part is the real one.
-        parts = ((sector, images.projected(sector)) for sector in sectors if _is_real(sector))
-        halves = [(images.bound(*(z * both).real), z, s) for s, both in parts for z in _PHASES]
-        found = [entry for entry in found if not _is_real(entry[2])] + halves
-    energy, phase, sector = min(found, key=lambda entry: entry[0])
+    real, wanted = real and problem.rotated.is_real, _singlet_flips(images.group, problem)
+    best = _best(images, problem, real, np.zeros_like(wanted))
+    if (best.sector @ wanted).real < 0:
+        # An ordered trial has nearly the same energy with either spin flip, so noise would decide.
+        # Optimisation then lowers its total spin, which only one of the two lets fall to zero.
+        singlet = _best(images, problem, real, wanted)
+        if (singlet.sector @ wanted).real > 0 and np.isfinite(singlet.bound):
+            excess = _by_chain(*singlet.values) - _by_chain(*best.values)
+            best = singlet if excess.mean() < _CLEARLY * _error(excess) else best
+    sector = best.sector
     words = _in_words(images.group.elements[sector != 0], sector[sector != 0], problem)
-    projector = images.group.in_sector(sector * phase, words)
-    if real and problem.rotated.is_real and _is_real(sector):
-        return projector.real_part(), energy
-    return projector, energy
+    projector = images.group.in_sector(sector * best.phase, words)
+    return projector.real_part() if real and _is_real(sector) else projector, best.bound
 
 
 class Sector(NamedTuple):

@@ -186,6 +186,18 @@ class Problem:
         return self.hamiltonian.local_size == 2 and signs.looks_marshall_rotated(self.hamiltonian)
 
     @functools.cached_property
+    def isotropic_frame(self) -> tuple[signs.SignRule, Operator] | None:
+        """A sign rule that makes the Hamiltonian isotropic, and the Hamiltonian under it.
+
+        The rule undoes a Marshall rotation, if the Hamiltonian seems to have had one. The result is
+        None if the total spin is not conserved even then.
+        """
+        frame = signs.undoing_marshall(self.hamiltonian) if self.looks_rotated else signs.SignRule()
+        physical = frame.rotate(self.varying)
+        is_whole = not self.space.constraint and any(physical.by_change)
+        return (frame, physical) if is_whole and properties.is_isotropic(physical) else None
+
+    @functools.cached_property
     def bond_graph(self) -> Any:
         """The user's graph, or without one a graph that joins the sites of each term."""
         if self.graph is not None:

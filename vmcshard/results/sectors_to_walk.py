@@ -8,7 +8,6 @@ import numpy as np
 from vmcshard.operators.connectivity import Sectors
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes.numbers import MOST_SYMMETRIC_SITES
-from vmcshard.results.sought_symmetries import isotropic_frame
 
 
 class Sector(NamedTuple):
@@ -42,7 +41,7 @@ def of(problem: Problem) -> tuple[list[Sector], list[str]]:
         found = Sectors.UNKNOWN
     if found == Sectors.BY_PARITY:
         return [Sector(0, 2), Sector(1, 2)], []
-    if found == Sectors.BY_TOTAL_SZ and isotropic_frame(problem):  # every multiplet has that Sz
+    if found == Sectors.BY_TOTAL_SZ and problem.isotropic_frame:  # every multiplet has that Sz
         return [Sector(int(space.sites * space.spin), space.sites * space.local_size)], []
     if problem.has_free_total_sz:
         return [Sector()], [

@@ -7,7 +7,6 @@ import numpy as np
 from vmcshard.estimators.averaging import Averaging
 from vmcshard.estimators.correlations import MOST_CORRELATED_SITES
 from vmcshard.operators import properties, signs
-from vmcshard.operators.algebra import Operator
 from vmcshard.planning.plan import Plan
 from vmcshard.planning.problem import Problem
 from vmcshard.recipes.numbers import MOST_SYMMETRIC_SITES
@@ -51,20 +50,6 @@ def _generators(members: np.ndarray) -> tuple[tuple[np.ndarray, ...], int | None
     return tuple(member[:-2] for member, _ in found), len(group) or None
 
 
-def isotropic_frame(problem: Problem) -> tuple[signs.SignRule, Operator] | None:
-    """Return a sign rule that makes the Hamiltonian isotropic, and the Hamiltonian under it.
-
-    The rule undoes a Marshall rotation, if the Hamiltonian seems to have had one. The result is
-    None if the total spin is not conserved even then.
-    """
-    frame = (
-        signs.undoing_marshall(problem.hamiltonian) if problem.looks_rotated else signs.SignRule()
-    )
-    physical = frame.rotate(problem.varying)
-    is_whole = not problem.space.constraint and any(physical.by_change)
-    return (frame, physical) if is_whole and properties.is_isotropic(physical) else None
-
-
 def conserves_total_spin(problem: Problem) -> bool:
     """Return whether the Hamiltonian as written conserves the total spin.
 
@@ -81,7 +66,7 @@ def sublattice_signs(problem: Problem) -> np.ndarray | None:
     its |Sz|. By Lieb and Mattis that holds from half the difference between the sublattices on.
     """
     space = problem.space
-    if space.total is None or not (problem.is_sign_free and (found := isotropic_frame(problem))):
+    if space.total is None or not (problem.is_sign_free and (found := problem.isotropic_frame)):
         return None
     rule = signs.sign_rule("auto", found[1], space.sites)
     sides = 1.0 - 2 * np.isin(np.arange(space.sites), rule.sites)
@@ -99,7 +84,7 @@ def _singlet(state: Measurement, source: Source, is_positive: bool) -> np.ndarra
     is_possible = not (space.total_sz or space.spin * space.sites % 1)
     if not (is_possible and space.sites <= MOST_CORRELATED_SITES):
         return None
-    if not (found := isotropic_frame(problem)):
+    if not (found := problem.isotropic_frame):
         return None
     frame = 1.0 - 2 * np.isin(np.arange(space.sites), found[0].sites)
     if is_positive and moves_connect_all(found[1], space.sites):
